@@ -1,0 +1,1 @@
+"""Every message, link frame and stream name of Hawser, with their encoding."""

@@ -1,0 +1,64 @@
+"""Approvals and the pause switch. The gateway serves these."""
+
+from typing import ClassVar
+
+from bus_schema.base import Event, Record, Reply, Request
+from bus_schema.calls import Text
+
+
+class Approval(Record):
+    id: str
+    call: str
+    key: str
+    label: str
+    machine: str
+    tool: str
+    reason: str
+    preview: str
+    kind: str
+    asked: float
+    expires: float
+
+
+class Allowance(Record):
+    """Calls of one kind that a key may make unasked for a while."""
+
+    id: str
+    key: str
+    label: str
+    machine: str
+    kind: str
+    expires: float
+
+
+class ApprovalList(Reply):
+    waiting: list[Approval] = []
+    allowances: list[Allowance] = []
+
+
+class ListApprovals(Request[ApprovalList]):
+    repeatable: ClassVar[bool] = True
+
+
+class Approve(Request[Text]):
+    id: str
+    for_sec: float = 0
+
+
+class Deny(Request[Text]):
+    """Denies a waiting request, or withdraws an allowance."""
+
+    id: str
+    reason: str = ""
+
+
+class ApprovalsChanged(Event):
+    pass
+
+
+class SetPaused(Request[Text]):
+    paused: bool
+
+
+class PauseChanged(Event):
+    paused: bool

@@ -1,0 +1,1 @@
+"""Hawser's workers, and the libraries they share."""

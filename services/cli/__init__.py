@@ -1,0 +1,1 @@
+"""The `hawser` command and the launcher."""

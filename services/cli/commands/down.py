@@ -1,0 +1,29 @@
+"""Stop the bridge that runs on this home.
+
+example: hawser down
+"""
+
+import argparse
+import time
+
+STOP_SEC = 30
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def run(args: argparse.Namespace) -> None:
+    from services.cli.launcher.processes import LAUNCHER, running
+
+    if not (processes := running()):
+        print("No bridge is running.")
+        return
+    for process in [each for name, each in processes if name == LAUNCHER] or [each for _, each in processes]:
+        process.terminate()
+    give_up = time.monotonic() + STOP_SEC
+    while processes := running():
+        if time.monotonic() > give_up:
+            raise TimeoutError(f"Still running: {', '.join(f'{name} (pid {each.pid})' for name, each in processes)}.")
+        time.sleep(0.02)
+    print("Stopped.")

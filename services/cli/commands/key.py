@@ -1,0 +1,85 @@
+"""Make, list and revoke keys.
+
+example: hawser key create --label reviewer --allow read --ttl-days 7
+"""
+
+import argparse
+import sys
+
+import msgspec
+
+from bus_schema.keys import ListKeys, RevokeKey
+from bus_schema.streams import GATEWAY
+from services.cli.key_options import add_key_options, describe_key, key_request
+from services.cli.output import print_json, print_table
+from services.toolkit.text import moment
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    create = actions.add_parser(
+        "create", help="make a key", epilog="example: hawser key create --label ci --allow read"
+    )
+    create.add_argument("--label", required=True, metavar="L", help="who or what it is for")
+    add_key_options(create)
+    listing = actions.add_parser("list", help="list the keys", epilog="example: hawser key list --include-revoked")
+    listing.add_argument("--include-revoked", action="store_true", help="also those that have ended")
+    listing.add_argument("--json", action="store_true", help="print JSON")
+    revoke = actions.add_parser("revoke", help="end a key at once", epilog="example: hawser key revoke k_3f9a01c2d4")
+    revoke.add_argument("id", metavar="ID")
+    revoke.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    {"create": _create, "list": _list, "revoke": _revoke}[args.action](args)
+
+
+def _create(args: argparse.Namespace) -> None:
+    from services.cli.owner import ask
+
+    made = ask(GATEWAY, key_request(args, args.label, ("chat",)))
+    if args.json:
+        print_json({"id": made.key.id, "key": made.secret, "bundle": made.bundle})
+    else:
+        print(f"{describe_key(made.key)} It is shown only now:\n\n  {made.secret}\n")
+        if made.bundle:
+            print(f"To use it from another machine, run there:\n\n  hawser login {made.bundle}\n")
+    for warning in made.warnings:
+        print(f"Note: {warning}", file=sys.stderr)
+
+
+def _list(args: argparse.Namespace) -> None:
+    from services.cli.owner import ask
+
+    found = ask(GATEWAY, ListKeys(args.include_revoked))
+    pairs = [(key, found.use[key.id]) for key in found.keys]
+    if args.json:
+        print_json(
+            [msgspec.structs.asdict(key) | {"uses": use.uses, "last_use": use.last or None} for key, use in pairs]
+        )
+    elif not pairs:
+        print("There are no keys. Make one with `hawser connect` or `hawser key create`.")
+    else:
+        rows = [
+            (
+                key.id,
+                key.label,
+                ",".join(key.grants),
+                moment(key.issued),
+                f"ended {moment(key.revoked)}" if key.revoked else moment(key.expires),
+                use.uses,
+                moment(use.last) if use.last else "never",
+            )
+            for key, use in pairs
+        ]
+        print_table(("ID", "LABEL", "GRANTS", "ISSUED", "EXPIRES", "USES", "LAST USE"), rows)
+
+
+def _revoke(args: argparse.Namespace) -> None:
+    from services.cli.owner import ask
+
+    ended = ask(GATEWAY, RevokeKey(args.id)).keys
+    if args.json:
+        print_json([key.id for key in ended])
+    else:
+        print("\n".join(f"Revoked {key.id} ({key.label})." for key in ended) or f"{args.id} had already ended.")

@@ -1,0 +1,56 @@
+"""Run the bridge: Redis, the workers and this machine.
+
+The folder that you start in is the one that agents may work in.
+
+example: hawser up --root ~/code/shop --detach
+"""
+
+import argparse
+import json
+import os
+import sys
+
+_SETTINGS = {
+    "host": "GATEWAY__HOST",
+    "port": "GATEWAY__PORT",
+    "allowed_hosts": "GATEWAY__ALLOWED_HOSTS",
+    "hub_port": "SHELL_HUB__PORT",
+    "console_port": "CONSOLE__PORT",
+    "public": "TUNNEL__ENABLED",
+    "sandbox": "SHELL__SANDBOX",
+    "read_only": "FILES__ACCESS",
+    "redis_url": "REDIS_URL",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--root", action="append", metavar="DIR", help="a folder that agents may work in; repeatable")
+    add("--config", metavar="FILE", help="settings, in place of config.yaml in the home")
+    add("--host", metavar="H", help="the address to listen on (127.0.0.1)")
+    add("--port", type=int, help="the gateway's port (8080)")
+    add("--hub-port", type=int, metavar="PORT", help="the port that machines dial (8081)")
+    add("--console-port", type=int, metavar="PORT", help="the console's port (7821)")
+    add("--public", action="store_const", const="true", help="open a Cloudflare tunnel, for agents on the web")
+    add("--allowed-hosts", metavar="H,…", help="host names that clients may use")
+    add("--sandbox", metavar="auto|none|PROFILE", help="how commands are confined (auto)")
+    add("--read-only", action="store_const", const="read-only", help="agents may change no file")
+    add("--redis-url", metavar="URL", help="use this Redis instead of running one")
+    add("--detach", action="store_true", help="return once the bridge works, and leave it running")
+
+
+def run(args: argparse.Namespace) -> None:
+    if sys.platform == "win32":
+        raise OSError("The bridge needs Linux, macOS or WSL2. Windows itself can join one, with `hawser login`.")
+    from services.cli.launcher.bridge import launch
+    from services.config.live import LiveSettings
+
+    for flag, setting in _SETTINGS.items():
+        if (value := getattr(args, flag)) is not None:
+            os.environ[f"HAWSER_{setting}"] = str(value)
+    if args.root:
+        roots = [os.path.abspath(os.path.expanduser(root)) for root in args.root]
+        os.environ["HAWSER_FILES__ROOTS"] = json.dumps(roots, ensure_ascii=False)
+    if args.config:
+        os.environ["HAWSER_CONFIG"] = os.path.abspath(os.path.expanduser(args.config))
+    launch(LiveSettings(), args.detach)

@@ -1,0 +1,23 @@
+"""Run one worker in the foreground, as the Procfile and containers do.
+
+Settings come from the config file and HAWSER_* variables. `redis` runs the Redis under the home.
+
+example: hawser worker gateway
+"""
+
+import argparse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="such as redis, gateway, shell_hub, machine or audit")
+
+
+def run(args: argparse.Namespace) -> None:
+    from services.cli.launcher.workers import REDIS, run_worker, worker_names
+    from services.config.live import LiveSettings
+    from services.toolkit import NotFound
+
+    name, names = args.name.replace("-", "_"), [REDIS, *worker_names()]
+    if name not in names:
+        raise NotFound(f"There is no worker {args.name!r}. The workers are: {', '.join(names)}.")
+    run_worker(name, LiveSettings())

@@ -1,0 +1,1 @@
+"""Runs Redis and the workers as processes, and keeps them running."""

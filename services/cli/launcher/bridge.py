@@ -1,0 +1,98 @@
+"""`hawser up`: check that a bridge can start here, then run one."""
+
+import functools
+import gc
+import os
+import sys
+from collections.abc import Callable
+
+from services.cli.launcher.processes import LAUNCHER, register
+from services.cli.launcher.redis_server import wait_for_lock
+from services.cli.launcher.supervisor import STOP_SEC, Supervisor
+from services.cli.launcher.workers import REDIS, run_worker, worker_module, worker_names
+from services.config.addresses import dialable, save_addresses
+from services.config.home import home_dir
+from services.config.live import LiveSettings
+from services.config.roots import check_roots
+from services.config.settings import Settings
+from services.toolkit import Failed
+from services.toolkit.http import listen
+
+TEND_SEC = 0.5
+
+
+def launch(settings: LiveSettings, detach: bool) -> None:
+    home = home_dir()
+    if (lock := wait_for_lock(home / "run" / "launcher.lock", 0)) is None:
+        raise Failed(f"A bridge is already running on {home}: stop it with `hawser down`, or set another HAWSER_HOME.")
+    # Workers inherit this one, so it is free only when those of a killed launcher are gone too.
+    if wait_for_lock(home / "run" / "workers.lock", STOP_SEC + 2) is None:
+        raise Failed(f"Workers of an earlier bridge still run on {home}. `hawser status` lists them.")
+    _check(settings.now)
+    gateway = settings.now.gateway
+    save_addresses(f"http://{dialable(gateway.host)}:{gateway.port}", settings.now.redis_url, settings.now.redis_prefix)
+    if not detach:
+        return _supervise(settings, lock, _greet)
+    if pid := os.fork():
+        return _greet(lambda: os.waitpid(pid, os.WNOHANG)[0] == 0)
+    try:
+        os.setsid()
+        (home / "logs").mkdir(exist_ok=True)
+        log = os.open(home / "logs" / "launcher.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        _supervise(settings, lock, None)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(0)
+
+
+def _check(settings: Settings) -> None:
+    check_roots(settings)
+    ports = [
+        (settings.gateway.host, settings.gateway.port, "--port"),
+        (settings.shell_hub.host or settings.gateway.host, settings.shell_hub.port, "--hub-port"),
+    ]
+    if settings.console.enabled:
+        ports.append(("127.0.0.1", settings.console.port, "--console-port"))
+    for listener in [listen(*port) for port in ports]:
+        listener.close()
+    if settings.redis_url:
+        from services.cli.launcher.outside_redis import check_redis
+
+        for warning in check_redis(settings.redis_url):
+            print(f"hawser: {warning}", file=sys.stderr)
+
+
+def _greet(is_starting: Callable[[], bool] = lambda: True) -> None:
+    from services.cli.launcher.greeting import greet
+
+    greet(is_starting)
+
+
+def _supervise(settings: LiveSettings, lock: int, greet: Callable[[], object] | None) -> None:
+    register(LAUNCHER)
+    supervisor = Supervisor(private=[lock])
+    try:
+        if not settings.now.redis_url:
+            supervisor.start(REDIS, functools.partial(run_worker, REDIS, settings))
+        # Workers fork from here after the imports, and share those pages as long as no collection touches them.
+        gc.disable()
+        modules = {name: worker_module(name) for name in worker_names()}
+        gc.freeze()
+        gc.enable()
+        while not supervisor.stopping:
+            for name, module in modules.items():
+                if not getattr(module, "wanted", bool)(settings.now):
+                    supervisor.stop([name])
+                elif name not in supervisor:
+                    supervisor.start(name, functools.partial(run_worker, name, settings))
+            if greet:
+                supervisor.start("greeting", greet, restart=False)
+                greet = None
+            supervisor.tend(TEND_SEC)
+            settings.refresh()  # A worker that starts again gets the last good settings.
+    finally:
+        supervisor.close(last=("audit", REDIS))

@@ -1,0 +1,64 @@
+"""The `hawser` command: finds the subcommand, runs it, and turns a failure into one sentence."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from services.cli import commands
+
+
+def command_names() -> list[str]:
+    files = os.listdir(commands.__path__[0])
+    return sorted(name[:-3].replace("_", "-") for name in files if name.endswith(".py") and name[0] != "_")
+
+
+def build_parser(names: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hawser",
+        description="One bridge from AI agents to your files, shell, skills and MCP servers.",
+        epilog="Start with `hawser up` in a project, then `hawser connect claude-code`.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    choices = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
+    for name in names:
+        module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+        text = module.__doc__ or ""
+        command = choices.add_parser(
+            name, help=text.partition("\n")[0], description=text, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main() -> int:
+    names = command_names()
+    parser = build_parser([sys.argv[1]] if sys.argv[1:] and sys.argv[1] in names else names)
+    args = parser.parse_args()
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"hawser {version('hawser-bridge')}")
+        return 0
+    if not args.subcommand:
+        parser.print_help()
+        return 2
+    try:
+        code = args.run(args)
+        sys.stdout.flush()
+        return int(code or 0)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        from services.config.layers import ConfigError
+        from services.toolkit import Failed
+        from services.toolkit.text import visible
+
+        if not isinstance(error, Failed | ConfigError | OSError):
+            raise
+        print(f"hawser: {visible(str(error))}", file=sys.stderr)
+        return 1

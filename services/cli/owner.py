@@ -1,0 +1,36 @@
+"""The owner's way in: straight onto the bus, never through the gateway's port."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from bus_schema.base import R, Request
+from services.bus import Bus, BusDown
+from services.config.addresses import own_redis_url, saved_addresses
+from services.config.layers import load
+from services.toolkit import NotStarted
+
+
+@asynccontextmanager
+async def owner_bus() -> AsyncIterator[Bus]:
+    """Raises `NotStarted` at once where no bridge runs."""
+    if not (found := saved_addresses()):
+        settings = load()
+        found = {"redis_url": settings.redis_url or "", "redis_prefix": settings.redis_prefix}
+    bus = Bus(found["redis_url"] or own_redis_url(), found["redis_prefix"], "owner")
+    try:
+        await bus.read("PING", patience=0)
+    except BusDown as down:
+        raise down if found["redis_url"] else NotStarted("No bridge is running. Start one with `hawser up`.") from None
+    async with bus:
+        yield bus
+
+
+def ask(target: str, request: Request[R], timeout: float = 15) -> R:
+    """One request as the owner, from a command that is otherwise not async."""
+
+    async def once() -> R:
+        async with owner_bus() as bus:
+            return await bus.call(target, request, timeout=timeout)
+
+    return asyncio.run(once())

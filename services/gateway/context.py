@@ -1,0 +1,43 @@
+"""What the parts of the gateway share."""
+
+from dataclasses import dataclass, field
+
+from services.bus import Bus, Catalogue
+from services.config.live import LiveSettings
+from services.gateway.approvals import Approvals
+from services.gateway.keys import Keys
+from services.gateway.pause import Pause
+from services.gateway.routing import Router
+from services.gateway.usage import Usage
+from services.toolkit import Toolbox
+
+
+@dataclass
+class Gateway:
+    bus: Bus
+    settings: LiveSettings
+    catalogue: Catalogue
+    keys: Keys
+    usage: Usage
+    pause: Pause
+    approvals: Approvals
+    toolbox: Toolbox
+    closing: bool = False  # calls in flight then go on without this process
+    _router: Router | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.catalogue.on_change(lambda: setattr(self, "_router", None))
+
+    @property
+    def router(self) -> Router:
+        self._router = self._router or Router(self.catalogue.offers)
+        return self._router
+
+    @classmethod
+    async def open(cls, bus: Bus, settings: LiveSettings) -> "Gateway":
+        toolbox, pause = Toolbox(), Pause(bus)
+        await pause.install(toolbox)
+        approvals = Approvals(bus, settings, lambda: pause.paused)
+        approvals.install(toolbox)
+        catalogue, keys = await Catalogue(bus).open(), await Keys(bus).open()
+        return cls(bus, settings, catalogue, keys, Usage(bus, settings), pause, approvals, toolbox)

@@ -1,0 +1,36 @@
+"""The REST side of the gateway. The door has already checked the key."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+
+from bus_schema.keys import Key
+from services.gateway import routes
+from services.gateway.context import Gateway
+from services.toolkit import Failed, Refused
+from services.toolkit.plugins import modules_in
+
+STATUS = {"invalid": 400, "refused": 403, "not_found": 404, "stopped": 409, "not_started": 503, "unknown": 504}
+
+
+def key_of(request: Request, grant: str = "") -> Key:
+    """The caller's key, if it has `grant`."""
+    key: Key = request.scope["key"]
+    if grant and grant not in key.grants:
+        raise Refused(f"This needs the grant {grant!r}. Ask the owner for a key that has it.")
+    return key
+
+
+def build_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(
+        title="Hawser", version=version("hawser-bridge"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+
+    @app.exception_handler(Failed)
+    async def explain(request: Request, error: Failed) -> JSONResponse:
+        return JSONResponse({"error": str(error)}, STATUS.get(error.code, 500))
+
+    for module in modules_in(routes):
+        app.include_router(module.router(gateway))
+    return app

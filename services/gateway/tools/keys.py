@@ -1,0 +1,95 @@
+"""Making, listing and revoking keys: for the owner by typed request, and for a key with the `keys` grant by tool."""
+
+import asyncio
+from typing import Annotated
+
+from bus_schema.keys import CheckKey, CreateKey, Key, KeyCreated, KeyList, ListKeys, RevokeKey
+from services.bus import Delivery
+from services.gateway.context import Gateway
+from services.toolkit import Args, NotFound, Part, about, bind, tool
+from services.toolkit.text import moment
+
+
+class NewKey(Args):
+    label: str
+    allow: Annotated[tuple[str, ...], about("Grants, no wider than yours; default chat")] = ("chat",)
+    machines: tuple[str, ...] = ()
+    roots: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    enable_shell: Annotated[bool, about("The machine that logs in may offer its shell")] = False
+    enable_files: Annotated[bool, about("The machine that logs in may offer its files")] = False
+    ttl_days: float | None = None
+
+
+@tool("keys")
+async def create_key(args: NewKey, call: Delivery, gateway: Gateway) -> KeyCreated:
+    """Makes a key narrower than yours, with a login line for another machine. Use it only when the owner asks."""
+    offers = ("shell",) * args.enable_shell + ("files",) * args.enable_files
+    asked = CreateKey(
+        args.label, args.allow, args.machines, args.roots, args.tools, offers, args.ttl_days, call.caller.key
+    )
+    return await _create(gateway, asked, call)
+
+
+class NoArgs(Args):
+    pass
+
+
+@tool("keys", read_only=True)
+async def list_keys(args: NoArgs, call: Delivery, gateway: Gateway) -> str:
+    """Lists the live keys that descend from yours."""
+    lines = [
+        f"{key.id} {key.label}: {','.join(key.grants)}; expires {moment(key.expires)}"
+        for key in _descendants(gateway, call)
+        if not key.revoked
+    ]
+    return "\n".join(lines) or "No live key descends from yours."
+
+
+class EndKey(Args):
+    id: str
+
+
+@tool("keys", destructive=True, idempotent=True)
+async def revoke_key(args: EndKey, call: Delivery, gateway: Gateway) -> str:
+    """Revokes a key that descends from yours, and all of its own."""
+    if args.id not in [key.id for key in _descendants(gateway, call)]:
+        raise NotFound(f"No key {args.id[:40]!r} descends from yours. See list_keys.")
+    ended = gateway.keys.revoke(args.id, call.caller, call.step)
+    return f"Revoked {', '.join(key.id for key in ended)}." if ended else f"{args.id} had already ended."
+
+
+def _descendants(gateway: Gateway, call: Delivery) -> list[Key]:
+    return gateway.keys.family(gateway.keys.get(call.caller.key))[1:]
+
+
+async def _create(gateway: Gateway, asked: CreateKey, call: Delivery) -> KeyCreated:
+    if asked.parent:
+        await gateway.keys.load(asked.parent)
+    return gateway.keys.create(asked, call.caller, call.step)
+
+
+def install(gateway: Gateway) -> None:
+    keys = gateway.keys
+
+    async def create(request: CreateKey, call: Delivery) -> KeyCreated:
+        return await _create(gateway, request, call)
+
+    async def revoke(request: RevokeKey, call: Delivery) -> KeyList:
+        await keys.load()
+        return KeyList(keys.revoke(request.id, call.caller, call.step))
+
+    async def list_all(request: ListKeys, call: Delivery) -> KeyList:
+        await keys.load()
+        listed = [key for key in keys.all() if request.include_revoked or not keys.why_ended(key)]
+        uses = await asyncio.gather(*(gateway.usage.of(key.id) for key in listed))
+        return KeyList(listed, {key.id: use for key, use in zip(listed, uses, strict=True)})
+
+    async def check(request: CheckKey, call: Delivery) -> KeyList:
+        return KeyList([await keys.by_hash(request.hash)])
+
+    gateway.toolbox.put("keys", Part(bind(gateway, create_key, list_keys, revoke_key)))
+    gateway.toolbox.on(CreateKey, create)
+    gateway.toolbox.on(RevokeKey, revoke)
+    gateway.toolbox.on(ListKeys, list_all)
+    gateway.toolbox.on(CheckKey, check)

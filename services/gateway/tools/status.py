@@ -1,0 +1,67 @@
+"""`get_status`, and the instructions that a client gets when it connects."""
+
+import asyncio
+
+from bus_schema.calls import Describe
+from bus_schema.catalogue import Offer
+from bus_schema.keys import Key
+from bus_schema.streams import GATEWAY, LOCAL, machine_name, machine_target
+from services.gateway.context import Gateway
+from services.gateway.routing import absence, may_reach
+from services.toolkit import Args, Call, Failed, Part, bind, tool
+from services.toolkit.paging import fill_page
+from services.toolkit.text import moment
+
+ANSWER_SEC = 1.5
+MACHINES_DESCRIBED = 10
+
+
+class GetStatus(Args):
+    pass
+
+
+@tool("", read_only=True)
+async def get_status(args: GetStatus, call: Call, gateway: Gateway) -> str:
+    """Shows what this key may do: its grants, each machine with its roots and rules, MCP servers and the board."""
+    key = gateway.keys.get(call.caller.key)
+    offers = [offer for target, offer in gateway.router.offers.items() if target != GATEWAY and may_reach(key, target)]
+    machines = [offer for offer in offers if machine_name(offer.target)]
+    workers = [offer for offer in offers if not machine_name(offer.target)]
+    described = machines[:MACHINES_DESCRIBED] + workers
+    lines = [f"Key {key.label}: grants {', '.join(key.grants) or 'none'}; expires {moment(key.expires)}."]
+    if key.tools:
+        lines.append(f"Only these tools: {', '.join(key.tools)}.")
+    else:
+        lines += await asyncio.gather(*(_describe(gateway, key, offer) for offer in described))
+        if others := [
+            machine_name(each.target) + " (away)" * bool(absence(each)) for each in machines[MACHINES_DESCRIBED:]
+        ]:
+            shown, more = fill_page(others, 4000)
+            lines.append(f"{len(others)} more machines: {', '.join(shown)}{' …' * more}")
+    return "\n".join(filter(None, lines))
+
+
+async def _describe(gateway: Gateway, key: Key, offer: Offer) -> str:
+    if away := absence(offer):
+        return away
+    name = machine_name(offer.target)
+    try:
+        text = (await gateway.bus.call(offer.target, Describe(), key.caller, ANSWER_SEC)).text[:8000]
+    except Failed:
+        return f"{f'Machine {name}' if name else offer.target} does not answer just now."
+    return "\n  ".join([f"Machine {name}:", *text.splitlines()]) if name else text
+
+
+async def instructions(gateway: Gateway, key: Key) -> str:
+    lines = [
+        "Hawser bridges you to its owner's machines. Every call is recorded. A refusal says what to do next: "
+        "follow that, and don't look for a way around it. A slow call returns a job id for get_job."
+    ]
+    local = gateway.router.offers.get(machine_target(LOCAL))
+    if local and may_reach(key, local.target) and not key.tools:
+        lines += [await _describe(gateway, key, local), "get_status shows other machines, servers and the board."]
+    return "\n".join(lines)
+
+
+def install(gateway: Gateway) -> None:
+    gateway.toolbox.put("status", Part(bind(gateway, get_status)))

@@ -1,0 +1,87 @@
+"""How much each key is used: limits on the spot, and counts that are stored once a second."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from bus_schema.keys import KeysUsed, KeyUse
+from services.bus import Bus
+from services.config.live import LiveSettings
+from services.toolkit import Failed, NotStarted
+
+FLUSH_SEC = 1
+KEPT_SEC = 455 * 86400  # a key's longest life, and the time that an ended key is listed
+
+
+class Origin(msgspec.Struct):
+    """Where a request came from. Recorded, never trusted."""
+
+    address: str = ""
+    client: str = ""
+
+
+class Usage:
+    def __init__(self, bus: Bus, settings: LiveSettings) -> None:
+        self._bus, self._settings = bus, settings
+        self._unsaved: dict[str, KeyUse] = {}
+        self._in_flight: Counter[str] = Counter()
+        self._this_second: Counter[str] = Counter()
+        self._second = 0
+        bus.spawn(self._flush_forever())
+
+    def count(self, key: str, origin: Origin, size: int = 0, uses: int = 1) -> None:
+        use = self._unsaved.get(key) or self._unsaved.setdefault(key, KeyUse())
+        use.uses, use.bytes, use.last = use.uses + uses, use.bytes + size, time.time()
+        use.address, use.client = origin.address or use.address, origin.client or use.client
+
+    def over_rate(self, key: str) -> bool:
+        """Counts one request, and says whether it is one too many for this second."""
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._this_second = second, Counter()
+        self._this_second[key] += 1
+        return self._this_second[key] > self._settings.now.gateway.calls_per_sec
+
+    @contextmanager
+    def slot(self, key: str) -> Iterator[None]:
+        most = self._settings.now.gateway.concurrent_calls
+        if self._in_flight[key] >= most:
+            raise NotStarted(f"This key has {most} calls in flight, its limit. Wait for one to end, then call again.")
+        self._in_flight[key] += 1
+        try:
+            yield
+        finally:
+            self._in_flight[key] -= 1
+            if not self._in_flight[key]:
+                del self._in_flight[key]
+
+    async def of(self, key: str) -> KeyUse:
+        await self._flush()
+        fields = iter(await self._bus.read("HGETALL", self._bus.key("use", key)))
+        stored = {name.decode(): value.decode() for name, value in zip(fields, fields, strict=True)}
+        return msgspec.convert(stored, KeyUse, strict=False)
+
+    async def _flush_forever(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SEC)
+            with suppress(Failed):
+                await self._flush()
+
+    async def _flush(self) -> None:
+        if not self._unsaved:
+            return
+        unsaved, self._unsaved, step = self._unsaved, {}, self._bus.step()
+        for key, use in unsaved.items():
+            name = self._bus.key("use", key)
+            step.write("HINCRBY", name, "uses", use.uses)
+            step.write("HINCRBY", name, "bytes", use.bytes)
+            seen = [
+                word for field in ("address", "client") if getattr(use, field) for word in (field, getattr(use, field))
+            ]
+            step.write("HSET", name, "last", use.last, *seen)
+            step.write("EXPIRE", name, KEPT_SEC)
+        step.publish(KeysUsed(tuple(unsaved)))
+        await self._bus.commit(step)

@@ -1,0 +1,28 @@
+"""The bridge's own machine, `local`."""
+
+import logging
+
+from bus_schema.link import LINK_PATH
+from bus_schema.streams import LOCAL
+from services.config.addresses import dialable
+from services.config.home import home_dir, home_secret
+from services.config.live import LiveSettings
+from services.config.roots import check_roots
+from services.machine.context import Machine
+from services.machine.daemon import assembled
+
+log = logging.getLogger(__name__)
+
+
+async def run(settings: LiveSettings) -> None:
+    now = settings.now
+    check_roots(now)
+
+    def report() -> None:
+        if settings.problem:
+            log.warning("The last good settings stay in force. %s", settings.problem)
+
+    settings.on_change(report)
+    url = f"ws://{dialable(now.shell_hub.host or now.gateway.host)}:{now.shell_hub.port}{LINK_PATH}"
+    async with assembled(Machine(LOCAL, home_dir(), settings)) as link:
+        await link.hold(url, home_secret("machine"))

@@ -1,0 +1,1 @@
+"""Holds each machine's socket, and carries calls to it and results back."""

@@ -1,0 +1,59 @@
+"""Serving HTTP from a worker."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from services.toolkit.errors import Failed
+
+KEEP_ALIVE_SEC = 95  # longer than cloudflared and Caddy keep an idle connection
+GRACE_SEC = 2
+
+
+def listen(host: str, port: int, flag: str) -> socket.socket:
+    """A listening socket. `flag` is how the owner picks another port."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
+        raise Failed(
+            f"Can't listen on port {port} of {host} ({cause}). Free it, or pick another with {flag}."
+        ) from None
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+async def serve_http(
+    app: Callable[..., Awaitable[None]], listener: socket.socket, on_closing: Callable[[], object] = lambda: None
+) -> None:
+    """Serves until cancelled, then lets requests in flight finish for a moment."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,  # An address may hold a key.
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SEC,
+        timeout_graceful_shutdown=GRACE_SEC,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        on_closing()
+        server.should_exit = True
+        await serving

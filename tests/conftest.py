@@ -1,0 +1,53 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.bridge import Bridge
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def throw_away_home(tmp_path_factory, monkeypatch):
+    """No test sees the real HOME, or any setting of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith(("HAWSER_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    base = tmp_path_factory.mktemp("own")
+    (base / "user").mkdir()
+    monkeypatch.setenv("HOME", str(base / "user"))
+    monkeypatch.setenv("HAWSER_HOME", str(base / "hawser"))
+
+
+@pytest.fixture(scope="module")
+def bridge(request, tmp_path_factory):
+    """One running bridge for a test module, with the module's `SETTINGS` if it has them."""
+    bridge = Bridge(tmp_path_factory.mktemp("bridge"), getattr(request.module, "SETTINGS", None))
+    try:
+        yield bridge.start()
+    finally:
+        bridge.stop()
+
+
+@pytest.fixture
+def new_bridge(tmp_path_factory):
+    """Makes bridges of a test's own, not yet started, and stops them afterwards."""
+    made = []
+
+    def make(settings=None, env=None):
+        made.append(Bridge(tmp_path_factory.mktemp("bridge"), settings, env))
+        return made[-1]
+
+    yield make
+    for bridge in made:
+        bridge.stop()
+
+
+def pytest_sessionfinish(session):
+    """In CI a skipped test is a failure."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped") and session.exitstatus == 0:
+        session.exitstatus = 1
