@@ -7,6 +7,7 @@ import stat
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from services.config.home import home_dir, home_secret, write_private
@@ -39,12 +40,14 @@ def dialable(host: str) -> str:
 
 
 def save_addresses(gateway: str, redis_url: str | None, prefix: str) -> None:
-    """The gateway leaves these for commands, which know nothing of the flags that it was started with."""
-    found = {"gateway": gateway, "redis_url": redis_url, "redis_prefix": prefix}
-    write_private(home_dir() / "run" / "addresses.json", json.dumps(found).encode())
+    """Left for commands, which know nothing of where and with which flags the bridge was started."""
+    variables = {name: value for name, value in os.environ.items() if name.startswith("HAWSER_")}
+    found = {"gateway": gateway, "redis_url": redis_url, "redis_prefix": prefix, "cwd": os.getcwd(), "env": variables}
+    if found != saved_addresses():
+        write_private(home_dir() / "run" / "addresses.json", json.dumps(found).encode())
 
 
-def saved_addresses() -> dict[str, str]:
+def saved_addresses() -> dict[str, Any]:
     """Empty if no gateway ever ran on this home."""
     try:
         return dict(json.loads((home_dir() / "run" / "addresses.json").read_bytes()))
