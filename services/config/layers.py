@@ -94,6 +94,8 @@ def _read_variable(trail: tuple[str, ...], text: str) -> dict[str, Any]:
             raise _Fault(trail, "is not a valid list or mapping. Write it as JSON.") from None
     elif isinstance(_essence(shape), inspect.VarTupleType):
         value = [item.strip() for item in text.split(",") if item.strip()]
+    elif text and isinstance(shape, inspect.LiteralType):
+        value = text.lower()
     for name in reversed(trail):
         value = {name: value}
     return dict(value)
@@ -145,7 +147,10 @@ class _Reader:
             if node.value.lower() not in shape.values:
                 raise _Fault(trail, f"must be one of {', '.join(map(str, shape.values))}, not {node.value!r}.")
             return node.value.lower()
-        return node.value if isinstance(shape, inspect.StrType) else self._loader.construct_object(node)
+        try:
+            return node.value if isinstance(shape, inspect.StrType) else self._loader.construct_object(node)
+        except (ValueError, LookupError, AttributeError):  # Such as a date that is none. Its setting's type judges it.
+            return node.value
 
     def _mapping(self, node: yaml.MappingNode, shape: inspect.Type, trail: Trail) -> dict[str, Any]:
         is_section, values = isinstance(shape, inspect.StructType), dict[str, Any]()
@@ -153,6 +158,8 @@ class _Reader:
         for key, value in node.value:
             if key.tag.endswith(":merge"):
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(base, yaml.MappingNode):
+                        raise _Fault(trail, "`<<` takes a mapping.")
                     inherited = self.read(base, shape, trail) | inherited
                 continue
             name = str(key.value).lower().replace("-", "_") if is_section else str(key.value)

@@ -74,7 +74,7 @@ class _Flight:
             route.spec.name, route.args, patience, settings.approvals.ask_for, client.wants_progress, client.relay
         )
         id = digest(key.id, self._request_id)[:20] if self._request_id else ""
-        self._call = self._bus.envelope(route.target, request, key.caller, max(patience, START_WITHIN_SEC), id)
+        self._call = self._bus.envelope(route.target, request, key.caller, max(self._patience, START_WITHIN_SEC), id)
         self._began = time.monotonic()
 
     async def run(self) -> Reply:

@@ -27,13 +27,20 @@ def understand(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
             takes = f"It takes: {', '.join(properties)}." if properties else "It takes none."
             raise Invalid(f"This tool has no argument {name[:80]!r}.{suggest(name, properties)} {takes}")
         if value is not None and (value != "" or name in required):
-            understood[name] = _convert(name, value, properties[name].get("type"))
+            understood[name] = _convert(name, value, properties[name])
     if missing := [name for name in required if name not in understood]:
         raise Invalid(f"Missing argument: {', '.join(missing)}. Add it and call again.")
     return understood
 
 
-def _convert(name: str, value: Any, kind: Any) -> Any:
+def _convert(name: str, value: Any, schema: dict[str, Any]) -> Any:
+    kind = schema.get("type")
+    if kind == "string":
+        if isinstance(value, str) and value not in schema.get("enum", (value,)):
+            return next((choice for choice in schema["enum"] if str(choice).lower() == value.lower()), value)
+        return str(value) if type(value) is int else value
+    if kind == "array" and isinstance(value, str) and not value.lstrip().startswith("["):
+        return [value]
     if not isinstance(kind, str) or kind not in _TYPES:
         return value
     try:

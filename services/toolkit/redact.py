@@ -10,12 +10,13 @@ MAX_DEPTH = 6
 
 _NAME = r"(?:secret|token|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|credentials?|cookie)"
 _SECRET_NAME = re.compile(rf"(?:{_NAME}|authorization)$", re.IGNORECASE)
-_VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s"'&;,]+)"""
+# Shell syntax is no part of a value, or a command could hide from the record by posing as a secret.
+_VALUE = r"""(?:"[^"\n`(;|]*"|'[^'\n`(;|]*'|["']?(?!\$\()[^\s"'&;,`(|<>]+)"""
 # Each pattern runs only on text that holds one of its clues, which is far cheaper to find.
 _PATTERNS = [
     (
         ("private key",),
-        re.compile(r"()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL),
+        re.compile(r"()-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n|[\w+/=]{16,}|(?<=\n)[\w+/=:, -]+(?=\r?\n))*"),
     ),
     (
         ("hwk_", "hwb_", "sk-", "sk_", "gh", "github_pat_", "glpat-", "xox", "akia", "aiza", "npm_", "pypi-", "eyj"),
@@ -24,10 +25,12 @@ _PATTERNS = [
             r"|AKIA[A-Z0-9]{16}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]*)"
         ),
     ),
+    (("curl",), re.compile(r"""( (?:-u|--user) *["']?[\w.@-]+:)[^\s"';|`(]+""")),
+    (("_key",), re.compile(rf"([A-Z0-9]_KEY ?= ?){_VALUE}")),
     (("://",), re.compile(r"(://[^\s/:@]*:)[^\s/@]+(?=@)")),
     (
         ("authorization", "bearer"),
-        re.compile(r"""(authorization["']?: *["']?(?:\w+ +)?|bearer +(?=\S{16}))[^\s"']+""", re.IGNORECASE),
+        re.compile(r"""(authorization["']?: *["']?(?:\w+ +)?|bearer +(?=\S{16}))[^\s"';|`(]+""", re.IGNORECASE),
     ),
     (
         ("secret", "token", "pass", "key", "credential", "cookie"),

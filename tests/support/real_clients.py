@@ -79,7 +79,8 @@ class Codex(RealClient):
     def connect(self, key):
         (self.home / ".codex").mkdir()
         (self.home / ".codex" / "config.toml").write_text(
-            f'[mcp_servers.hawser]\nurl = "{self.bridge.url}/mcp"\nhttp_headers = {{ Authorization = "Bearer {key}" }}\n'
+            f'[mcp_servers.hawser]\nurl = "{self.bridge.url}/mcp"\n'
+            f'http_headers = {{ Authorization = "Bearer {key}" }}\n'
         )
         return self
 
