@@ -32,6 +32,7 @@ class KeyUse(Record):
     last: float = 0
     address: str = ""
     client: str = ""
+    via: str = ""  # the public address that it last used, or was handed out with
 
 
 class KeyCreated(Reply):

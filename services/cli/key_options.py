@@ -4,8 +4,7 @@ import argparse
 import os
 
 from bus_schema.base import AGENT_GRANTS
-from bus_schema.keys import CreateKey, Key
-from services.toolkit.text import moment
+from bus_schema.keys import CreateKey
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -40,11 +39,3 @@ def key_request(args: argparse.Namespace, label: str, default_grants: tuple[str,
     return CreateKey(
         label, args.allow or default_grants, machines, roots, args.tools, offers, args.ttl_days, args.parent
     )
-
-
-def describe_key(key: Key) -> str:
-    limits = {"machines": key.machines, "roots": key.roots, "tools": key.tools}
-    parts = [f"Key {key.id} ({key.label}) allows {', '.join(key.grants) or 'no calls'}"]
-    parts += [f"only the {what} {', '.join(names)}" for what, names in limits.items() if names]
-    parts += [f"its machine may offer {' and '.join(key.offers)}"] if key.offers else []
-    return "; ".join(parts) + f". It expires {moment(key.expires)}."

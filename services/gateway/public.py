@@ -9,10 +9,18 @@ def _tunnel(gateway: Gateway, which: str) -> str:
     return str(offer.extras.get("tunnel", {}).get(which, "")) if offer else ""
 
 
-def gateway_url(gateway: Gateway) -> str:
+def local_url(gateway: Gateway) -> str:
     settings = gateway.settings.now.gateway
-    url = settings.public_url or _tunnel(gateway, "gateway") or f"http://{dialable(settings.host)}:{settings.port}"
-    return url.rstrip("/")
+    return f"http://{dialable(settings.host)}:{settings.port}"
+
+
+def public_url(gateway: Gateway) -> str:
+    """Empty where the gateway has no address but its own port."""
+    return (gateway.settings.now.gateway.public_url or _tunnel(gateway, "gateway")).rstrip("/")
+
+
+def gateway_url(gateway: Gateway) -> str:
+    return public_url(gateway) or local_url(gateway)
 
 
 def is_temporary(gateway: Gateway) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from bus_schema.keys import KeysUsed, KeyUse
-from services.bus import Bus
+from services.bus import Bus, Step
 from services.config.live import LiveSettings
 from services.toolkit import Failed, NotStarted
 
@@ -22,6 +22,7 @@ class Origin(msgspec.Struct):
 
     address: str = ""
     client: str = ""
+    via: str = ""  # the bridge's public address, if the request came by that
 
 
 class Usage:
@@ -37,6 +38,12 @@ class Usage:
         use = self._unsaved.get(key) or self._unsaved.setdefault(key, KeyUse())
         use.uses, use.bytes, use.last = use.uses + uses, use.bytes + size, time.time()
         use.address, use.client = origin.address or use.address, origin.client or use.client
+        use.via = origin.via or use.via
+
+    def note_address(self, key: str, url: str, step: Step) -> None:
+        """Adds to `step` that a new key was handed out with this public address."""
+        step.write("HSET", self._bus.key("use", key), "via", url)
+        step.write("EXPIRE", self._bus.key("use", key), KEPT_SEC)
 
     def over_rate(self, key: str) -> bool:
         """Counts one request, and says whether it is one too many for this second."""
@@ -78,10 +85,8 @@ class Usage:
             name = self._bus.key("use", key)
             step.write("HINCRBY", name, "uses", use.uses)
             step.write("HINCRBY", name, "bytes", use.bytes)
-            seen = [
-                word for field in ("address", "client") if getattr(use, field) for word in (field, getattr(use, field))
-            ]
-            step.write("HSET", name, "last", use.last, *seen)
+            seen = (("address", use.address), ("client", use.client), ("via", use.via))
+            step.write("HSET", name, "last", use.last, *(word for pair in seen if pair[1] for word in pair))
             step.write("EXPIRE", name, KEPT_SEC)
         step.publish(KeysUsed(tuple(unsaved)))
         await self._bus.commit(step)

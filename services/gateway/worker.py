@@ -10,6 +10,7 @@ from services.gateway import tools
 from services.gateway.context import Gateway
 from services.gateway.door import Door
 from services.gateway.mcp_server import McpEndpoint
+from services.gateway.oauth import pairing
 from services.toolkit.http import listen, serve_http
 from services.toolkit.plugins import modules_in
 
@@ -22,7 +23,7 @@ async def run(settings: LiveSettings) -> None:
     save_addresses(f"http://{dialable(host)}:{port}", settings.now.redis_url, settings.now.redis_prefix)
     async with Bus.of(settings.now, GATEWAY) as bus:
         gateway = await Gateway.open(bus, settings)
-        for part in PARTS:
+        for part in (*PARTS, pairing):
             part.install(gateway)
         async with McpEndpoint(gateway).running() as mcp, asyncio.TaskGroup() as group:
             group.create_task(serve_toolbox(bus, GATEWAY, gateway.toolbox))

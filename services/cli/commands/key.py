@@ -10,8 +10,9 @@ import msgspec
 
 from bus_schema.keys import ListKeys, RevokeKey
 from bus_schema.streams import GATEWAY
-from services.cli.key_options import add_key_options, describe_key, key_request
+from services.cli.key_options import add_key_options, key_request
 from services.cli.output import print_json, print_table
+from services.clients import describe_key
 from services.toolkit.text import moment
 
 

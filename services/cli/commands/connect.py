@@ -1,0 +1,38 @@
+"""Make a key for a client, and print what to paste there.
+
+The key has every agent grant but web; a dev container's has only the declared tools. --allow picks others.
+
+example: hawser connect claude-code
+"""
+
+import argparse
+import sys
+
+from services.cli.key_options import add_key_options, key_request
+from services.cli.output import print_json
+from services.clients import CLIENTS, guide, invitation
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("client", metavar="CLIENT", type=str.lower, choices=CLIENTS, help=", ".join(CLIENTS))
+    parser.add_argument("--label", metavar="L", help="the key's label, and the agent's name on the board (CLIENT)")
+    parser.add_argument("--remote", action="store_true", help="the client runs elsewhere: use the public address")
+    add_key_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from bus_schema.streams import GATEWAY
+    from services.cli.owner import ask
+
+    key = key_request(args, args.client if args.label is None else args.label, CLIENTS[args.client].grants)
+    made = guide(args.client, ask(GATEWAY, invitation(args.client, key, args.remote)), args.remote)
+    if args.json:
+        print_json(made)
+    else:
+        print(f"{made.allows}\nIt is shown only now. `hawser key revoke {made.id}` ends it.\n")
+        for number, step in enumerate(made.steps, 1):
+            print(f"{number}. {step.text}")
+            if step.paste:
+                print("", *(f"   {line}" for line in step.paste.splitlines()), "", sep="\n")
+    for note in made.notes:
+        print(f"Note: {note}", file=sys.stderr)

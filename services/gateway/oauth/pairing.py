@@ -1,0 +1,42 @@
+"""Pairing codes: how the owner says yes on a consent page that anybody can open."""
+
+import secrets
+import time
+
+from bus_schema.oauth import ClientInvited, InviteClient
+from services.bus import Bus, Delivery
+from services.gateway.context import Gateway
+from services.gateway.public import is_temporary, local_url, public_url
+from services.toolkit.secret import hash_secret
+
+PAIRING_SEC = 600
+# 80 bits can't be guessed at any rate, so a right code may always pass, and wrong ones never lock the owner out.
+_LENGTH = 16
+_ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+_LOOKALIKES = str.maketrans("OIL", "011")
+
+
+def new_code() -> str:
+    return "-".join("".join(secrets.choice(_ALPHABET) for _ in range(4)) for _ in range(_LENGTH // 4))
+
+
+def pairing_slot(bus: Bus, typed: str) -> str:
+    """The Redis key that holds the id of this code's key, however the code was typed."""
+    code = "".join(filter(str.isalnum, typed.upper())).translate(_LOOKALIKES)
+    return bus.key("pairing", hash_secret(code))
+
+
+def install(gateway: Gateway) -> None:
+    async def invite(request: InviteClient, call: Delivery) -> ClientInvited:
+        if request.key.parent:
+            await gateway.keys.load(request.key.parent)
+        made = gateway.keys.create(request.key, call.caller, call.step)
+        invited = ClientInvited(made.key, made.secret, local_url(gateway), public_url(gateway), is_temporary(gateway))
+        if request.public and invited.public_url:
+            gateway.usage.note_address(made.key.id, invited.public_url, call.step)
+        if request.pairing:
+            invited.pairing_code, invited.pairing_expires = new_code(), time.time() + PAIRING_SEC
+            call.step.write("SET", pairing_slot(gateway.bus, invited.pairing_code), made.key.id, "EX", PAIRING_SEC)
+        return invited
+
+    gateway.toolbox.on(InviteClient, invite)

@@ -1,0 +1,38 @@
+"""`hawser connect`: each client's steps hold a key that works, where that client looks for it."""
+
+import json
+
+import pytest
+
+from services.clients import CLIENTS
+
+
+def pastes(guide, kind):
+    return [step["paste"] for step in guide["steps"] if step["kind"] == kind]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_every_client_gets_a_working_key(bridge, client):
+    guide = bridge.json("connect", client)
+    assert any(guide["key"] in step["paste"] for step in guide["steps"])
+    assert guide["url"].endswith(f":{bridge.port}/mcp")
+    assert "get_job" in bridge.tools(guide["key"])
+    assert "web" not in guide["allows"].partition("allows")[2]
+    for text in pastes(guide, "json"):
+        assert json.loads(text)
+
+
+def test_the_prompt_follows_the_grants_and_has_no_secret(bridge):
+    done = bridge.cli("connect", "chatgpt", "--allow", "read", "--json")
+    guide = json.loads(done.stdout)
+    (prompt,) = pastes(guide, "prompt")
+    assert "read_file" in prompt and "local_shell" not in prompt and "delegate_task" not in prompt
+    assert "hwk_" not in prompt and guide["pairing_code"] not in prompt
+    assert "hawser tunnel start" in done.stderr
+
+
+def test_a_dev_container_gets_the_declared_tools_and_the_flags(bridge):
+    text = bridge.cli("connect", "devcontainer").stdout
+    assert "allows tools." in text
+    assert f"http://host.docker.internal:{bridge.port}/mcp" in text
+    assert "--allowed-hosts host.docker.internal" in text and "--add-host=host.docker.internal:host-gateway" in text
