@@ -1,0 +1,14 @@
+"""The way into the console."""
+
+from typing import ClassVar
+
+from bus_schema.base import Request
+from bus_schema.calls import Text
+
+CONSOLE = "console"
+
+
+class MakeConsoleLink(Request[Text]):
+    """Answered with an address that logs one browser in, once."""
+
+    repeatable: ClassVar[bool] = True
