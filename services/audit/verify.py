@@ -1,0 +1,107 @@
+"""Checks the files against their chain, their signatures and the head."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from nacl.signing import VerifyKey
+
+from bus_schema.audit import AUDIT
+from services.audit.chain import Head, is_signed, line_hash, link_of, opening, unseal
+from services.audit.files import HEAD, DayFile, day_files, locked, read_head
+from services.audit.log import HEAD_LOST
+
+MAX_PROBLEMS = 50
+_HEAD_WAS_LOST = f'"kind":"{AUDIT}","outcome":"{HEAD_LOST}"'.encode()
+_OWN_FIELDS_BYTES = 200  # the start of a line, which no caller's text reaches
+
+
+class Report(msgspec.Struct):
+    ok: bool
+    records: int
+    files: int
+    first: int
+    public_key: str
+    problems: list[str]
+
+
+def verify(folder: Path, key: VerifyKey, witness: bytes = b"") -> Report:
+    """`witness` is a head from elsewhere, taken before this call: it shows a folder put back to an earlier state."""
+    files, sealed = [], b""
+    if folder.is_dir():
+        with locked(folder):
+            files, sealed = [(file, file.path.stat().st_size) for file in day_files(folder)], read_head(folder)
+    own = unseal(sealed, key)
+    walk = _Walk(key, [head for head in (own, unseal(witness, key)) if head])
+    if not own and (files or sealed):
+        walk.problems.append(f"{HEAD} is missing or not signed by this key, so a cut-off end would not show.")
+    for file, size in files:
+        walk.check(file, size)
+    walk.finish()
+    problems = walk.problems[:MAX_PROBLEMS]
+    return Report(not problems, walk.records, len(files), walk.first, bytes(key).hex(), problems)
+
+
+class _Walk:
+    def __init__(self, key: VerifyKey, heads: list[Head]) -> None:
+        self._key, self._ends = key, {head.seq: head.hash for head in heads}
+        self.first = max((head.first for head in heads), default=1)
+        self._seq, self._hash = 0, Head().hash
+        self.records, self.problems = 0, list[str]()
+
+    def check(self, file: DayFile, size: int) -> None:
+        """A file's last signature covers all its lines, through the chain."""
+        name, number, line = file.path.name, 0, b""
+        for number, line in enumerate(_lines(file.path, size), 1):
+            if not line.startswith(opening(self._seq + 1, self._hash)):
+                self._explain(line, name, number)
+            if number == 1 and (link := link_of(line)) and not file.takes(link.time):
+                self.problems.append(f"{name} holds another day's records: it was renamed.")
+            self._seq, self._hash = self._seq + 1, line_hash(line)
+            if self._ends.get(self._seq, self._hash) != self._hash:
+                self.problems.append(f"{name}, line {number}: it is not the line that the head names; it was changed.")
+            if line.find(_HEAD_WAS_LOST, 0, _OWN_FIELDS_BYTES) > 0:
+                self.problems.append(f"{name}, line {number}: the head was lost here, so lines may have been cut off.")
+        self.records += number
+        if number and not is_signed(line, self._key):
+            self.problems.append(
+                f"{name}, line {number}: the file's last line has no valid signature. It was changed, added or cut "
+                f"short. (After a crash, the next start mends this.)"
+            )
+
+    def finish(self) -> None:
+        if (end := max(self._ends, default=0)) > self._seq:
+            missing = _span(max(self._seq + 1, self.first), end)
+            self.problems.append(f"The end is cut off: {missing} missing, as the last lines or the last day.")
+
+    def _explain(self, line: bytes, name: str, number: int) -> None:
+        """Says why a line does not follow the one before, and goes on from it."""
+        link, wanted, problem = link_of(line), self._seq + 1, ""
+        if not link:
+            problem = "it is not a record; it was changed or added."
+        elif not self._seq and 1 < link.seq <= self.first:
+            pass  # What came before was removed under `audit.keep_days`.
+        elif link.seq > wanted:
+            how = "the lines or days before it were removed" if number == 1 else "lines were removed or moved"
+            problem = f"{_span(max(wanted, self.first), link.seq - 1)} missing here: {how}."
+        elif link.seq < wanted:
+            problem = f"record {link.seq} comes after {self._seq}: lines were moved, repeated or added."
+        else:
+            problem = "it does not chain to the line before: one of the two was changed."
+        if problem and len(self.problems) < MAX_PROBLEMS:
+            self.problems.append(f"{name}, line {number}: {problem}")
+        if link:
+            self._seq = link.seq - 1
+
+
+def _span(first: int, last: int) -> str:
+    return f"record {last} is" if first >= last else f"records {first} to {last} are"
+
+
+def _lines(path: Path, size: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        for line in file:
+            if size <= 0:
+                return
+            size -= len(line)
+            yield line.removesuffix(b"\n")

@@ -1,0 +1,34 @@
+"""The audit worker's process."""
+
+import asyncio
+
+from bus_schema.audit import AUDIT, AuditCounts, AuditPage, CountAudit, SearchAudit
+from services.audit.counts import Counts
+from services.audit.files import audit_dir
+from services.audit.search import page
+from services.audit.writer import Writer
+from services.bus import Bus, serve_toolbox
+from services.bus.turns import take_turns
+from services.config.live import LiveSettings
+from services.toolkit import Call, Toolbox
+
+
+async def run(settings: LiveSettings) -> None:
+    toolbox, counts, searching = Toolbox(), Counts(), asyncio.Semaphore(2)
+
+    async def search(query: SearchAudit, call: Call) -> AuditPage:
+        async with searching:  # Leaves threads for the writer.
+            return await asyncio.to_thread(page, audit_dir(), query)
+
+    async def count(request: CountAudit, call: Call) -> AuditCounts:
+        return counts.now()
+
+    async def work() -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(Writer(bus, settings, counts).run())
+            group.create_task(serve_toolbox(bus, AUDIT, toolbox))
+
+    toolbox.on(SearchAudit, search)
+    toolbox.on(CountAudit, count)
+    async with Bus.of(settings.now, AUDIT) as bus:
+        await take_turns(bus, work)

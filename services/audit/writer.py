@@ -1,0 +1,113 @@
+"""Carries records from the stream to the files. The files hold the position, so each record is written once."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from bus_schema.audit import AUDIT
+from services.audit.chain import signing_key
+from services.audit.counts import Counts
+from services.audit.files import audit_dir
+from services.audit.log import Log
+from services.bus import Bus, audit_feed
+from services.bus.audit_feed import BATCH, Entry, Feed
+from services.config.live import LiveSettings
+from services.toolkit import Failed
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+GATHER_SEC = 0.05
+ACKNOWLEDGE_SEC = 1
+RETRY_SEC = 0.5
+DRAIN_SEC = 3
+PRUNE_SEC = 3600
+CLOCK_JUMP_SEC = 600
+
+
+class Writer:
+    def __init__(self, bus: Bus, settings: LiveSettings, counts: Counts) -> None:
+        self._bus, self._settings, self._counts = bus, settings, counts
+        self._acknowledged, self._acknowledged_at = b"", 0.0
+        self._pruned: tuple[int | None, float, float] = (None, time.monotonic(), time.time())
+
+    async def run(self) -> None:
+        """Any fault leads back to the files and Redis, which know how far the work had come."""
+        reported = ""
+        while True:
+            try:
+                await self._write()
+            except (OSError, Failed) as error:
+                if str(error) != reported:
+                    log.warning("audit records wait in Redis, since they can't be written yet: %s", error)
+                reported = str(error)
+                await asyncio.sleep(RETRY_SEC)
+
+    async def _write(self) -> None:
+        bus = self._bus
+        acknowledged, witness = await audit_feed.acknowledged(bus)
+        files = await _uninterrupted(lambda: Log(audit_dir(), signing_key(), witness))
+        for outcome, detail in files.findings:
+            await bus.record(AUDIT, outcome=outcome, detail=detail)
+        # A stream without the files' last entry is another one, such as after Redis's data was lost.
+        known = [entry for entry in (files.head.entry, acknowledged) if await audit_feed.holds(bus, entry)]
+        written = known[0] if known else audit_feed.START
+        async with Feed(bus, written) as feed:
+            try:
+                while (entries := await feed.read()) is not None:
+                    await self._append(files, entries)
+                    await self._tidy(files, feed.after)
+                    if 0 < len(entries) < BATCH:
+                        await asyncio.sleep(GATHER_SEC)
+            except asyncio.CancelledError:
+                with suppress(OSError, Failed):
+                    async with asyncio.timeout(DRAIN_SEC):
+                        await self._drain(files, feed.after)
+                raise
+
+    async def _append(self, files: Log, entries: list[Entry]) -> None:
+        if entries:
+            await _uninterrupted(lambda: files.append(entries))
+            self._counts.add(record for _, record in entries)
+
+    async def _drain(self, files: Log, after: str) -> None:
+        if after != audit_feed.START and files.head.entry != after:
+            return  # The last batch did not reach the disk, and the next start finds out why.
+        while entries := await audit_feed.entries_after(self._bus, after):
+            await self._append(files, entries)
+            after = entries[-1][0]
+        await audit_feed.acknowledge(self._bus, after, files.sealed, self._settings.now.audit.stream_tail)
+
+    async def _tidy(self, files: Log, written: str) -> None:
+        now = time.monotonic()
+        if files.sealed != self._acknowledged and now - self._acknowledged_at >= ACKNOWLEDGE_SEC:
+            self._acknowledged_at = now
+            with suppress(Failed):  # A Redis that refuses writes can still be read.
+                await audit_feed.acknowledge(self._bus, written, files.sealed, self._settings.now.audit.stream_tail)
+                self._acknowledged = files.sealed
+        keep_days, (kept_days, then, wall_then) = self._settings.now.audit.keep_days, self._pruned
+        if keep_days != kept_days or now - then > PRUNE_SEC:
+            self._pruned = keep_days, now, time.time()
+            # A clock that just jumped ahead must hold for an hour before it costs any file.
+            if keep_days and time.time() - wall_then - (now - then) < CLOCK_JUMP_SEC:
+                await self._prune(files, keep_days)
+
+    async def _prune(self, files: Log, keep_days: int) -> None:
+        if old := await _uninterrupted(lambda: files.expired(keep_days, time.time())):
+            detail = f"{old[0].path.name} to {old[-1].path.name}, under audit.keep_days: {keep_days}"
+            await self._bus.record(AUDIT, outcome="removed", detail=detail)
+            await _uninterrupted(lambda: files.remove(old))
+
+
+async def _uninterrupted(work: Callable[[], T]) -> T:
+    """Runs in a thread. A cancellation waits for it, so that two never write at once."""
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        if not running.done():
+            await asyncio.wait([running])
