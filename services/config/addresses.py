@@ -41,7 +41,7 @@ def dialable(host: str) -> str:
 
 def save_addresses(gateway: str, redis_url: str | None, prefix: str) -> None:
     """Left for commands, which know nothing of where and with which flags the bridge was started."""
-    variables = {name: value for name, value in os.environ.items() if name.startswith("HAWSER_")}
+    variables = {name: value for name, value in os.environ.items() if name.startswith("HAWSER_") or name == "PATH"}
     found = {"gateway": gateway, "redis_url": redis_url, "redis_prefix": prefix, "cwd": os.getcwd(), "env": variables}
     if found != saved_addresses():
         write_private(home_dir() / "run" / "addresses.json", json.dumps(found).encode())

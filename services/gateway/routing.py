@@ -34,6 +34,8 @@ def may_call(key: Key, target: str, spec: ToolSpec) -> bool:
         return False
     if spec.name == JOB_TOOL and target == GATEWAY:  # Whatever a key may call can become a job.
         return True
+    if not spec.grant and key.grants == ("tools",):  # A container's key sees the declared commands alone.
+        return False
     # A worker's MCP servers run on the bridge's own machine.
     place = machine_target(LOCAL) if spec.server and not machine_name(target) else target
     return may_reach(key, place) and (not key.tools or any(fnmatchcase(spec.name, glob) for glob in key.tools))
@@ -65,7 +67,8 @@ class Router:
         for target, offer in self.offers.items():
             for spec in offer.tools:
                 places = self.tools.setdefault(spec.name, {})
-                if not places or machine_name(next(iter(places))) or spec.server:
+                first_target, first = next(iter(places.items()), (target, spec))
+                if not places or machine_name(first_target) or (first.server and spec.server):
                     places[target] = spec
 
     def listing(self, key: Key) -> list[ToolSpec]:

@@ -14,6 +14,7 @@ from services.toolkit.text import moment
 
 ANSWER_SEC = 1.5
 MACHINES_DESCRIBED = 10
+MACHINE_GRANTS = {"read", "write", "shell", "servers", "skills", "web"}
 
 
 class GetStatus(Args):
@@ -24,7 +25,7 @@ class GetStatus(Args):
 async def get_status(args: GetStatus, call: Call, gateway: Gateway) -> str:
     """Shows what this key may do: its grants, each machine with its roots and rules, MCP servers and the board."""
     key = gateway.keys.get(call.caller.key)
-    offers = [offer for target, offer in gateway.router.offers.items() if target != GATEWAY and may_reach(key, target)]
+    offers = [offer for target, offer in gateway.router.offers.items() if _may_know(key, target)]
     machines = [offer for offer in offers if machine_name(offer.target)]
     workers = [offer for offer in offers if not machine_name(offer.target)]
     described = machines[:MACHINES_DESCRIBED] + workers
@@ -39,6 +40,13 @@ async def get_status(args: GetStatus, call: Call, gateway: Gateway) -> str:
             shown, more = fill_page(others, 4000)
             lines.append(f"{len(others)} more machines: {', '.join(shown)}{' …' * more}")
     return "\n".join(filter(None, lines))
+
+
+def _may_know(key: Key, target: str) -> bool:
+    """A key that can do nothing on machines learns nothing of them."""
+    if machine_name(target):
+        return may_reach(key, target) and not MACHINE_GRANTS.isdisjoint(key.grants)
+    return target != GATEWAY
 
 
 async def _describe(gateway: Gateway, key: Key, offer: Offer) -> str:
@@ -58,7 +66,7 @@ async def instructions(gateway: Gateway, key: Key) -> str:
         "follow that, and don't look for a way around it. A slow call returns a job id for get_job."
     ]
     local = gateway.router.offers.get(machine_target(LOCAL))
-    if local and may_reach(key, local.target) and not key.tools:
+    if local and _may_know(key, local.target) and not key.tools:
         lines += [await _describe(gateway, key, local), "get_status shows other machines, servers and the board."]
     return "\n".join(lines)
 

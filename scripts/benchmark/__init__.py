@@ -1,0 +1,1 @@
+"""Hawser beside its peers, in one run. `scripts/bench` starts it."""
