@@ -1,31 +1,144 @@
-"""MCP traffic that crosses the bus as it is."""
+"""MCP traffic that crosses the bus as it is, and the state of the servers behind the bridge."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from bus_schema.base import Reply, Request
+import msgspec
+
+from bus_schema.base import Note, Record, Reply, Request
+from bus_schema.catalogue import Offer
+
+PROXY = "mcp_proxy"
+SERVERS = "servers"
+"""The grant, and the name of the `ServerState` list in an offer's extras."""
+META = "io.modelcontextprotocol/"
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+INPUT_SEC = 300
+"""How long a server's question waits for the client's answer."""
+
+
+def text_of(result: dict[str, Any]) -> str:
+    """The text of a tool's result, whatever shape a server gave it."""
+    content = result.get("content")
+    blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    return "\n".join(str(block.get("text", f"[{block.get('type')}]")) for block in blocks)
 
 
 class McpResult(Reply):
     """A result as MCP's JSON has it."""
 
     result: dict[str, Any]
+    recorded: str = ""  # stands for it in the audit record, where it holds a secret
 
     def render(self) -> str:
-        return "\n".join(block.get("text", f"[{block.get('type')}]") for block in self.result.get("content", ()))
+        return "The server asks the client for input." if self.needs_input else text_of(self.result)
+
+    def summary(self) -> str:
+        return self.recorded or self.render()
+
+    @property
+    def needs_input(self) -> bool:
+        return self.result.get("resultType") == "input_required"
 
     @property
     def outcome(self) -> str:
         return "error" if self.result.get("isError") else "ok"
 
 
-class McpRequest(Request[McpResult]):
-    """A request other than a tool call, such as `prompts/get`."""
+class McpError(Reply):
+    """A server's JSON-RPC error."""
+
+    code: int
+    message: str
+    data: Any = None
+
+    def render(self) -> str:
+        return f"MCP error {self.code}: {self.message}"
+
+    @property
+    def outcome(self) -> str:
+        return "error"
+
+
+class Relay(Record):
+    """What a server must know of the client: the shape of `ToolCall.relay` and `McpRequest.relay`."""
+
+    capabilities: dict[str, Any] = {}
+    log_level: str = ""  # empty: no log messages
+    meta: dict[str, Any] = {}
+    responses: dict[str, Any] | None = None  # the client's answers to a result that asked for input
+    state: str | None = None  # and that result's `requestState`
+
+
+class McpRequest(Request[Reply]):
+    """A request other than a tool call, such as `prompts/get`. Answered with `McpResult` or `McpError`."""
 
     audited: ClassVar[bool] = True
 
     method: str
     params: dict[str, Any] = {}
     server: str = ""
+    wants_progress: bool = False
+    relay: dict[str, Any] = {}
 
     def describe(self) -> tuple[str, dict[str, Any]]:
-        return self.method, self.params
+        return self.method, self.params | {"server": self.server} if self.server else self.params
+
+
+class McpLog(Note):
+    params: dict[str, Any]  # of `notifications/message`
+
+
+class ServerState(Record):
+    name: str
+    state: Literal["ready", "failed", "not_started"]
+    detail: str = ""  # why it is not ready, or how it last ended; with the end of its stderr
+    runs: str = ""  # its program's name, or its host
+    pid: int = 0
+    tools: int = 0
+    prefix: str = ""
+    instructions: str = ""
+    capabilities: tuple[str, ...] = ()  # of: resources, subscribe, completions
+    prompts: list[dict[str, Any]] = []  # under the names that clients see
+    resources: list[str] = []  # the first URIs, to find the server that has one
+    templates: list[str] = []
+    resource_changes: int = 0
+
+
+def servers_of(offer: Offer) -> list[ServerState]:
+    try:
+        return msgspec.convert(offer.extras.get(SERVERS, []), list[ServerState])
+    except msgspec.ValidationError:  # A machine may send anything.
+        return []
+
+
+class ServerList(Reply):
+    servers: list[ServerState] = []
+
+
+class ListServers(Request[ServerList]):
+    """Asks `mcp_proxy` or a joined machine."""
+
+    repeatable: ClassVar[bool] = True
+
+
+class RefreshServers(Request[ServerList]):
+    """Reads the config again, retries what failed, and lists anew what is ready."""
+
+    repeatable: ClassVar[bool] = True
+
+    server: str = ""  # empty: all
+    restart: bool = False  # also what is ready
+
+
+class Updates(Reply):
+    count: int = 0
+
+
+class WatchResource(Request[Updates]):
+    """Answered once a resource's count of updates is not `seen`, or after a while. Asking keeps it subscribed."""
+
+    repeatable: ClassVar[bool] = True
+
+    server: str
+    uri: str
+    seen: int
