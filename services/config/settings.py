@@ -4,7 +4,7 @@ from typing import Literal
 
 from services.config.declared import DeclaredTool
 from services.config.section import Count, Port, Seconds, Section
-from services.config.servers import Server
+from services.config.servers import Server, check_servers
 
 
 class Gateway(Section, frozen=True):
@@ -112,3 +112,6 @@ class Settings(Section, frozen=True):
     servers: tuple[Server, ...] = ()  # MCP servers
     skills: Skills = Skills()
     search: Search = Search()
+
+    def __post_init__(self) -> None:
+        check_servers(self.servers)

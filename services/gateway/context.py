@@ -1,13 +1,15 @@
 """What the parts of the gateway share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from bus_schema.keys import Key
 from services.bus import Bus, Catalogue
 from services.config.live import LiveSettings
 from services.gateway.approvals import Approvals
 from services.gateway.keys import Keys
 from services.gateway.pause import Pause
-from services.gateway.routing import Router
+from services.gateway.routing import Route, Router
 from services.gateway.usage import Usage
 from services.toolkit import Toolbox
 
@@ -22,6 +24,8 @@ class Gateway:
     pause: Pause
     approvals: Approvals
     toolbox: Toolbox
+    unwrappers: dict[str, Callable[[Key, Route], Route]] = field(default_factory=dict)
+    """By the name of a tool that only stands for another call: what gives that call's route."""
     closing: bool = False  # calls in flight then go on without this process
     _router: Router | None = field(default=None, init=False)
 

@@ -49,6 +49,8 @@ async def call_tool(gateway: Gateway, key: Key, name: str, args: dict[str, Any],
         if why := gateway.keys.why_ended(key):
             raise Refused(f"This key {why}.")
         route = gateway.router.route(key, name, args)
+        if unwrap := gateway.unwrappers.get(name):
+            route = unwrap(key, route)
         with gateway.usage.slot(key.id):
             return await _Flight(gateway, key, route, client, origin).run()
     except Failed as error:
