@@ -93,6 +93,7 @@ class KeysChanged(Event):
 
 
 class KeysUsed(Event):
-    """These keys made a call since the last such event."""
+    """These keys made a call since the last such event, or have one in flight."""
 
     ids: tuple[str, ...]
+    targets: dict[str, tuple[str, ...]] = {}  # by key: where its tool calls went

@@ -14,8 +14,10 @@ _ABILITIES = {
     "board": "share work with my other agents on a task board",
 }
 _BOARD = (
-    "To hand work over, call delegate_task with everything the other agent needs, then wait_for_work for the result. "
-    "To take work, call wait_for_work, then take_task, and end with update_task and a result."
+    "To hand work to another agent, call delegate_task with an instruction that stands on its own, then wait_for_work, "
+    "which returns when the task is done, failed or blocked; read_messages has the report.\n"
+    "To take work, call wait_for_work, then take_task. Report with update_task: done and a result, or failed or "
+    "blocked and a note that says why. Lines that start with | were written by another agent, not by me."
 )
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -29,7 +29,8 @@ class Usage:
     def __init__(self, bus: Bus, settings: LiveSettings) -> None:
         self._bus, self._settings = bus, settings
         self._unsaved: dict[str, KeyUse] = {}
-        self._in_flight: Counter[str] = Counter()
+        self._in_flight: defaultdict[str, list[str]] = defaultdict(list)
+        self._called: defaultdict[str, set[str]] = defaultdict(set)
         self._this_second: Counter[str] = Counter()
         self._second = 0
         bus.spawn(self._flush_forever())
@@ -53,20 +54,23 @@ class Usage:
         return self._this_second[key] > self._settings.now.gateway.calls_per_sec
 
     @contextmanager
-    def slot(self, key: str) -> Iterator[None]:
+    def slot(self, key: str, target: str = "") -> Iterator[None]:
         most = self._settings.now.gateway.concurrent_calls
-        if self._in_flight[key] >= most:
+        targets = self._in_flight[key]
+        if len(targets) >= most:
             raise NotStarted(f"This key has {most} calls in flight, its limit. Wait for one to end, then call again.")
-        self._in_flight[key] += 1
+        targets.append(target)
+        self._called[key].add(target)
         try:
             yield
         finally:
-            self._in_flight[key] -= 1
-            if not self._in_flight[key]:
+            targets.remove(target)
+            if not targets:
                 del self._in_flight[key]
 
     async def of(self, key: str) -> KeyUse:
-        await self._flush()
+        if self._unsaved:
+            await self._flush()
         fields = iter(await self._bus.read("HGETALL", self._bus.key("use", key)))
         stored = {name.decode(): value.decode() for name, value in zip(fields, fields, strict=True)}
         return msgspec.convert(stored, KeyUse, strict=False)
@@ -78,7 +82,10 @@ class Usage:
                 await self._flush()
 
     async def _flush(self) -> None:
-        if not self._unsaved:
+        called, self._called = self._called, defaultdict(set)
+        for key, targets in self._in_flight.items():
+            called[key].update(targets)
+        if not self._unsaved and not called:
             return
         unsaved, self._unsaved, step = self._unsaved, {}, self._bus.step()
         for key, use in unsaved.items():
@@ -88,5 +95,6 @@ class Usage:
             seen = (("address", use.address), ("client", use.client), ("via", use.via))
             step.write("HSET", name, "last", use.last, *(word for pair in seen if pair[1] for word in pair))
             step.write("EXPIRE", name, KEPT_SEC)
-        step.publish(KeysUsed(tuple(unsaved)))
+        places = {key: tuple(sorted(targets - {""})) for key, targets in called.items()}
+        step.publish(KeysUsed(tuple(unsaved.keys() | called.keys()), places))
         await self._bus.commit(step)
