@@ -6,11 +6,14 @@ It imports little, since `hawser call` is run in loops.
 import http.client
 import json
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from services.config.addresses import saved_addresses
 from services.config.home import home_dir, home_secret
+from services.config.loopback import is_loopback
 
+LOGIN_FILE = "login.json"
+LOGIN_VERSION = 1
 REVISION = "2026-07-28"
 TIMEOUT_SEC = 660  # above the longest wait that a tool offers
 _CLIENT = {"protocolVersion": REVISION, "clientInfo": {"name": "hawser", "version": "cli"}, "clientCapabilities": {}}
@@ -25,15 +28,13 @@ class GatewayError(ConnectionError):
 
 
 class Agent:
-    def __init__(self, url: str, key: str) -> None:
-        self.url, self.key = url.rstrip("/"), key
+    def __init__(self, url: str, key: str, timeout: float = TIMEOUT_SEC) -> None:
+        self.url, self.key, self.timeout = url.rstrip("/"), key, timeout
 
     @classmethod
     def here(cls) -> "Agent":
         """The bridge that this machine logged in to, or else its own."""
-        login = home_dir() / "login.json"
-        if login.exists():
-            saved = json.loads(login.read_bytes())
+        if saved := saved_login():
             return cls(saved["gateway"], saved["key"])
         if not (addresses := saved_addresses()):
             raise GatewayError("No bridge is running. Start one with `hawser up`, or join one with `hawser login`.")
@@ -47,9 +48,7 @@ class Agent:
         if isinstance(body, dict):
             body, fields["Content-Type"] = json.dumps(body).encode(), "application/json"
         try:
-            connection = _connect(self.url, TIMEOUT_SEC)
-            connection.request(method, urlsplit(self.url).path + path, body, fields)
-            response = connection.getresponse()
+            response = _request(method, self.url + path, body, fields, self.timeout)
         except (OSError, http.client.HTTPException) as error:
             raise GatewayError(
                 f"No answer from {self.url} ({error}). Is the bridge up? Start it with `hawser up`."
@@ -87,21 +86,62 @@ class Agent:
         return self.mcp("tools/call", {"name": tool, "arguments": arguments})
 
 
-def is_healthy(url: str) -> bool:
-    connection = _connect(url, 5)
+def saved_login() -> dict[str, Any]:
+    """Empty if this machine has not logged in."""
+    path = home_dir() / LOGIN_FILE
     try:
-        connection.request("GET", "/healthz")
-        return connection.getresponse().status == 200
+        saved = dict(json.loads(path.read_bytes()))
+        if saved.get("version", LOGIN_VERSION) > LOGIN_VERSION:
+            raise GatewayError(f"{path} is from a newer Hawser. Update Hawser here, or run `hawser login` again.")
+        return saved | {"gateway": saved["gateway"], "key": saved["key"]}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError, KeyError):
+        raise GatewayError(f"{path} is damaged. Run `hawser login` again, or `hawser logout`.") from None
+
+
+def is_healthy(url: str) -> bool:
+    try:
+        with _request("GET", f"{url.rstrip('/')}/healthz", None, {}, 5) as response:
+            return response.status == 200
     except (OSError, http.client.HTTPException):
         return False
-    finally:
-        connection.close()
 
 
-def _connect(url: str, timeout: float) -> http.client.HTTPConnection:
+def _request(method: str, url: str, body: Any, headers: dict[str, str], timeout: float) -> http.client.HTTPResponse:
     parts = urlsplit(url)
-    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    return kind(parts.netloc, timeout=timeout)
+    secure, target = parts.scheme == "https", url.removeprefix(f"{parts.scheme}://{parts.netloc}")
+    kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+    if proxy := _proxy_for(url):
+        address, credentials = proxy
+        connection = kind(address, timeout=timeout)
+        if secure:
+            connection.set_tunnel(parts.netloc, headers=credentials)
+        else:
+            target, headers = url, headers | credentials
+    else:
+        connection = kind(parts.netloc, timeout=timeout)
+    connection.request(method, target, body, headers | {"Connection": "close"})
+    return connection.getresponse()
+
+
+def _proxy_for(url: str) -> tuple[str, dict[str, str]] | None:
+    """The address of the proxy that the environment names, and the header that it wants."""
+    if is_loopback(url):
+        return None
+    import base64
+    import urllib.request
+
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    named = proxies.get(parts.scheme) or proxies.get("all")
+    if not named or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    proxy = urlsplit(named if "//" in named else f"http://{named}")
+    if proxy.scheme != "http":
+        raise OSError(f"Hawser needs an http:// proxy, not {proxy.scheme}://; name one, or list the bridge in NO_PROXY")
+    user, _, address = proxy.netloc.rpartition("@")
+    token = base64.b64encode(unquote(user).encode()).decode()
+    return address if proxy.port else f"{address}:80", {"Proxy-Authorization": f"Basic {token}"} if user else {}
 
 
 def _complaint(response: http.client.HTTPResponse) -> str:

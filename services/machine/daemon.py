@@ -3,6 +3,7 @@
 import platform
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
 
 import services.machine
 from bus_schema.base import Caller
@@ -13,18 +14,21 @@ from services.toolkit import Part
 from services.toolkit.plugins import modules_in
 
 PARTS = modules_in(services.machine, "*/part.py")
+VERSION = version("hawser-bridge")
 
 
 @asynccontextmanager
 async def assembled(machine: Machine) -> AsyncIterator[Link]:
-    with closing(Journal(machine.home / "journal.db")) as journal:
+    # One home may hold both a bridge and a login to another.
+    with closing(Journal(machine.home / ("journal-joined.db" if machine.joined else "journal.db"))) as journal:
         async with machine.cleanup:
             try:
                 _put_system(machine)
                 machine.settings.on_change(lambda: _put_system(machine))
+                link = Link(machine, journal)
                 for part in PARTS:
                     await part.install(machine)
-                yield Link(machine, journal)
+                yield link
             finally:
                 await machine.tasks.close()
 
@@ -33,8 +37,8 @@ def _put_system(machine: Machine) -> None:
     system = f"{platform.system()} {platform.machine()}"
 
     async def describe(caller: Caller) -> str:
-        return f"OS: {system}"
+        return f"OS: {system}" + (f"; Hawser {VERSION}" if machine.joined else "")
 
     problem = machine.settings.problem
     warnings = [f"The last good settings stay in force. {problem}"] if problem else []
-    machine.toolbox.put("system", Part(facts={"os": system}, warnings=warnings, describe=describe))
+    machine.toolbox.put("system", Part(facts={"os": system, "version": VERSION}, warnings=warnings, describe=describe))

@@ -28,6 +28,7 @@ class Journal:
             self._db = sqlite3.connect(path, isolation_level=None)
             self._prepare()
         (made,) = self._db.execute("SELECT made FROM origin").fetchone()
+        self.id = repr(made)
         self.complete_since: float = max(made, psutil.boot_time())
         """A call sent before this may have run here without a trace."""
 

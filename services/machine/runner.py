@@ -5,6 +5,9 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw
 
 from bus_schema.base import Reply, Request
 from bus_schema.calls import Failure, NeedsApproval
@@ -28,6 +31,9 @@ class Runner:
         self.running: dict[str, Call] = {}
         self.clock_lead = 0.0
         """How far this machine's clock is ahead of the hub's."""
+        self.journal_since = 0.0
+        """By the hub's clock: an earlier call may have run under another daemon of this name."""
+        self.refusal: Callable[[Request[Any]], Failure | None] = lambda request: None
 
     def start(self, run: Run) -> None:
         try:
@@ -36,13 +42,13 @@ class Runner:
                 raise Undecodable("it is not a request")
         except Undecodable as error:
             failure = Failure("not_started", f"This machine can't read the call ({error}). Update Hawser there.")
-            self._send(Answer(decode_header(run.call).id, encode(failure)))
+            self._answer(decode_header(run.call).id, encode(failure))
             return
         if envelope.id in self.running:
             if run.stop:
                 self.stop(envelope.id, run.stop)
             return
-        call = self.running[envelope.id] = Call(envelope, lambda note: self._send(Answer(envelope.id, encode(note))))
+        call = self.running[envelope.id] = Call(envelope, lambda note: self._answer(envelope.id, encode(note)))
         call.stop_reason = run.stop
         self._machine.spawn(self._work(call, run.again))
 
@@ -54,9 +60,12 @@ class Runner:
         with suppress(sqlite3.OperationalError):  # A full disk: they are kept for longer.
             self._journal.settle(ids)
 
+    def _answer(self, id: str, message: bytes) -> None:
+        self._send(Answer(id, Raw(message)))
+
     async def _work(self, call: Call, again: bool) -> None:
         try:
-            self._send(Answer(call.id, await self._reply(call, again)))
+            self._answer(call.id, await self._reply(call, again))
         finally:
             del self.running[call.id]
 
@@ -65,8 +74,10 @@ class Runner:
         changes = not self._machine.toolbox.is_repeatable(envelope.body)
         if (earlier := journal.find(call.id) if changes or again else None) is not None:
             return earlier or encode(INTERRUPTED)
-        if changes and again and envelope.sent + self.clock_lead < journal.complete_since:
+        if changes and again and envelope.sent < max(journal.complete_since - self.clock_lead, self.journal_since):
             return encode(INTERRUPTED)
+        if refusal := self.refusal(envelope.body):
+            return encode(refusal)
         if call.stop_reason:
             return encode(Failure("stopped", f"Stopped before it ran: {call.stop_reason}."))
         if time.time() > (deadline := envelope.deadline + self.clock_lead):

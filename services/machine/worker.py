@@ -24,5 +24,9 @@ async def run(settings: LiveSettings) -> None:
 
     settings.on_change(report)
     url = f"ws://{dialable(now.shell_hub.host or now.gateway.host)}:{now.shell_hub.port}{LINK_PATH}"
+
+    async def locate() -> str:
+        return url
+
     async with assembled(Machine(LOCAL, home_dir(), settings)) as link:
-        await link.hold(url, home_secret("machine"))
+        await link.hold(locate, home_secret("machine"))

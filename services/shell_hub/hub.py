@@ -1,108 +1,166 @@
-"""Admits machines, and keeps the catalogue true to who is there."""
+"""Gives each admitted machine its link, and keeps the catalogue true to who is there."""
 
 import asyncio
-import hmac
 import secrets
 import time
+from collections import deque
 from contextlib import suppress
-from http import HTTPStatus
+from typing import Any
 
-import msgspec
+from msgspec import Raw
 from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
-from websockets.http11 import Request, Response
 
-from bus_schema.calls import Failure
-from bus_schema.catalogue import Offer, Presence
-from bus_schema.codec import Undecodable, decode_frame
-from bus_schema.link import LINK_PATH, Hello, Welcome
-from bus_schema.streams import LOCAL, machine_target
+from bus_schema.base import Envelope
+from bus_schema.calls import Failure, Resync
+from bus_schema.catalogue import Offer, OfferChanged, Presence
+from bus_schema.codec import Undecodable, decode_frame, encode
+from bus_schema.keys import KeysChanged
+from bus_schema.link import MACHINE_NAME, MAX_FRAME, Hello, LinkDropped, Welcome
+from bus_schema.link import Refused as Farewell
+from bus_schema.streams import LOCAL, machine_name, machine_target
 from services.bus import Bus, Catalogue
-from services.bus.catalogue import announce
-from services.bus.serving import is_served, turn_away
-from services.config.home import home_secret
-from services.shell_hub.link import Link
-from services.toolkit import Failed
-from services.toolkit.secret import bearer
+from services.shell_hub.admission import LOCAL_KEY, Socket
+from services.shell_hub.announcer import Announcer, away
+from services.shell_hub.link import TRY_AGAIN, Link
+from services.shell_hub.names import Names
+from services.shell_hub.vetting import own_tools, vet_offer
+from services.toolkit import Failed, NotStarted, Refused
 
 HELLO_SEC = 10
-SWEEP_SEC = 5
-GIVE_UP_SEC = 86_400
-"""A call in flight waits this long for its machine to return, so that it outlasts a night's sleep."""
+PIECE_SEC = 90
+KEY_ENDED = "Its key was revoked or has expired. Ask the bridge's owner for a new bundle."
+FORGOTTEN = "The bridge's owner removed it. `hawser agent-shell` joins again."
+REPLACED = "Another daemon connected with this key and name. Give each machine its own, with --name."
 
 
 class Hub:
-    def __init__(self, bus: Bus, catalogue: Catalogue) -> None:
-        self._bus, self._catalogue = bus, catalogue
-        self._local_secret = home_secret("machine").encode()
-        self._sockets: dict[str, ServerConnection] = {}
+    def __init__(self, bus: Bus, catalogue: Catalogue, names: Names) -> None:
+        self._bus, self._catalogue, self._names = bus, catalogue, names
+        self.links: dict[str, Link] = {}
+        """By target."""
+        self._own_offers: list[Offer] = []
+        self._own = own_tools(())
+        self._ended_keys: deque[str] = deque(maxlen=1000)  # for a key that ends between its check and its hello
         self.closing = False
-
-    async def admit(self, socket: ServerConnection, request: Request) -> Response | None:
-        if request.path != LINK_PATH:
-            return socket.respond(HTTPStatus.NOT_FOUND, "Not found.\n")
-        secret = bearer("".join(request.headers.get_all("authorization")))
-        if not hmac.compare_digest(secret.encode(errors="replace"), self._local_secret):
-            return socket.respond(HTTPStatus.UNAUTHORIZED, "This key is not known here.\n")
-        return None
+        self._follow_own_tools()
+        catalogue.on_change(self._follow_own_tools)
+        bus.on(KeysChanged, self._end_keys)
+        bus.on(OfferChanged, lambda event: self._review(event.target))
+        bus.on(Resync, lambda _: self._review(*self.links))
+        bus.on(LinkDropped, self._drop)
 
     async def attend(self, socket: ServerConnection) -> None:
-        with suppress(ConnectionClosed, Undecodable, TimeoutError):
+        assert isinstance(socket, Socket)
+        with suppress(ConnectionClosed, Undecodable, TimeoutError, Failed):
             async with asyncio.timeout(HELLO_SEC):
                 hello = decode_frame(await socket.recv(decode=False))
             if isinstance(hello, Hello):
-                await self._serve(socket, machine_target(LOCAL), hello.offer)
+                socket.protocol.max_message_size = MAX_FRAME
+                try:
+                    await self._serve(socket, hello)
+                except Refused as refusal:
+                    await socket.send(encode(Farewell(str(refusal))))
+                    await self._bus.record("login_failed", socket.key.caller, detail=str(refusal))
 
-    async def _serve(self, socket: ServerConnection, target: str, offer: Offer) -> None:
-        if older := self._sockets.get(target):
-            older.transport.abort()
-        self._sockets[target] = socket
-        presence = Presence(LOCAL, True, time.time(), str(socket.remote_address[0]), secrets.token_hex(6))
-        offer = msgspec.structs.replace(offer, target=target, presence=presence)
-        link = Link(self._bus, socket, target)
+    async def _serve(self, socket: Socket, hello: Hello) -> None:
+        def vet(said: Offer) -> Offer:
+            return said if socket.key is LOCAL_KEY else vet_offer(said, socket.key.offers, self._own)
 
-        def update(hello: Hello) -> None:
-            nonlocal offer
-            offer = msgspec.structs.replace(hello.offer, target=target, presence=presence)
-            self._bus.spawn(self._announce(offer, "changed"))
-
+        target, own = machine_target(_name(socket, hello)), self._own
+        presence = Presence(socket.key.id, True, time.time(), socket.address, secrets.token_hex(6))
+        announcer = Announcer(target, presence, hello.offer, vet)
+        claim = await self._names.claim(announcer.offer, socket.key_hash, hello.journal[:64])
+        link = Link(self._bus, socket, claim, announcer, self._fetch)
+        older, self.links[target] = self.links.get(target), link
+        announcing = self._bus.spawn(announcer.run(self._names, claim))
+        if own is not self._own:
+            announcer.vet_again()
         try:
-            await link.send(Welcome(time.time()))
-            self._bus.spawn(self._announce(offer, "connected"))
-            await link.run(update)
+            if older:
+                await self._retire(older, claim.journal)
+                await older.ended.wait()
+            if claim.key in self._ended_keys:
+                await self._names.release(claim.name, "revoked", claim.key)
+                raise Refused(KEY_ENDED)
+            self._review(target)
+            await link.send(Welcome(time.time(), claim.journal_since))
+            await link.run()
         finally:
-            if self._sockets[target] is socket:
-                del self._sockets[target]
+            link.ended.set()
+            announcing.cancel()
+            if self.links.get(target) is link:
+                del self.links[target]
                 if not self.closing:  # The machine will be back as soon as a hub is.
-                    await self._mark_away(offer)
+                    await self._names.update(claim, away(announcer.offer), "left")
 
-    async def _announce(self, offer: Offer, outcome: str) -> None:
-        step = self._bus.step()
-        announce(self._bus, step, offer)
-        step.record("machine", target=offer.target, outcome=outcome, data=dict(offer.facts))
-        await self._bus.commit(step, patience=float("inf"))
+    async def _retire(self, link: Link, newer_journal: str) -> None:
+        if link.claim.journal == newer_journal or link.claim.name == LOCAL:
+            link.drop()
+        else:
+            await link.dismiss(REPLACED)
 
-    async def _mark_away(self, offer: Offer) -> None:
-        assert offer.presence
-        presence = msgspec.structs.replace(offer.presence, online=False, since=time.time())
-        await self._announce(msgspec.structs.replace(offer, presence=presence), "left")
+    def _drop(self, event: LinkDropped) -> None:
+        if link := self.links.get(machine_target(event.name)):
+            link.drop()
 
-    async def sweep_forever(self) -> None:
-        """Notices machines whose hub died, and answers the calls of those that are away."""
-        while True:
-            await asyncio.sleep(SWEEP_SEC)
-            for offer in list(self._catalogue.offers.values()):
-                if offer.presence and offer.target not in self._sockets:
-                    with suppress(Failed):
-                        await self._sweep(offer, offer.presence)
+    def _review(self, *targets: str) -> None:
+        for link in filter(None, map(self.links.get, targets)):
+            self._bus.spawn(self._check_claim(link))
 
-    async def _sweep(self, offer: Offer, presence: Presence) -> None:
-        since = time.time() - presence.since
-        if since < SWEEP_SEC or await is_served(self._bus, offer.target):
-            return None
-        if presence.online:
-            return await self._mark_away(offer)
-        await turn_away(self._bus, offer.target, Failure("not_started", f"{offer.target} is away, so nothing ran."))
-        if since > GIVE_UP_SEC:
-            lost = Failure("unknown", f"Outcome unknown: {offer.target} left during this call and has not returned.")
-            await turn_away(self._bus, offer.target, lost, begun=True)
+    async def _check_claim(self, link: Link) -> None:
+        """Ends a link that no longer speaks for its machine, whichever replica decided that."""
+        claim = await self._names.get(link.claim.name)
+        if not claim or claim.key != link.claim.key:
+            await link.remove(KEY_ENDED if link.claim.key in self._ended_keys else FORGOTTEN)
+        elif claim.link != link.claim.link:
+            await self._retire(link, claim.journal)
+
+    def _end_keys(self, changed: KeysChanged) -> None:
+        if changed.ended:
+            self._bus.spawn(self.remove_machines_of(set(changed.ids)))
+
+    async def remove_machines_of(self, keys: set[str]) -> None:
+        self._ended_keys += keys
+        for link in self.links.values():
+            if link.claim.key in keys:
+                self._bus.spawn(link.remove(KEY_ENDED))
+        for claim in await self._names.all():
+            if claim.key in keys:
+                await self._names.release(claim.name, "revoked", claim.key)
+
+    def _follow_own_tools(self) -> None:
+        offers = [each for each in self._catalogue.offers.values() if not each.presence or each.presence.key == LOCAL]
+        if list(map(id, offers)) != list(map(id, self._own_offers)):
+            # Workers come last, so that theirs is the tool that counts where a name is used twice.
+            self._own_offers, own = offers, own_tools(sorted(offers, key=lambda offer: not offer.presence))
+            if own != self._own:
+                self._own = own
+                for link in self.links.values():
+                    link.announcer.vet_again()
+
+    async def _fetch(self, call: Envelope[Any]) -> Raw:
+        """A piece of a file: socket to socket if this replica holds the source, else over the bus."""
+        offer = self._catalogue.offers.get(call.target)
+        if not offer or not offer.presence:
+            return Raw(encode(Failure("not_found", f"Machine {machine_name(call.target)} has left the bridge.")))
+        try:
+            if link := self.links.get(call.target):
+                async with asyncio.timeout(PIECE_SEC):
+                    return await link.ask(call)
+            if offer.presence.online:
+                return Raw(encode(await self._bus.call(call.target, call.body, call.caller, PIECE_SEC)))
+        except (TimeoutError, NotStarted):
+            pass
+        except Failed as error:
+            return Raw(encode(error.failure))
+        return TRY_AGAIN
+
+
+def _name(socket: Socket, hello: Hello) -> str:
+    if socket.key is LOCAL_KEY:
+        return LOCAL
+    name = hello.name.lower()
+    if name == LOCAL or not MACHINE_NAME.fullmatch(name):
+        raise Refused("A machine's name is 1 to 40 letters, digits, dots, dashes or underscores, and not 'local'.")
+    return name

@@ -1,29 +1,56 @@
 """The hub's process."""
 
+import asyncio
+import logging
+import resource
+from contextlib import suppress
+
 from websockets.asyncio.server import serve
 
-from bus_schema.link import MAX_FRAME
-from services.bus import Bus, Catalogue
+from bus_schema.link import HUB, MAX_FRAME
+from services.bus import Bus, Catalogue, serve_toolbox
 from services.config.live import LiveSettings
+from services.shell_hub.admission import Admission, Socket
 from services.shell_hub.hub import Hub
+from services.shell_hub.names import Names
+from services.shell_hub.upkeep import Upkeep
 from services.toolkit.http import listen
+
+OPEN_FILES = 10_240  # A machine takes two: its socket, and a connection to Redis.
 
 
 async def run(settings: LiveSettings) -> None:
     now = settings.now
+    _allow_open_files()
+    logging.getLogger("websockets").setLevel(logging.CRITICAL)  # Any port scan would fill the log.
     listener = listen(now.shell_hub.host or now.gateway.host, now.shell_hub.port, "--hub-port")
-    async with Bus.of(now, "shell_hub") as bus:
-        hub = Hub(bus, await Catalogue(bus).open())
+    async with Bus.of(now, HUB) as bus:
+        catalogue, names = await Catalogue(bus).open(), Names(bus)
+        hub = Hub(bus, catalogue, names)
+        upkeep = Upkeep(bus, catalogue, names, hub)
         async with serve(
             hub.attend,
             sock=listener,
-            process_request=hub.admit,
+            backlog=2048,
+            process_request=Admission(bus, names).admit,
+            create_connection=Socket,
             compression=None,
             max_size=MAX_FRAME,
+            max_queue=4,
             server_header=None,
             close_timeout=1,
         ):
             try:
-                await hub.sweep_forever()
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(serve_toolbox(bus, HUB, upkeep.toolbox))
+                    group.create_task(upkeep.check_keys_forever())
+                    group.create_task(upkeep.sweep_forever())
             finally:
                 hub.closing = True
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard) if hard > 0 else OPEN_FILES, hard))

@@ -1,4 +1,4 @@
-"""`/api/whoami`."""
+"""`/api/whoami`, and `/api/hub`, which tells a daemon where to dial."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import msgspec
 from fastapi import APIRouter, Request
 
 from services.gateway.context import Gateway
+from services.gateway.public import public_hub_url
 from services.gateway.rest import key_of
 
 
@@ -16,5 +17,10 @@ def router(gateway: Gateway) -> APIRouter:
     async def whoami(request: Request) -> dict[str, Any]:
         """The calling key: its label, grants, limits and expiry."""
         return msgspec.structs.asdict(key_of(request))
+
+    @routes.get("/api/hub")
+    async def hub() -> dict[str, Any]:
+        """Where machines reach the hub: `url` if it has one of its own, else `port` on the gateway's host."""
+        return {"url": public_hub_url(gateway), "port": gateway.settings.now.shell_hub.port}
 
     return routes

@@ -3,9 +3,13 @@
 import asyncio
 from typing import Annotated
 
+from bus_schema.bundle import Bundle, pack_bundle
 from bus_schema.keys import CheckKey, CreateKey, Key, KeyCreated, KeyList, ListKeys, RevokeKey
 from services.bus import Delivery
+from services.config.loopback import is_loopback
 from services.gateway.context import Gateway
+from services.gateway.public import gateway_url, is_temporary, public_url
+from services.releases.store import pinned_key
 from services.toolkit import Args, NotFound, Part, about, bind, tool
 from services.toolkit.text import moment
 
@@ -66,7 +70,30 @@ def _descendants(gateway: Gateway, call: Delivery) -> list[Key]:
 async def _create(gateway: Gateway, asked: CreateKey, call: Delivery) -> KeyCreated:
     if asked.parent:
         await gateway.keys.load(asked.parent)
-    return gateway.keys.create(asked, call.caller, call.step)
+    made = gateway.keys.create(asked, call.caller, call.step)
+    key, url = made.key, gateway_url(gateway)
+    made.bundle = pack_bundle(Bundle(url, made.secret, key.label, key.expires, key.offers, pinned_key()))
+    if key.offers:
+        made.warnings = address_warnings(url, is_temporary(gateway))
+        if public_url(gateway):
+            gateway.usage.note_address(key.id, url, call.step)
+    return made
+
+
+def address_warnings(url: str, temporary: bool) -> list[str]:
+    if temporary:
+        return [
+            f"The bundle names {url}, a quick tunnel's address, which changes when the bridge restarts. "
+            "The machine must then log in again; gateway.public_url gives an address that lasts."
+        ]
+    if is_loopback(url):
+        return [
+            f"The bundle names {url}, which only this machine reaches (loopback). For another machine, start with "
+            "`hawser up --public` or set gateway.public_url; or give `hawser login` the address with --gateway."
+        ]
+    if url.startswith("http:"):
+        return [f"{url} is not encrypted, so `hawser login` needs --trust-network."]
+    return []
 
 
 def install(gateway: Gateway) -> None:

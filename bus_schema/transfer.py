@@ -1,0 +1,80 @@
+"""Files between machines. The receiver pulls pieces, so it sets the pace and can go on from any offset."""
+
+from typing import ClassVar
+
+from bus_schema.base import Record, Reply, Request
+from bus_schema.calls import ToolCall
+
+MAX_PIECE = 1 << 20
+
+
+class FileFacts(Reply):
+    path: str
+    name: str
+    size: int
+    sha256: str
+    stamp: str  # changes when the file does
+
+
+class InspectFile(Request[FileFacts]):
+    repeatable: ClassVar[bool] = True
+
+    path: str
+
+
+class Piece(Reply):
+    data: memoryview
+
+
+class ReadPiece(Request[Piece]):
+    repeatable: ClassVar[bool] = True
+
+    path: str
+    stamp: str
+    offset: int
+    length: int
+
+
+class ReceiveFile(ToolCall, kw_only=True):
+    """A call of a transfer tool, passed on under its own id to the machine that gets the file."""
+
+    source: str  # a machine's name
+    file: FileFacts
+    path: str = ""  # empty: a new file in `uploads/`
+
+
+class Push(Record):
+    """A file that a client sends through the gateway."""
+
+    name: str
+    size: int
+    sha256: str
+
+
+class Pushed(Reply):
+    offset: int  # how much of the file the machine has
+
+
+class PushPiece(Request[Pushed]):
+    """Without data, it only asks how far the push has come."""
+
+    repeatable: ClassVar[bool] = True
+
+    push: Push
+    offset: int = 0
+    data: bytes = b""
+
+
+class ReceivePush(ToolCall, kw_only=True):
+    push: Push
+
+
+class Landed(Reply):
+    machine: str
+    path: str
+    size: int
+    sha256: str
+    change: str = ""  # what `undo_change` takes
+
+    def render(self) -> str:
+        return f"Saved {self.path} on {self.machine}: {self.size} bytes, sha256 {self.sha256}."

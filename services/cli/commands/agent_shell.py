@@ -1,0 +1,56 @@
+"""Offer this machine's files and shell to the bridge that it logged in to.
+
+It only dials out. Unless its config file says otherwise, agents get ~/hawser-transfer and every command asks.
+
+example: hawser agent-shell --name laptop --root ~/code
+"""
+
+import argparse
+import sys
+import time
+
+from services.cli.join.options import add_daemon_options, daemon_flags
+
+CONNECT_SEC = 60
+GRACE_SEC = 5
+"""For a link that fails at first, before the command says so."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--foreground", action="store_true", help="stay in this terminal")
+    add_daemon_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from services.cli.join.keeper import keep
+
+    return keep(daemon_flags(args)) if args.foreground else _detach(daemon_flags(args))
+
+
+def _detach(flags: list[str]) -> int:
+    from services.cli.join.instance import KEEPER, keeper_pid, log_path, read_state, run_file
+    from services.cli.join.system import start_detached
+    from services.toolkit import Failed
+    from services.toolkit.text import visible
+
+    if pid := keeper_pid():
+        raise Failed(f"The daemon is running already (pid {pid}). `hawser agent-shell-stop` ends it.")
+    run_file(f"{KEEPER}.json").unlink(missing_ok=True)
+    output = run_file(f"{KEEPER}.out")
+    with output.open("wb") as file:
+        keeper = start_detached([sys.executable, "-P", "-m", "services.cli", KEEPER, "--foreground", *flags], file)
+    give_up = time.monotonic() + CONNECT_SEC
+    while not (state := read_state()).get("has_connected"):
+        if keeper.poll() is not None:
+            raise Failed(read_state().get("fatal") or output.read_text(errors="replace").strip()[-1000:])
+        if state.get("trouble"):
+            give_up = min(give_up, time.monotonic() + GRACE_SEC)
+        if time.monotonic() > give_up:
+            trouble = visible(state.get("trouble", "it is slow to start"))
+            print(f"The daemon (pid {keeper.pid}) has not connected yet, and keeps trying: {trouble}", file=sys.stderr)
+            return 0
+        time.sleep(0.02)
+    paths = "every path but the protected and sensitive ones" if "--yolo" in flags else ", ".join(state["roots"])
+    print(visible(f"Connected as {state['name']} (pid {keeper.pid}). Files: {paths}. Shell mode: {state['mode']}."))
+    print(f"Its log is {log_path()}. `hawser agent-shell-stop` ends it.")
+    return 0

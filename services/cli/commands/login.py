@@ -1,0 +1,42 @@
+"""Log this machine in to a bridge, with the bundle that `hawser key create` printed there.
+
+example: hawser login hwb_AZa1aHR0cHM6Ly9icmlkZ2U
+"""
+
+import argparse
+import sys
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("bundle", metavar="BUNDLE", nargs="+", help="- reads it from stdin, which keeps it out of the shell's history")
+    add("--gateway", metavar="URL", help="reach the bridge here, not at the bundle's address")
+    add("--trust-network", action="store_true", help="allow an address without encryption beyond loopback")
+
+
+def run(args: argparse.Namespace) -> None:
+    from bus_schema.bundle import MAX_BUNDLE, unpack_bundle
+    from services.cli.agent import GatewayError
+    from services.cli.join.instance import keeper_pid
+    from services.cli.join.login import Login, check_address
+    from services.toolkit import Invalid
+    from services.toolkit.text import moment, visible
+
+    try:
+        bundle = unpack_bundle(sys.stdin.read(MAX_BUNDLE) if args.bundle == ["-"] else "".join(args.bundle))
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+    gateway = (args.gateway or bundle.gateway).rstrip("/")
+    check_address(gateway, args.trust_network)
+    login = Login(gateway, bundle.key, release_key=bundle.release_key, trusted_network=args.trust_network)
+    try:
+        key = login.agent().rest("GET", "/api/whoami")
+        login.label, login.offers, expires = key["label"], tuple(key["offers"]), moment(key["expires"])
+    except (ValueError, KeyError, TypeError):
+        raise GatewayError(f"What answers at {gateway} is not a Hawser bridge. Check the address.") from None
+    login.save()
+    print(visible(f"Logged in to {gateway} as {login.label}, until {expires}."))
+    if keeper_pid():
+        print("The daemon still has the earlier login. Restart it: `hawser agent-shell-stop`, `hawser agent-shell`.")
+    elif login.offers:
+        print(visible(f"Next: `hawser agent-shell` offers this machine's {' and '.join(login.offers)} to its agents."))

@@ -1,0 +1,37 @@
+"""Show the key that this machine acts with, as the bridge has it, and how its daemon is.
+
+example: hawser whoami --json
+"""
+
+import argparse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    import msgspec
+
+    from bus_schema.keys import Key
+    from services.cli.agent import Agent
+    from services.cli.join.instance import keeper_pid, read_state
+    from services.cli.join.login import ASK_SEC
+    from services.cli.output import print_json
+    from services.clients.wording import describe_key
+    from services.toolkit.text import visible
+
+    agent = Agent.here()
+    agent.timeout = ASK_SEC
+    key, pid = agent.rest("GET", "/api/whoami"), keeper_pid()
+    daemon = {"pid": pid, "trouble": "starting"} | read_state() if pid else None
+    if args.json:
+        print_json(key | {"gateway": agent.url, "daemon": daemon})
+        return
+    lines = [f"Bridge: {agent.url}", describe_key(msgspec.convert(key, Key))]
+    if daemon:
+        state = f"not connected ({daemon['trouble']})" if daemon["trouble"] else f"connected as {daemon['name']}"
+        lines.append(f"The daemon (pid {pid}) is {state}.")
+    elif key["offers"]:
+        lines.append("The daemon is not running. `hawser agent-shell` starts it.")
+    print(visible("\n".join(lines)))

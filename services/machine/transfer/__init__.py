@@ -1,0 +1,1 @@
+"""Files between machines, in pieces."""

@@ -1,0 +1,1 @@
+"""Packing, signing and installing Hawser itself, for the installer and for updates."""
