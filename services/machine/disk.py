@@ -1,0 +1,120 @@
+"""All that differs between Linux, macOS and Windows in how files are found and opened."""
+
+import errno
+import os
+import sys
+
+if sys.platform == "win32":
+    _EXACTLY = os.O_BINARY
+else:
+    _EXACTLY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+
+def _path_of(descriptor: int, opened_as: str) -> str:
+    """Where an open file really is."""
+    if sys.platform == "linux":
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    elif sys.platform == "darwin":  # noqa: RET505
+        import fcntl
+
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0])
+    else:
+        real = os.path.realpath(opened_as)
+        return real if os.path.samestat(os.fstat(descriptor), os.lstat(real)) else ""
+
+
+def existing_path(path: str) -> str:
+    """The disk's own spelling of a path, with every link followed. Raises `OSError` if nothing is there."""
+    if sys.platform == "linux":
+        descriptor = os.open(path, os.O_PATH)
+    elif sys.platform == "darwin" and (os.path.isdir(path) or os.path.isfile(path)):
+        descriptor = os.open(path, os.O_EVTONLY | os.O_NONBLOCK)
+    else:
+        return os.path.realpath(path, strict=True)
+    try:
+        return _path_of(descriptor, path)
+    finally:
+        os.close(descriptor)
+
+
+def is_plain_name(name: str) -> bool:
+    """Windows reads `.env.`, `.env::$DATA` and `NUL` as something else than they say."""
+    if sys.platform == "win32":
+        from pathlib import PureWindowsPath
+
+        odd = ":" in name or name != name.rstrip(". ") or PureWindowsPath(name).is_reserved()
+        return name in (".", "..") or not odd
+    else:  # noqa: RET505
+        return True
+
+
+def _confirmed(descriptor: int, real: str) -> int:
+    try:
+        if _path_of(descriptor, real) != real:
+            raise OSError(errno.ESTALE, "it was moved or replaced meanwhile", real)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def open_exactly(real: str) -> int:
+    """Opens for reading the file at this real path, never one that a link swapped in leads to. It never waits."""
+    return _confirmed(os.open(real, os.O_RDONLY | _EXACTLY), real)
+
+
+class Folder:
+    """A folder held open, so that a link swapped in above it can't redirect what is done inside.
+
+    Pass `at(name)` as the path and `fd` as the `dir_fd` of a system call.
+    """
+
+    def __init__(self, real: str) -> None:
+        self.path = real
+        self.fd: int | None = None
+        if sys.platform != "win32":
+            self.fd = _confirmed(os.open(real, os.O_RDONLY | os.O_DIRECTORY | _EXACTLY), real)
+        elif os.path.realpath(real, strict=True) != real:
+            raise OSError(errno.ESTALE, "it was moved or replaced meanwhile", real)
+
+    def __enter__(self) -> "Folder":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.fd is not None:
+            os.close(self.fd)
+
+    def at(self, name: str) -> str:
+        return os.path.join(self.path, name) if self.fd is None else name
+
+    def stat(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(self.at(name), dir_fd=self.fd, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
+    def entries(self) -> list[tuple[str, os.stat_result]]:
+        names = sorted(os.listdir(self.path if self.fd is None else self.fd))
+        return [(name, found) for name in names if (found := self.stat(name))]
+
+    def create(self, name: str, mode: int) -> int:
+        return os.open(self.at(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL | _EXACTLY, mode, dir_fd=self.fd)
+
+    def may_write(self, name: str) -> bool:
+        return os.access(self.at(name), os.W_OK, dir_fd=self.fd)
+
+    def set_mode(self, mode: int) -> None:
+        if self.fd is not None:
+            os.chmod(self.fd, mode)
+
+
+def set_owner_and_mode(descriptor: int, mode: int, owner: tuple[int, int] | None) -> None:
+    """Only the superuser may give a file away, so anybody else keeps what they can: its group."""
+    if sys.platform != "win32":
+        for user, group in (owner, (-1, owner[1])) if owner else ():
+            try:
+                os.fchown(descriptor, user, group)
+                break
+            except OSError:
+                continue
+        os.fchmod(descriptor, mode)

@@ -1,0 +1,1 @@
+"""The file tools, and the store that lets changes be undone."""

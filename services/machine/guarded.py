@@ -1,0 +1,132 @@
+"""The paths and names that are guarded wherever the roots are. Letter case never matters to them."""
+
+import fnmatch
+import os
+import re
+import sys
+import sysconfig
+import unicodedata
+from pathlib import Path
+
+import bus_schema
+import services
+
+_APPLICATION_SUPPORT = "Library/Application Support/"
+PROTECTED_IN_HOME = (
+    # Credential stores
+    *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".netrc", "_netrc", ".git-credentials", ".pgpass"),
+    *(".npmrc", ".pypirc", ".vault-token", ".password-store", ".cloudflared", ".gem/credentials", ".m2/settings.xml"),
+    *(".cargo/credentials", ".cargo/credentials.toml", ".terraform.d/credentials.tfrc.json", ".config/rclone"),
+    *(".config/gh", ".config/glab-cli", ".config/gcloud", ".config/op", ".config/git/credentials"),
+    *(".local/share/keyrings", "Library/Keychains", "Library/Cookies", "AppData/Roaming/GitHub CLI"),
+    *("AppData/Roaming/Microsoft/Credentials", "AppData/Local/Microsoft/Credentials"),
+    # Those of agents
+    *(".claude/.credentials.json", ".claude.json", ".codex/auth.json", ".codex/config.toml", ".cursor/mcp.json"),
+    *(".gemini/oauth_creds.json", ".config/github-copilot", ".cache/huggingface/token", ".config/Claude"),
+    *(_APPLICATION_SUPPORT + "Claude", "AppData/Roaming/Claude"),
+    # Shell start-up files and histories
+    *(".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".bash_history"),
+    *(".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".zsh_history", ".cshrc", ".tcshrc", ".kshrc"),
+    *(".xprofile", ".xinitrc", ".pam_environment", ".config/fish", ".config/nushell", ".config/powershell"),
+    *("Documents/PowerShell", "Documents/WindowsPowerShell"),
+    # What starts by itself
+    *("Library/LaunchAgents", ".config/systemd", ".local/share/systemd", ".config/autostart", ".config/environment.d"),
+    "AppData/Roaming/Microsoft/Windows/Start Menu/Programs/Startup",
+    # Browser profiles
+    *(".mozilla", ".config/mozilla", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware"),
+    *(".config/microsoft-edge", "snap/firefox", "snap/chromium", "Library/Safari", "AppData/Roaming/Mozilla"),
+    *(_APPLICATION_SUPPORT + name for name in ("Google/Chrome", "Firefox", "BraveSoftware", "Microsoft Edge", "Arc")),
+    *("AppData/Local/Google/Chrome", "AppData/Local/Microsoft/Edge", "AppData/Local/BraveSoftware"),
+)
+PROTECTED_IN_SYSTEM = (
+    *("/proc", "/sys", "/etc/shadow", "/etc/gshadow", "/etc/sudoers", "/etc/sudoers.d", "/etc/systemd"),
+    *("/etc/crontab", "/etc/cron.d", "/etc/cron.hourly", "/etc/cron.daily", "/etc/cron.weekly", "/etc/cron.monthly"),
+    *("/var/spool/cron", "/var/at", "/Library/LaunchAgents", "/Library/LaunchDaemons", "/Library/Keychains"),
+)
+READ_ONLY_IN_HOME = (".gitconfig", ".config/git")
+
+GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
+"""What makes git run programs, or look for its config elsewhere."""
+
+ASK_TO_WRITE = (
+    *(".mcp.json", ".claude", ".vscode", ".envrc", ".cursor", ".codex", ".gemini", ".zed", ".idea", ".devcontainer"),
+    *(".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml"),
+)
+"""Files and folders, at any depth, that the owner's other tools run by themselves."""
+
+SENSITIVE_FOLDERS = (".ssh", ".aws", ".gnupg")
+SENSITIVE_FILES = (
+    *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".dev.vars", ".netrc", ".git-credentials", ".pgpass"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "ssh_host_*_key", ".pypirc", ".htpasswd", "*.kdbx"),
+    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.tfstate", "*.tfstate.backup"),
+    *("credentials.json", ".credentials.json", "client_secret*.json", "service-account*.json", "service_account*.json"),
+    *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml"),
+)
+NOT_SENSITIVE = (
+    *("*.example", "*.sample", "*.template", "*.dist", "*.pub", "example.env", "sample.env", "template.env"),
+    *("cacert.pem", "cacerts.pem", "ca.pem", "*ca-bundle.pem", "ca-cert*.pem", "cert.pem", "roots.pem", "*chain.pem"),
+)
+
+
+def fold(path: str) -> str:
+    """One spelling for all that a case-blind disk takes as the same name."""
+    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
+
+
+def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))
+
+
+_SENSITIVE, _NOT_SENSITIVE = _any_of(SENSITIVE_FILES), _any_of(NOT_SENSITIVE)
+
+
+def is_sensitive_name(name: str, folder: bool = False) -> bool:
+    """A folder called `.env` is a virtual environment, and no secret."""
+    name = fold(name)
+    if name in SENSITIVE_FOLDERS:
+        return True
+    return not folder and bool(_SENSITIVE.match(name)) and not _NOT_SENSITIVE.match(name)
+
+
+def is_git_control(path: str) -> bool:
+    """Whether it is a `.git` itself, or the hooks or config of any repository, submodule or worktree."""
+    parts = fold(path).split(os.sep)
+    if ".git" not in parts:
+        return False
+    inside = parts[parts.index(".git") + 1 :]
+    if not inside or ".git" in inside:
+        return True
+    return inside[0] not in ("refs", "logs") and any(part in GIT_CONTROLS for part in inside)
+
+
+def git_controls(dot_git: str) -> list[str]:
+    """The hooks and config behind one `.git` (a folder, or a file that points to one). Not all of them exist."""
+    found, folder = [], Path(dot_git)
+    try:
+        if folder.is_file():
+            found.append(dot_git)
+            with folder.open("rb") as pointer:
+                folder = folder.parent / os.fsdecode(pointer.readline(4096)).removeprefix("gitdir:").strip()
+        folders = [folder, *(head.parent for head in folder.glob("worktrees/*/HEAD"))]
+        if folder.parent.name == "worktrees":
+            folders.append(folder.parent.parent)
+        for parent, children, files in os.walk(folder / "modules"):
+            if "HEAD" in files:
+                folders.append(Path(parent))
+                children[:] = [child for child in children if child in ("modules", "worktrees")]
+        return found + [os.path.realpath(each / name) for each in folders if each.is_dir() for name in GIT_CONTROLS]
+    except (OSError, ValueError):
+        return found
+
+
+def asks_to_write(path: str, root: str = "") -> bool:
+    """Only the part below `root` counts, so that a project may lie in a folder of such a name."""
+    return any(part in ASK_TO_WRITE for part in fold(path[len(root) :]).split(os.sep))
+
+
+def own_code() -> list[str]:
+    """Hawser's packages and the Python that runs them."""
+    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
+    environment = [sys.prefix] if sys.prefix != sys.base_prefix else []
+    beside = [str(Path(services.__path__[0]).with_name(name)) for name in ("sitecustomize.py", "sitecustomize")]
+    return [*services.__path__, *bus_schema.__path__, *environment, *installed, *beside, sys.executable]

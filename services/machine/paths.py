@@ -1,0 +1,68 @@
+"""From a path as somebody typed it to the one that it really means."""
+
+import os
+import unicodedata
+
+from services.machine.disk import existing_path, is_plain_name
+from services.toolkit import Invalid
+
+MAX_PATH = 4096
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path.startswith(folder) and (path[len(folder) : len(folder) + 1] in ("", os.sep) or folder[-1] == os.sep)
+
+
+def absolute(typed: str, start: str) -> str:
+    """`~` is the user's home; `~draft.txt` is a name like any other."""
+    if not typed or len(typed) > MAX_PATH or "\0" in typed:
+        raise Invalid(f"A path has 1 to {MAX_PATH} characters, none of them NUL. Use '.' for the root.")
+    if typed == "~" or typed.startswith(("~/", f"~{os.sep}")):
+        typed = os.path.expanduser(typed)
+    if not all(map(is_plain_name, os.path.splitdrive(typed)[1].replace(os.sep, "/").split("/"))):
+        raise Invalid(f"{typed} is not a plain file name on this system. Choose another.")
+    return os.path.join(start, typed)
+
+
+def real_path(path: str) -> str:
+    """An absolute path with every link followed, spelled as on the disk as far as it exists."""
+    try:
+        return existing_path(path)
+    except OSError:
+        pass
+    # A name that is found under another spelling may itself be a link, so each one is followed again.
+    real, *names = _split(os.path.realpath(path))
+    for at, name in enumerate(names):
+        step = os.path.join(real, spelled_on_disk(real, name))
+        try:
+            real = existing_path(step)
+        except OSError:
+            return os.path.join(step, *names[at + 1 :])
+    return real
+
+
+def entry_path(path: str) -> str:
+    """Like `real_path`, but a link at the end is itself meant."""
+    parent, name = os.path.split(path.rstrip("/" + os.sep) or path)
+    if name in ("", ".", ".."):
+        return real_path(path)
+    parent = real_path(parent)
+    entry = os.path.join(parent, spelled_on_disk(parent, name))
+    return entry if os.path.islink(entry) else real_path(entry)
+
+
+def spelled_on_disk(folder: str, name: str) -> str:
+    """An accent is one code point or two, and macOS and its archives keep the two. The exact spelling wins."""
+    if name.isascii() or os.path.lexists(os.path.join(folder, name)):
+        return name
+    try:
+        wanted = unicodedata.normalize("NFC", name)
+        same = [each for each in os.listdir(folder) if unicodedata.normalize("NFC", each) == wanted]
+    except OSError:
+        return name
+    return same[0] if len(same) == 1 else name
+
+
+def _split(path: str) -> list[str]:
+    drive, rest = os.path.splitdrive(path)
+    return [drive + os.sep, *filter(None, rest.split(os.sep))]
