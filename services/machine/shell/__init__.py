@@ -1,0 +1,1 @@
+"""Runs commands: the sandbox, their processes and their output."""

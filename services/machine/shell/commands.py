@@ -1,0 +1,134 @@
+"""Runs commands for keys: what the shell tools and the declared tools share."""
+
+import asyncio
+import os
+import shutil
+import stat
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bus_schema.shell import CommandResult
+from services.machine.context import Machine
+from services.machine.paths import real_path
+from services.machine.reach import Reach
+from services.machine.shell import system
+from services.machine.shell.hints import hint
+from services.machine.shell.jobs import Jobs
+from services.machine.shell.launch import Launch
+from services.machine.shell.layout import Wish
+from services.machine.shell.places import Places, probe
+from services.toolkit import Call, Invalid, NotStarted
+from services.toolkit.call import digest
+
+MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
+MAX_PYTHONS = 32
+TIDY_SEC = 60
+PRIVATE_KEPT_SEC = 14 * 86400
+
+
+@dataclass
+class Command:
+    argv: list[str]
+    folder: str
+    reach: Reach
+    timeout_sec: float
+    confined: bool = True
+    network: bool = False
+    takes_input: bool = False
+    declared: bool = False  # It may reach more than its key's own commands, so it shares no folder with them.
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+class Commands:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._private = machine, machine.home / "shell" / "private"
+        self.jobs = Jobs(machine.home / "shell" / "output", machine.settings)
+        self.every_root: tuple[str, ...] = ()
+        self._places = Places()
+        self._probes: dict[str, asyncio.Task[str]] = {}
+        self._pythons: dict[str, dict[str, str]] = {}
+        self._find_roots()
+        machine.settings.on_change(self._find_roots)
+        machine.cleanup.callback(self._places.close)
+        machine.spawn(self._keep_tidy())
+
+    async def why_no_sandbox(self) -> str:
+        """Empty where one is in force."""
+        choice = self._machine.settings.now.shell.sandbox
+        if choice == "none":
+            return "shell.sandbox is none"
+        if choice not in self._probes:
+            self._probes = {choice: self._machine.tasks.spawn(probe(self._profile))}
+        probing = self._probes[choice]
+        return probing.result() if probing.done() else await asyncio.shield(probing)
+
+    async def run(self, command: Command, call: Call) -> CommandResult:
+        """The result's `folder` is the one that the command says it ended in."""
+        job = self.jobs.begin(call, command.takes_input)
+        try:
+            stdin = job.input.reader if job.input else None
+            launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
+            running = self._places.run(self._wish(command, call) if command.confined else None, launch)
+            ending = await job.see_through(launch, running, command.timeout_sec)
+            result = job.result(launch, ending)
+        except OSError as error:
+            raise NotStarted(f"This machine can't start a command now ({error.strerror}). Try again.") from None
+        finally:
+            if self.jobs.end(job):
+                self._machine.spawn(self.jobs.prune())
+        result.folder = ending.folder.removesuffix("\n").encode(errors="replace").decode() or command.folder
+        result.sandbox = "unconfined" if not command.confined else "network" if command.network else "confined"
+        printed = result.stderr + (result.stdout if result.exit_code else "")
+        if command.confined and printed and (why := hint(printed, command.folder, command.reach, command.network)):
+            result.notes.append(why.partition(", or send")[0].partition(" If this")[0] if command.declared else why)
+        return result
+
+    @property
+    def _profile(self) -> str:
+        choice = self._machine.settings.now.shell.sandbox
+        return "" if choice == "auto" else choice
+
+    def _find_roots(self) -> None:
+        roots = self._machine.settings.now.files.roots
+        self.every_root = tuple(real_path(os.path.abspath(os.path.expanduser(root))) for root in roots)
+
+    def _wish(self, command: Command, call: Call) -> Wish:
+        shell, name = self._machine.settings.now.shell, digest(call.caller.key, command.declared)[:16]
+        pythons = self._pythons.setdefault(name, {})
+        if len(pythons) < MAX_PYTHONS:
+            pythons.update(system.project_pythons(command.folder, command.reach.roots))
+        place = command.reach, command.network, self._private / name, self.every_root
+        return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile)
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            await asyncio.sleep(TIDY_SEC)
+            self._places.close_idle()
+            with suppress(OSError):
+                await self.jobs.prune()
+                await asyncio.to_thread(_remove_unused, self._private, self._places.in_use())
+
+
+def check_argument(text: str, name: str) -> None:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise Invalid(f"{name} is not valid Unicode. Send it without the lone surrogate.") from None
+    if "\0" in text:
+        raise Invalid(f"{name} holds a NUL character, which no program can be given. Leave it out.")
+    if size > MAX_ARGUMENT_BYTES:
+        raise Invalid(f"{name} is over {MAX_ARGUMENT_BYTES} bytes. Put the long text in a file with write_file.")
+
+
+def _remove_unused(private: Path, in_use: set[Path]) -> None:
+    for folder in filter(Path.is_dir, private.glob("*")):
+        if folder in in_use:
+            os.utime(folder)
+        elif folder.stat().st_mtime < time.time() - PRIVATE_KEPT_SEC:
+            for parent, children, _ in os.walk(folder):  # Go makes its cache read-only.
+                for child in (Path(parent, name) for name in children):
+                    if not child.is_symlink():
+                        child.chmod(stat.S_IRWXU)
+            shutil.rmtree(folder, ignore_errors=True)

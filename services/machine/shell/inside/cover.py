@@ -1,0 +1,70 @@
+"""Mounts covers into a running sandbox, whose first process is the argument. Prints the paths that it missed.
+
+It works from inside the sandbox's view, so a path that a command swaps meanwhile can't bring in anything new.
+"""
+
+import ctypes
+import fcntl
+import marshal
+import os
+import stat
+import struct
+import sys
+
+assert sys.platform == "linux"
+
+OPEN_TREE, MOVE_MOUNT, MOUNT_SETATTR = 428, 429, 442
+NS_GET_USERNS = 0xB701
+CLONE, EMPTY_PATH, RECURSIVE, FROM_AND_TO_DESCRIPTORS, READ_ONLY = 0x1, 0x1000, 0x8000, 0x44, 0x1
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def mount(source: int, target: int, read_only: bool) -> None:
+    tree = checked(libc.syscall(OPEN_TREE, source, b"", CLONE | EMPTY_PATH | RECURSIVE))
+    if read_only:
+        flags = struct.pack("QQQQ", READ_ONLY, 0, 0, 0)
+        checked(libc.syscall(MOUNT_SETATTR, tree, b"", EMPTY_PATH | RECURSIVE, flags, ctypes.c_size_t(len(flags))))
+    checked(libc.syscall(MOVE_MOUNT, tree, b"", target, b"", FROM_AND_TO_DESCRIPTORS))
+    os.close(tree)
+
+
+def cover(path: str, inode: int, mask: str, read_only: bool) -> bool:
+    target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        found, frozen = os.fstat(target), os.fstatvfs(target).f_flag & os.ST_RDONLY
+        if found.st_ino != inode:
+            return bool(frozen and not stat.S_IMODE(found.st_mode) & 0o666)  # It has a mask already.
+        if mask:
+            source = os.open(mask, os.O_PATH)
+            mount(source, target, True)
+            os.close(source)
+        elif not frozen:
+            mount(target, target, read_only)
+        return True
+    finally:
+        os.close(target)
+
+
+def main() -> None:
+    covers = marshal.loads(sys.stdin.buffer.read())
+    mounts = os.open(f"/proc/{sys.argv[1]}/ns/mnt", os.O_RDONLY)
+    checked(libc.setns(fcntl.ioctl(mounts, NS_GET_USERNS), 0))
+    checked(libc.setns(mounts, 0))
+    for path, *how in covers:
+        try:
+            if cover(path, *how):
+                continue
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        sys.stdout.buffer.write(os.fsencode(path) + b"\0")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,187 @@
+"""Starts commands for the daemon, and sees to it that none outlives its call.
+
+Each byte on standard input brings a socket, for which a keeper is forked. A keeper runs one command at a time and
+adopts all its orphans. The end of its socket's input, which the daemon's death also is, ends the command.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import time
+
+assert sys.platform != "win32"
+
+LENGTH = struct.Struct("!I")
+ENDING = struct.Struct("!iiiI")  # exit code, processes left behind, errno (negative: of the folder), folder's length
+FOLDER_FD = 199
+LINGER_SEC, GRACE_SEC, KILL_SEC = 0.1, 2, 3
+PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+LANDLOCK_CREATE, LANDLOCK_RESTRICT = 444, 446
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
+
+libc = ctypes.CDLL(None)
+
+
+def adopt_orphans() -> int:
+    """Returns a descriptor that is readable after a child has ended."""
+    if sys.platform == "linux":
+        libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # No command can trace this process or take its descriptors.
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return reader
+
+
+def shut_out_abstract_sockets() -> None:
+    """They belong to the network, so a sandbox that shares the host's would reach its desktop and buses."""
+    rules = libc.syscall(LANDLOCK_CREATE, struct.pack("QQQ", 0, 0, 1), ctypes.c_size_t(24), 0)
+    if rules < 0 or libc.syscall(LANDLOCK_RESTRICT, rules, 0):
+        sys.exit("Landlock refused to shut out abstract sockets")
+    os.close(rules)
+
+
+def descendants(spared: set[int]) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:
+                children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+        except (OSError, IndexError):
+            continue
+    found = [os.getpid()]
+    for pid in found:
+        found += [child for child in children.pop(pid, ()) if child not in spared]
+    return found[1:]
+
+
+def send_signal(pids: list[int], number: int) -> int:
+    reached = 0
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+            reached += 1
+        except OSError:
+            continue
+    return reached
+
+
+def reap(ended: dict[int, int]) -> bool:
+    """Notes the exit code of each child that has ended. Returns whether any child is left."""
+    try:
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(child[1])
+            ended[child[0]] = code if code >= 0 else 128 - code
+    except ChildProcessError:
+        return False
+    return True
+
+
+class Tree:
+    """A command and all that it started."""
+
+    def __init__(self, pid: int, woken: int) -> None:
+        self.pid, self.woken = pid, woken
+        self.ended: dict[int, int] = {}
+
+    def wait(self, daemon: int) -> None:
+        while self.pid not in self.ended and daemon not in select.select([daemon, self.woken], [], [])[0]:
+            os.read(self.woken, 4096)
+            reap(self.ended)
+
+    def is_gone(self, seconds: float) -> bool:
+        give_up = time.monotonic() + seconds
+        while reap(self.ended) or send_signal([-self.pid], 0):
+            if time.monotonic() > give_up:
+                return False
+            if select.select([self.woken], [], [], 0.02)[0]:
+                os.read(self.woken, 4096)
+        return True
+
+    def end(self) -> int:
+        """Returns how many processes had to be told to."""
+        if self.is_gone(LINGER_SEC if self.pid in self.ended else 0):
+            return 0
+        told = send_signal(descendants(set()) or [-self.pid], signal.SIGTERM)
+        give_up, patience = time.monotonic() + GRACE_SEC + KILL_SEC, float(GRACE_SEC)
+        while not self.is_gone(patience) and time.monotonic() < give_up:
+            send_signal([-self.pid, *descendants(set())], signal.SIGKILL)
+            patience = 0.02
+        return told
+
+
+def run(request: bytes, streams: list[int], daemon: socket.socket, woken: int) -> bytes:
+    argv, folder, environment = marshal.loads(request)
+    reader, writer = os.pipe()
+    os.set_blocking(reader, False)
+    copies = [(os.POSIX_SPAWN_DUP2, *each) for each in zip([*streams, writer], (0, 1, 2, FOLDER_FD), strict=True)]
+    environment |= {"PWD": folder, "HAWSER_FOLDER": f"/dev/fd/{FOLDER_FD}"}
+    os.environ["PATH"], sign = environment["PATH"], -1
+    try:
+        os.chdir(folder)
+        sign = 1
+        pid = os.posix_spawnp(argv[0], argv, environment, file_actions=copies, setsid=True, setsigdef=SIGNALS)
+    except OSError as error:
+        os.close(reader)
+        return ENDING.pack(127, 0, sign * (error.errno or 1), 0)
+    finally:
+        os.chdir("/")
+        for descriptor in (*streams, writer):
+            os.close(descriptor)
+    tree = Tree(pid, woken)
+    tree.wait(daemon.fileno())
+    left = tree.end()
+    with open(reader, "rb", buffering=0) as reported:
+        last_folder = reported.read(8192) or b""
+    return ENDING.pack(tree.ended.get(pid, 137), left, 0, len(last_folder)) + last_folder
+
+
+def keep(daemon: socket.socket) -> None:
+    woken = adopt_orphans()
+    while True:
+        header, streams, _, _ = socket.recv_fds(daemon, LENGTH.size, 3)
+        if not header:
+            return
+        for stream in streams:
+            os.set_inheritable(stream, False)
+        daemon.sendall(run(daemon.recv(LENGTH.unpack(header)[0], socket.MSG_WAITALL), streams, daemon, woken))
+
+
+def main() -> None:
+    if "--scoped" in sys.argv:
+        shut_out_abstract_sockets()
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    daemon, woken = socket.socket(fileno=0), adopt_orphans()
+    keepers: set[int] = set()
+    daemon.send(b"!")
+    while True:
+        if woken in select.select([0, woken], [], [])[0]:
+            os.read(woken, 4096)
+            ended: dict[int, int] = {}
+            reap(ended)
+            keepers -= ended.keys()
+            send_signal(descendants(keepers), signal.SIGKILL)  # what a keeper that was killed has left
+            continue
+        _, sockets, _, _ = socket.recv_fds(daemon, 1, 1)
+        if not sockets:
+            return
+        if not (pid := os.fork()):
+            try:
+                os.dup2(2, 0)
+                os.set_inheritable(sockets[0], False)
+                keep(socket.socket(fileno=sockets[0]))
+            finally:
+                os._exit(0)
+        keepers.add(pid)
+        os.close(sockets[0])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""The guarded names in one tree, found by one scan and then kept up to date from the kernel's events."""
+
+import asyncio
+import hashlib
+import os
+import stat
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from services.config.home import write_private
+from services.machine import guarded
+from services.machine.paths import is_within
+from services.machine.reach import Reach
+from services.machine.shell.linux.inotify import Change, Inotify
+from services.toolkit import NotStarted
+
+Guard = Literal["secret", "protected", "unlisted", "read-only", "pinned"]
+HIDDEN: tuple[Guard, ...] = ("secret", "protected", "unlisted")
+PUBLISHED = ("/node_modules/", "/site-packages/")
+"""Packages bring test keys and editor settings. A cover over one would keep the folder from being removed."""
+MAX_PATH_BYTES = 3000
+MAX_ROUNDS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """One sighting. A name that is made again is a new sighting, even if it gets its old inode."""
+
+    guard: Guard
+    stat: os.stat_result
+    parent: int  # the inode of its folder
+
+
+class Names:
+    def __init__(self, tree: str, reach: Reach, memory: Path) -> None:
+        self.tree, self._reach = tree, reach
+        self.inode = os.stat(tree).st_ino
+        self.found: dict[str, Found] = {}
+        """Replaced whenever it changes, never altered."""
+        self.suspects: set[str] = set()
+        """Names that nobody may write unasked, and that appeared while a command could have made them."""
+        self.writers = 0
+        self.lock = asyncio.Lock()
+        self._inotify, self._scanned = Inotify(), False
+        weakref.finalize(self, self._inotify.close)
+        self._unlisted: list[str] = []
+        # A secret stays one when a command moves its folder to where its name would not count.
+        self._memory = memory / f"secrets-1-{hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]}"
+        self._secrets: set[tuple[int, bytes]] = set()
+        with suppress(OSError, msgspec.DecodeError):
+            self._secrets = msgspec.msgpack.decode(self._memory.read_bytes(), type=set[tuple[int, bytes]])
+
+    async def refresh(self) -> None:
+        """Call it with `lock` held."""
+        changes = self._inotify.changes()
+        if changes != [] or not self._scanned or self._unlisted:
+            scanned, self._scanned = self._scanned, False
+            await asyncio.to_thread(self._update, changes if scanned else None)
+            self._scanned = True
+
+    def _update(self, changes: list[Change] | None) -> None:
+        found = dict(self.found)
+        for path in self._unlisted:
+            if os.access(path, os.R_OK | os.X_OK) and len(os.fsencode(path)) <= MAX_PATH_BYTES:
+                self._look_again(path, True, found)
+        for _ in range(MAX_ROUNDS):
+            self._apply(changes, found)
+            if not self._inotify.is_complete:
+                break
+            # A folder that moved during the look may have been missed at both its places.
+            changes = self._inotify.changes()
+            if changes is not None and not any(change.folder and change.moved for change in changes):
+                self._apply(changes, found)
+                break
+        else:
+            raise NotStarted(f"Folders in {self.tree} keep moving, so its secrets can't be hidden. Try again.")
+        if found != self.found:
+            self._adopt(found)
+
+    def _apply(self, changes: list[Change] | None, found: dict[str, Found]) -> None:
+        if changes is None:
+            self._look_again(self.tree, True, found)
+        for change in dict.fromkeys(changes or ()):
+            if folder := self._inotify.folders.get(change.watch):
+                self._look_again(os.path.join(folder, change.name), change.folder, found)
+
+    def _adopt(self, found: dict[str, Found]) -> None:
+        before = {path: each for path, each in self.found.items() if path not in self.suspects}
+        moved = {_identity(path, each) for path, each in before.items()}
+        for path, each in found.items() if self.writers else ():
+            # No command can replace a name that has a cover, and a link has none.
+            old = before.get(path)
+            replaced = old and old.parent == each.parent and not stat.S_ISLNK(old.stat.st_mode)
+            if each.guard not in ("secret", "unlisted") and not replaced and _identity(path, each) not in moved:
+                self.suspects.add(path)
+        self.suspects &= found.keys()
+        self.found, self._unlisted = found, [path for path, each in found.items() if each.guard == "unlisted"]
+        files = ((path, each) for path, each in found.items() if each.guard == "secret")
+        secrets = {_identity(path, each)[:2] for path, each in files if not stat.S_ISSOCK(each.stat.st_mode)}
+        if secrets - self._secrets or (secrets != self._secrets and not self.writers and not self._unlisted):
+            self._secrets = secrets | self._secrets if self.writers else secrets
+            with suppress(OSError):
+                write_private(self._memory, msgspec.msgpack.encode(self._secrets))
+
+    def _look_again(self, path: str, folder: bool, found: dict[str, Found]) -> None:
+        for gone in [each for each in found if is_within(each, path)] if folder else [path]:
+            found.pop(gone, None)
+        ahead = [path]
+        while ahead:
+            path = ahead.pop()
+            try:
+                if self._note(path, os.lstat(path), found):
+                    self._inotify.watch(path)
+                    with os.scandir(path) as entries:
+                        ahead += [entry.path for entry in entries if self._may_matter(entry)]
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError:  # What can't be looked into is hidden whole.
+                with suppress(OSError):
+                    path = path if os.path.lexists(path) else os.path.dirname(path)
+                    found[path] = Found("unlisted", os.lstat(path), 0)
+
+    def _may_matter(self, entry: os.DirEntry[str]) -> bool:
+        return not entry.is_file(follow_symlinks=False) or bool(self._guard(entry.path, entry.inode(), stat.S_IFREG))
+
+    def _note(self, path: str, status: os.stat_result, found: dict[str, Found]) -> bool:
+        """Returns whether to look inside."""
+        folder = stat.S_ISDIR(status.st_mode)
+        if guard := self._guard(path, status.st_ino, status.st_mode):
+            found[path] = Found(guard, status, os.stat(os.path.dirname(path)).st_ino)
+        if folder and guard not in HIDDEN and (not os.access(path, os.X_OK) or len(os.fsencode(path)) > MAX_PATH_BYTES):
+            raise PermissionError
+        return folder and guard not in HIDDEN
+
+    def _guard(self, path: str, inode: int, mode: int) -> Guard | None:
+        reach, folder = self._reach, stat.S_ISDIR(mode)
+        parent, _, name = path.rpartition("/")
+        if reach.is_protected(path):
+            return "protected"
+        if stat.S_ISSOCK(mode) or (not reach.allow_sensitive and (inode, os.fsencode(name)) in self._secrets):
+            return "secret"
+        below = path[len(self.tree) :]
+        published = any(each in below for each in PUBLISHED)
+        if not published and "/.git/" not in below and reach.is_sensitive(path, folder):
+            return "secret"
+        if folder and guarded.fold(name) == ".git":
+            return "pinned"
+        if reach.is_read_only(path):
+            return None if reach.is_read_only(parent) and not guarded.fold(parent).endswith("/.git") else "read-only"
+        if not published and guarded.fold(name) in guarded.ASK_TO_WRITE and path != self.tree:
+            return "read-only"
+        return None
+
+
+def _identity(path: str, found: Found) -> tuple[int, bytes, int]:
+    return found.stat.st_ino, os.fsencode(os.path.basename(path)), found.parent

@@ -1,0 +1,142 @@
+"""A lasting sandbox, whose covers follow the roots as they change."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+from services.machine.shell.environment import search_path
+from services.machine.shell.launch import Ending, Launch
+from services.machine.shell.layout import Layout, outermost
+from services.machine.shell.linux import bubblewrap
+from services.machine.shell.linux.covers import fixed_guards, put_covers
+from services.machine.shell.linux.names import HIDDEN, Found, Names
+from services.machine.shell.linux.planted import SUFFIX, set_aside_if_planted
+from services.machine.shell.resident import Resident
+from services.toolkit import Failed, NotStarted
+
+log = logging.getLogger(__name__)
+
+PATROL_SEC = 0.5
+MAX_TRIES = 5
+
+_watched: WeakValueDictionary[tuple[Any, ...], Names] = WeakValueDictionary()
+
+
+def _names_in(tree: str, layout: Layout) -> Names:
+    """Sandboxes that show the same tree share one watch."""
+    reach = layout.wish.reach
+    rules = (tree, os.stat(tree).st_ino, reach.protected, reach.read_only, reach.sensitive, reach.allow_sensitive)
+    if (names := _watched.get(rules)) is None:
+        names = _watched[rules] = Names(tree, reach, layout.wish.private.parent)
+    return names
+
+
+async def open_sandbox(layout: Layout) -> tuple["Sandbox", dict[str, str]]:
+    resident, pid = await bubblewrap.start(layout)
+    try:
+        sandbox = Sandbox(layout, resident, pid)
+        await sandbox.cover_fixed()
+    except BaseException:
+        resident.close()
+        raise
+    return sandbox, bubblewrap.variables(layout)
+
+
+class Sandbox:
+    def __init__(self, layout: Layout, resident: Resident, pid: int) -> None:
+        self._layout, self._resident, self._pid = layout, resident, pid
+        self._trees = [_names_in(tree, layout) for tree in outermost(layout.writable + layout.readable)]
+        self._written = [names for names in self._trees if any(p.startswith(names.tree) for p in layout.writable)]
+        self._covered: dict[str, dict[str, Found]] = {names.tree: {} for names in self._trees}
+        self._running: list[Launch] = []
+        self._patrol: asyncio.Task[None] | None = None
+        self._outworn = False
+
+    async def cover_fixed(self) -> None:
+        if await asyncio.to_thread(put_covers, self._pid, self._layout, fixed_guards(self._layout)):
+            raise NotStarted("a protected folder moved meanwhile")
+
+    @property
+    def is_usable(self) -> bool:
+        try:
+            same_trees = all(os.stat(names.tree).st_ino == names.inode for names in self._trees)
+        except OSError:
+            return False
+        return same_trees and self._resident.is_usable and not (self._outworn and not self._running)
+
+    def close(self) -> None:
+        self._resident.close()
+
+    async def run(self, launch: Launch, environment: dict[str, str]) -> Ending:
+        await self._guard()
+        self._running.append(launch)
+        for names in self._written:
+            names.writers += 1
+        if not self._patrol:
+            self._patrol = asyncio.create_task(self._keep_guard())
+        try:
+            return await self._resident.run(launch, environment)
+        finally:
+            try:
+                for names in self._written:
+                    async with names.lock:
+                        with suppress(Failed):
+                            await self._sweep(names)
+            finally:
+                self._running = [each for each in self._running if each is not launch]
+                for names in self._written:
+                    names.writers -= 1
+                    if not names.writers:
+                        names.suspects.clear()
+
+    async def _keep_guard(self) -> None:
+        while self._running:
+            await asyncio.sleep(PATROL_SEC)
+            with suppress(Failed):
+                if self._running:
+                    await self._guard()
+        self._patrol = None
+
+    async def _guard(self) -> None:
+        for names in self._trees:
+            async with names.lock:
+                for _ in range(MAX_TRIES):
+                    await self._sweep(names)
+                    if await self._cover(names):
+                        break
+                else:
+                    raise NotStarted(f"Guarded files in {names.tree} keep changing, so nothing ran. Try again.")
+
+    async def _cover(self, names: Names) -> bool:
+        covered, wanted = self._covered[names.tree], names.found
+        if covered is wanted:
+            return True
+        if names.suspects:  # `git init` may not have finished with them.
+            wanted = {path: each for path, each in wanted.items() if each.guard in HIDDEN or path not in names.suspects}
+        new = {path: each for path, each in wanted.items() if covered.get(path) is not each}
+        # A cover follows its file to a name that needs none, and only a new sandbox is rid of it.
+        self._outworn |= bool(covered.keys() - wanted.keys())
+        missed = await asyncio.to_thread(put_covers, self._pid, self._layout, new) if new else set()
+        if missed:
+            return False
+        self._covered[names.tree] = wanted
+        return True
+
+    async def _sweep(self, names: Names) -> None:
+        await names.refresh()
+        if not names.suspects:
+            return
+        suspects, path = sorted(names.suspects), search_path(self._layout.wish.every_root)
+        renamed = await asyncio.to_thread(lambda: [r for each in suspects for r in set_aside_if_planted(each, path)])
+        if renamed:
+            shown = ", ".join(map(self._layout.wish.reach.show, renamed[:5]))
+            log.warning("Renamed to *%s, since a confined command may have made them: %s", SUFFIX, shown)
+            for launch in self._running:
+                launch.notes.append(
+                    f"renamed to *{SUFFIX}, since the owner's tools would run it unasked: {shown}. "
+                    "Use write_file or unconfined: true, which ask the owner"
+                )
+            await names.refresh()

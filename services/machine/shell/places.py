@@ -1,0 +1,106 @@
+"""The sandboxes that are up: one for each key and kind of use, started on first use and closed when idle."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from services.machine.reach import Reach
+from services.machine.shell import system
+from services.machine.shell.environment import owners_environment
+from services.machine.shell.launch import Ending, Launch, Place
+from services.machine.shell.layout import Wish, plan_layout
+from services.toolkit import Failed, NotStarted
+
+IDLE_SEC = 300
+MAX_IDLE = 16
+
+
+@dataclass(eq=False)
+class Open:
+    wish: Wish | None  # None for the bare machine
+    place: Place
+    environment: dict[str, str]
+    running: int = 0
+    used: float = field(default_factory=time.monotonic)
+
+
+class Places:
+    def __init__(self) -> None:
+        self._current: dict[object, Open] = {}
+        self._retired: list[Open] = []  # They last until their commands have ended.
+        self._opening: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def run(self, wish: Wish | None, launch: Launch) -> Ending:
+        opened = await self._find(wish)
+        opened.running += 1
+        try:
+            return await opened.place.run(launch, opened.environment)
+        finally:
+            opened.running -= 1
+            opened.used = time.monotonic()
+            if self._retired:
+                self.close_idle()
+
+    def in_use(self) -> set[Path]:
+        return {each.wish.private for each in (*self._current.values(), *self._retired) if each.wish}
+
+    def close_idle(self) -> None:
+        idle = sorted((pair for pair in self._current.items() if not pair[1].running), key=lambda pair: -pair[1].used)
+        for rank, (slot, opened) in enumerate(idle):
+            if rank >= MAX_IDLE or time.monotonic() - opened.used > IDLE_SEC:
+                self._retired.append(self._current.pop(slot))
+        for opened in [each for each in self._retired if not each.running]:
+            self._retired.remove(opened)
+            opened.place.close()
+
+    def close(self) -> None:
+        for opened in (*self._current.values(), *self._retired):
+            opened.place.close()
+
+    async def _find(self, wish: Wish | None) -> Open:
+        slot = wish and (wish.private, wish.network)
+        async with self._opening[slot]:
+            opened = self._current.get(slot)
+            if opened and opened.wish == wish and opened.place.is_usable:
+                return opened
+            if opened:
+                self._retired.append(self._current.pop(slot))
+            self.close_idle()
+            try:
+                opened = self._current[slot] = await _open(wish)
+            except (OSError, NotStarted) as error:
+                raise NotStarted(f"Nothing ran, since the sandbox did not start: {error}. Tell the owner.") from None
+            return opened
+
+
+async def _open(wish: Wish | None) -> Open:
+    if wish is None:
+        return Open(None, await system.open_bare(), owners_environment())
+    return Open(wish, *await system.open_sandbox(await asyncio.to_thread(plan_layout, wish)))
+
+
+async def probe(profile: str) -> str:
+    """Why no sandbox works here, or "". One counts only if it really hides a secret."""
+    scratch = Path(tempfile.mkdtemp(prefix="hawser-probe-")).resolve()
+    try:
+        (root := scratch / "root").mkdir()
+        (root / ".env").write_text("secret")
+        wish = Wish(
+            Reach((str(root),), True, True), False, scratch / "own", env=(f"PATH={os.defpath}",), profile=profile
+        )
+        opened = await _open(wish)
+        try:
+            test = ":" if profile else ": < . && ! (: < .env)"
+            launch = Launch(["/bin/sh", "-c", test], "/" if profile else str(root), lambda stream, chunk: None)
+            return "it does not hide secrets" if (await opened.place.run(launch, opened.environment)).code else ""
+        finally:
+            opened.place.close()
+    except (OSError, Failed) as error:
+        return str(error)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

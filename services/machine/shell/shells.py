@@ -1,0 +1,45 @@
+"""How bash and PowerShell are started, so that each reports its true exit code and its last folder."""
+
+import shutil
+
+from services.machine.policy import ShellKind
+from services.machine.shell import system
+
+# The trap is for `exit`, the plain report for a command that sets a trap of its own. Braces keep both out of `set -x`.
+_REPORT = f'{{ [[ ! $__to ]] || builtin {system.PRINT_FOLDER} >"$__to" || :; __to=; }} 2>/dev/null'
+_BASH = (
+    f"__command=$1 __to=$HAWSER_FOLDER; shift; unset HAWSER_FOLDER; trap '{_REPORT}' EXIT; eval \"$__command\"; "
+    f'{{ __code=$?; set +x; }} 2>/dev/null; {_REPORT}; exit "$__code"'
+)
+_POWERSHELL = (
+    "$OutputEncoding = [Console]::OutputEncoding = [Text.UTF8Encoding]::new($false);"
+    "$ProgressPreference = 'SilentlyContinue'; if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' };"
+    "$__to = $env:HAWSER_FOLDER; $__text = $env:HAWSER_COMMAND; $env:HAWSER_FOLDER = $env:HAWSER_COMMAND = $null;"
+    "$global:__ok = $true; $global:LASTEXITCODE = 0;"
+    # A parse of the text alone, so that an error in it shows nothing of what is added.
+    "try { $null = [scriptblock]::Create($__text) }"
+    "catch { [Console]::Error.WriteLine($_.Exception.InnerException.Message); exit 1 };"
+    "try { . ([scriptblock]::Create($__text + [char]10 + [char]10 + '$global:__ok = $?')) |"
+    " Out-String -Stream -Width 200 | & { process { [Console]::Out.WriteLine($_) } } }"
+    "finally { $__file = [IO.File]::OpenWrite($__to);"
+    " $__bytes = $OutputEncoding.GetBytes((Get-Location -PSProvider FileSystem).ProviderPath);"
+    " $__file.Write($__bytes, 0, $__bytes.Length); $__file.Close() };"
+    "if ($global:__ok) { exit 0 } elseif ($LASTEXITCODE) { exit $LASTEXITCODE } else { exit 1 }"
+)
+_QUIET_POWERSHELL = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
+
+
+def find_shells(path: str) -> dict[ShellKind, str]:
+    found: dict[ShellKind, str | None] = {
+        "bash": system.find_bash(path),
+        "powershell": shutil.which("pwsh", path=path) or shutil.which("powershell", path=path),
+    }
+    return {kind: program for kind, program in found.items() if program}
+
+
+def invocation(kind: ShellKind, program: str, command: str) -> tuple[list[str], dict[str, str]]:
+    """The arguments and variables that run `command`."""
+    if kind == "bash":
+        return [program, "--noprofile", "--norc", "-c", _BASH, "bash", command], {}
+    argv = [program, "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL]
+    return argv, _QUIET_POWERSHELL | {"HAWSER_COMMAND": command}

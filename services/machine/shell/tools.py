@@ -1,0 +1,113 @@
+"""`local_shell` and `run_powershell`: from the policy's verdict to where the command runs."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from bus_schema.shell import CommandResult
+from services.machine.context import Machine
+from services.machine.paths import absolute
+from services.machine.policy import ShellKind, Verdict, judge
+from services.machine.reach import Reach, reach_for
+from services.machine.shell.commands import Command, Commands, check_argument
+from services.machine.shell.environment import search_path
+from services.machine.shell.folders import Folders
+from services.machine.shell.shells import invocation
+from services.toolkit import Args, Call, Invalid, NotFound, Refused, about, tool
+
+TIMEOUT_SEC = 600
+BACKGROUND_TIMEOUT_SEC = 86400
+
+
+class Shell:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.commands = machine, machine.shared(Commands)
+        self.folders = Folders(machine.home / "shell" / "folders.json")
+        self.programs: dict[ShellKind, str] = {}
+
+
+class RunCommand(Args):
+    command: str
+    cwd: Annotated[str, about("Relative to the root")] = ""
+    timeout_sec: Annotated[float, about("Default 600", gt=0, le=604800)] | None = None
+    background: Annotated[bool, about("Return a job id at once")] = False
+    network: Annotated[bool, about("Asks the owner")] = False
+    unconfined: Annotated[bool, about("No sandbox; asks the owner")] = False
+    request_id: Annotated[str, about("A retry with the same id runs once")] = ""
+
+
+@tool("shell", destructive=True, open_world=True)
+async def local_shell(args: RunCommand, call: Call, shell: Shell) -> CommandResult:
+    """Runs a bash command in a sandbox without network. The folder persists between calls; variables don't."""
+    return await _run("bash", args, call, shell)
+
+
+@tool("shell", destructive=True, open_world=True)
+async def run_powershell(args: RunCommand, call: Call, shell: Shell) -> CommandResult:
+    """Runs a PowerShell command, as local_shell does bash."""
+    return await _run("powershell", args, call, shell)
+
+
+def start_folder(reach: Reach) -> str:
+    return reach.roots[0] if reach.roots and (reach.may_read or reach.may_write) else os.path.abspath(os.sep)
+
+
+async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> CommandResult:
+    check_argument(args.command, "The command")
+    if not args.command.strip():
+        raise Invalid("The command is empty. Send one, such as 'ls'.")
+    machine, key = shell.machine, call.caller.key
+    sandboxed = not await shell.commands.why_no_sandbox()
+    settings, reach = machine.settings.now.shell, reach_for(machine, call.caller)
+    start = start_folder(reach)
+    remembered = shell.folders.get(key, start)
+    folder = os.path.normpath(absolute(args.cwd, start)) if args.cwd else remembered
+
+    verdict = await judge(args.command, kind, settings, sandboxed=sandboxed, cwd=Path(folder))
+    if verdict.verdict == "deny":
+        raise Refused(verdict.reason)
+    by_rule = verdict.unconfined or verdict.ssh_argv is not None
+    confined = sandboxed and not (by_rule or args.unconfined)
+    if sandboxed and args.unconfined and not by_rule:
+        _check_may_lift(machine, reach)
+        _ask(call, verdict, args, folder, "unconfined", "It runs outside the sandbox, with all that you can reach.")
+    elif confined and args.network and not settings.network:
+        _ask(call, verdict, args, folder, "network", "It may use the network. Its files stay confined.")
+    elif verdict.verdict == "ask" or call.asks_for("command"):
+        _ask(call, verdict, args, folder, "", "" if verdict.verdict == "ask" else "You approve every command.")
+
+    argv, variables = invocation(kind, shell.programs[kind], args.command)
+    if by_rule:  # The rule names the owner's program, not one of that name in the project.
+        argv, variables["PATH"] = list(verdict.ssh_argv or argv), search_path(shell.commands.every_root)
+    timeout_sec = args.timeout_sec or (BACKGROUND_TIMEOUT_SEC if args.background else TIMEOUT_SEC)
+    network = args.network or settings.network
+    command = Command(argv, folder, reach, timeout_sec, confined, network, args.background, variables=variables)
+    try:
+        result = await shell.commands.run(command, call)
+    except NotFound as error:
+        if folder != remembered or folder == start or "the folder" not in str(error):
+            raise
+        shell.folders.set(key, start, start)
+        raise NotFound(f"{error} Without cwd, the next command starts in {start}.") from None
+    ended_in = os.path.normpath(result.folder)
+    if not args.background and ended_in != remembered and os.path.isabs(ended_in):
+        shell.folders.set(key, start, ended_in)
+        result.notes.insert(0, f"now in {ended_in}")
+    return result
+
+
+def _check_may_lift(machine: Machine, reach: Reach) -> None:
+    if machine.joined and not machine.settings.now.shell.allow_unconfined:
+        raise Refused(
+            "This machine lets no command leave its sandbox, approved or not. Send it without unconfined, "
+            "or ask the owner to set shell.allow_unconfined in that machine's own config."
+        )
+    if not reach.may_write:
+        raise Refused("This key may not write here, so it can't leave the sandbox. Send it without unconfined.")
+
+
+def _ask(call: Call, verdict: Verdict, args: RunCommand, folder: str, way: str, why: str) -> None:
+    reasons = [verdict.reason if verdict.verdict == "ask" else "", why, f"Folder: {folder}"]
+    call.require_approval(
+        " ".join(filter(None, reasons)), args.command, f"{way}: {verdict.kind}" if way else verdict.kind
+    )
