@@ -32,7 +32,17 @@ def build_parser(names: list[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _leave_checkout() -> None:
+    """An editable install puts the whole checkout on the path, where an agent could plant a module for us to import."""
+    import bus_schema
+
+    checkout = os.path.dirname(bus_schema.__path__[0])
+    if os.path.exists(os.path.join(checkout, "pyproject.toml")):
+        sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != checkout]
+
+
 def main() -> int:
+    _leave_checkout()
     names = command_names()
     parser = build_parser([sys.argv[1]] if sys.argv[1:] and sys.argv[1] in names else names)
     args = parser.parse_args()

@@ -51,7 +51,7 @@ async def call_tool(gateway: Gateway, key: Key, name: str, args: dict[str, Any],
         route = gateway.router.route(key, name, args)
         if unwrap := gateway.unwrappers.get(name):
             route = unwrap(key, route)
-        with gateway.usage.slot(key.id):
+        with gateway.usage.slot(key.id, route.target):
             return await _Flight(gateway, key, route, client, origin).run()
     except Failed as error:
         with suppress(Failed, TimeoutError):
