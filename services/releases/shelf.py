@@ -4,15 +4,27 @@ The installer runs this before any dependency is there, so it uses the standard 
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from services.config.home import write_private
 
 INSTALL_SEC = 1800
+VERSION_FORM = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){0,3}")
+
+
+def is_newer(version: str, than: str) -> bool:
+    return _numbers(version) > _numbers(than)
+
+
+def _numbers(version: str) -> list[int]:
+    found = VERSION_FORM.match(version)
+    return [*map(int, found[0].split(".") if found else ()), 0, 0, 0, 0][:4]
 
 
 def wheel_name(version: str) -> str:
@@ -40,23 +52,32 @@ class Shelf:
         return str(python) if name and (self._folder / name / "complete").exists() and python.exists() else ""
 
     def is_rejected(self, name: str) -> bool:
-        return (self._folder / f"{name}.rejected").exists()
+        """For a day only, since the network may have been at fault."""
+        mark = self._folder / f"{name}.rejected"
+        return mark.exists() and time.time() - mark.stat().st_mtime < 86_400
 
     def reject(self, name: str) -> None:
         shutil.rmtree(self._folder / name, ignore_errors=True)
         write_private(self._folder / f"{name}.rejected", b"")
 
-    def adopt(self, name: str, *, link: bool = False) -> None:
-        """Makes it the one that runs. The `hawser` command follows if it is the installer's, or given `link`."""
-        keep, command = {name, self.current(), Path(sys.prefix).name}, command_path()
+    def adopt(self, name: str) -> None:
+        """Makes it the one that runs."""
         write_private(self._folder / "current", name.encode())
-        if link or (command.is_symlink() and command.readlink().is_relative_to(self._folder)):
-            command.parent.mkdir(parents=True, exist_ok=True)
-            draft = command.with_name(f".hawser.{os.getpid()}")
-            draft.symlink_to(self._program(name, "hawser"))
-            draft.replace(command)
-        for entry in self._folder.iterdir() if not link else ():  # The installer can't tell what a daemon runs on.
-            if entry.is_dir() and entry.name not in keep:
+
+    def has_command(self) -> bool:
+        """Whether the user's `hawser` command is one of these."""
+        return command_path().is_symlink() and command_path().readlink().is_relative_to(self._folder)
+
+    def link_command(self, name: str) -> None:
+        command = command_path()
+        command.parent.mkdir(parents=True, exist_ok=True)
+        draft = command.with_name(f".hawser.{os.getpid()}")
+        draft.symlink_to(self._program(name, "hawser"))
+        draft.replace(command)
+
+    def keep_only(self, *names: str) -> None:
+        for entry in self._folder.iterdir():
+            if entry.is_dir() and entry.name not in names:
                 shutil.rmtree(entry, ignore_errors=True)
 
     def install_pinned(self, version: str, wheel: bytes, requirements: str) -> None:

@@ -7,10 +7,10 @@ import msgspec
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
+from services.releases.shelf import VERSION_FORM
 from services.toolkit import Invalid, Refused
 
 MAX_RELEASE = 32 << 20
-VERSION_FORM = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){0,3}")
 _STAMP = b"hawser release 1\n"
 _PUBLIC, _PRIVATE = "hwp_", "hwk_"  # Logs hide whatever starts like a key.
 
@@ -56,15 +56,6 @@ def verify(data: bytes, public: str) -> Release:
     if not VERSION_FORM.fullmatch(release.version):
         raise Refused("The release's version is not of the form 1.2.3.")
     return release
-
-
-def is_newer(version: str, than: str) -> bool:
-    return _numbers(version) > _numbers(than)
-
-
-def _numbers(version: str) -> list[int]:
-    found = VERSION_FORM.match(version)
-    return [*map(int, found[0].split(".") if found else ()), 0, 0, 0, 0][:4]
 
 
 def _text(key: bytes) -> str:

@@ -21,7 +21,7 @@ MAX_TOOL_BYTES = 64 << 10
 MAX_DESCRIPTION = 8192
 MAX_DEPTH = 40
 MAX_LINES = 50
-MAX_PREVIEW = 1 << 20
+MAX_PREVIEW = 2 << 20
 TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 OWN_GRANTS = ("tools", "servers")
 """Under these a machine names and describes tools itself."""
@@ -119,7 +119,7 @@ def _is_json(value: Any, depth: int = MAX_DEPTH) -> bool:
 def vet_reply(request: Request[Any], reply: Reply) -> Reply:
     """The reply, if it is of the kind that was asked for and can be recorded."""
     if isinstance(reply, NeedsApproval):
-        fits = request.audited and len(reply.reason) + len(reply.preview) + len(reply.kind) < MAX_PREVIEW
+        fits = request.audited and len(msgspec.msgpack.encode(reply)) < MAX_PREVIEW
     elif isinstance(reply, Image):
         fits = type(request) is ToolCall and bool(re.fullmatch(r"image/[\w.+-]{1,40}", reply.media_type))
     else:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.metadata import version
 
 from filelock import Timeout
 
@@ -21,7 +22,7 @@ from services.cli.join.instance import (
     run_file,
 )
 from services.config.home import home_dir, write_private
-from services.releases.shelf import Shelf
+from services.releases.shelf import Shelf, is_newer
 
 TRIAL_SEC = 60
 END_SEC = 8
@@ -66,9 +67,15 @@ def _keep(flags: list[str]) -> int:
             time.sleep(pause)
 
 
+def _newest(shelf: Shelf) -> str:
+    """Empty where this very program is newer, as after an upgrade by hand, or where nothing was ever installed."""
+    name = shelf.current()
+    return name if name and not is_newer(version("hawser-bridge"), name) else ""
+
+
 def _run(shelf: Shelf, trial: str, flags: list[str]) -> int | None:
     """The daemon's exit code, or None if it failed its trial."""
-    python = shelf.python(trial or shelf.current()) or sys.executable
+    python = shelf.python(trial or _newest(shelf)) or sys.executable
     run_file(f"{KEEPER}.json").unlink(missing_ok=True)
     # The daemon stops when this pipe closes, so it never outlives its keeper.
     daemon = subprocess.Popen([python, "-P", "-m", "services.cli.join.daemon", *flags], stdin=subprocess.PIPE)
@@ -79,8 +86,7 @@ def _run(shelf: Shelf, trial: str, flags: list[str]) -> int | None:
                 if daemon.poll() is not None or time.monotonic() > give_up:
                     return None
                 time.sleep(0.05)
-            shelf.adopt(trial)
-            _log(f"Release {trial} is running.")
+            _adopt(shelf, trial)
         return daemon.wait()
     finally:
         try:
@@ -88,6 +94,15 @@ def _run(shelf: Shelf, trial: str, flags: list[str]) -> int | None:
         except subprocess.TimeoutExpired:
             daemon.kill()
             daemon.wait()
+
+
+def _adopt(shelf: Shelf, name: str) -> None:
+    with suppress(OSError):  # On a full disk it runs all the same, and is tried again at the next start.
+        shelf.keep_only(name, shelf.current(), os.path.basename(sys.prefix))
+        shelf.adopt(name)
+        if shelf.has_command():
+            shelf.link_command(name)
+    _log(f"Release {name} is running.")
 
 
 def _log(message: str) -> None:

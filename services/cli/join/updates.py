@@ -10,7 +10,7 @@ from services.cli.join.login import Login
 from services.machine.context import Machine
 from services.machine.daemon import VERSION
 from services.machine.link import Link
-from services.releases.shelf import Shelf
+from services.releases.shelf import Shelf, is_newer
 from services.toolkit import Failed, Part
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class _Updater:
         self._login, self._shelf, self._seen = login, shelf, ""
 
     def stage(self) -> str:
-        from services.releases.signed import MAX_RELEASE, is_newer, verify
+        from services.releases.signed import MAX_RELEASE, verify
 
         try:
             with self._login.agent().open("GET", "/api/release", None, {"If-None-Match": self._seen}) as response:

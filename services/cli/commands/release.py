@@ -1,0 +1,40 @@
+"""Sign and publish the releases that joined machines update to.
+
+Keep the private key away from the bridge: then whoever takes the bridge still can't put code on your machines.
+
+example: hawser release keygen /media/stick/release.key
+         hawser release publish dist/hawser_bridge-0.2.0-py3-none-any.whl --key /media/stick/release.key
+"""
+
+import argparse
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    def action(name: str, help: str, example: str) -> argparse.ArgumentParser:
+        return actions.add_parser(name, help=help, description=help, epilog=f"example: hawser release {name} {example}")
+
+    keygen = action("keygen", "make a signing key, and pin its public half in new bundles", "release.key")
+    keygen.add_argument("file", type=Path, metavar="FILE", help="where the private key goes")
+    pin = action("pin", "pin a public key that was made on another machine in new bundles", "hwp_Vb3…")
+    pin.add_argument("public", metavar="PUBLIC_KEY")
+    add = action(
+        "publish", "sign a wheel, or take a signed release, and offer it to machines", "--key release.key"
+    ).add_argument
+    add("file", type=Path, nargs="?", metavar="FILE", help="a wheel or a signed release (this very Hawser)")
+    add("--key", type=Path, metavar="FILE", help="the private key to sign with")
+    add("--requirements", type=Path, metavar="FILE", help="dependencies with hashes (resolved with uv)")
+    add("--out", type=Path, metavar="FILE", help="only write the signed release, to publish on the bridge")
+
+
+def run(args: argparse.Namespace) -> None:
+    from services.cli.join import publishing
+
+    if args.action == "keygen":
+        print(publishing.keygen(args.file))
+    elif args.action == "pin":
+        print(publishing.pin(args.public))
+    else:
+        print(publishing.publish(args.file, args.key, args.requirements, args.out))
