@@ -26,6 +26,7 @@ from scripts.benchmark.contestants import (
 from scripts.benchmark.measure import calls_per_second, command_ms, first_answer, median_ms, pss_mib
 from scripts.benchmark.table import row
 from tests.support.bridge import HAWSER
+from tests.support.machines import UNASKED, JoinedMachine
 
 PEER = "local-shell-mcp"
 NODE_WARM_UP_SEC = 8
@@ -82,15 +83,11 @@ def _found(pattern, result):
 
 
 def machines(base):
-    from tests.support.machines import JoinedMachine
-
     with ExitStack() as stack:
         ours = stack.enter_context(Hawser(base / "ours").running())
         peer = stack.enter_context(LocalShellMcp(base / "peer").running(remote=True))
-        far = JoinedMachine(ours, "far", {"shell": {"mode": "auto"}})
+        far = stack.enter_context(JoinedMachine(ours, base / "laptop", "far", UNASKED).join())
         fill(far.root)
-        stack.callback(far.stop)
-        far.start()
         their_far = fill(base / "far" / "project")
 
         async def invite():
