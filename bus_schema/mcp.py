@@ -67,6 +67,7 @@ class Relay(Record):
     meta: dict[str, Any] = {}
     responses: dict[str, Any] | None = None  # the client's answers to a result that asked for input
     state: str | None = None  # and that result's `requestState`
+    gives_up: str = ""  # why the client will not answer that result
 
 
 class McpRequest(Request[Reply]):

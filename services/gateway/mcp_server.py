@@ -1,110 +1,195 @@
-"""MCP over Streamable HTTP, on the SDK, for every protocol revision."""
+"""MCP over Streamable HTTP, for every revision.
 
-import base64
+The SDK's transport keeps one reply mode for all requests, and mixes up overlapping requests with one id. So the
+framing is done here, and the SDK supplies each revision's rules.
+"""
+
+import asyncio
+import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from importlib.metadata import version
-from typing import Any
+from contextlib import asynccontextmanager
 
 import msgspec
-from mcp import types
-from mcp.server import Server, ServerRequestContext
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
-from mcp.server.auth.provider import AccessToken
-from mcp.server.context import CallNext, HandlerResult
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Scope, Send
 
-from bus_schema.base import Reply
-from bus_schema.calls import Image
-from bus_schema.catalogue import ToolSpec
-from bus_schema.keys import Key
-from bus_schema.mcp import McpResult
+from bus_schema.keys import KeysChanged
+from bus_schema.mcp import META
 from services.gateway.context import Gateway
-from services.gateway.dispatch import Client, call_tool
-from services.gateway.door import MAX_BODY
-from services.gateway.tools.status import instructions
+from services.gateway.mcp import rules
+from services.gateway.mcp.asking import Asking
+from services.gateway.mcp.changes import Changes
+from services.gateway.mcp.exchange import Exchange
+from services.gateway.mcp.methods import perform
+from services.gateway.mcp.sessions import Greeting, Session, Sessions, client_name, read_greeting
+from services.gateway.mcp.views import Views
+from services.gateway.mcp.wire import (
+    CANCELLED,
+    HANDSHAKES,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    Json,
+    Message,
+    RpcError,
+    member,
+    parse,
+)
 
-Context = ServerRequestContext[Any, Any]
+log = logging.getLogger(__name__)
+
+Headers = dict[bytes, bytes]
+
 SESSION_HEADER = b"mcp-session-id"
-
-
-class _Peek(msgspec.Struct):
-    method: str = ""
+MAX_BATCH = 32
+_WITH_SESSION = {None, *(revision.encode() for revision in HANDSHAKES)}
 
 
 class McpEndpoint:
     def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        server: Server[Any] = Server(
-            "hawser",
-            version=version("hawser-bridge"),
-            on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
-            get_tool_input_schema=lambda name: None,
-        )
-        server.middleware = [self._add_instructions]
-        self._sessions = StreamableHTTPSessionManager(
-            server, json_response=True, max_request_body_size=MAX_BODY, json_cancel_on_disconnect=True
-        )
+        self._gateway, self._sessions, self._views = gateway, Sessions(), Views()
+        self._changes = Changes(gateway, self._views)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator["McpEndpoint"]:
-        async with self._sessions.run():
+        unsubscribe = self._gateway.bus.on(KeysChanged, self._forget_ended)
+        try:
             yield self
+        finally:
+            unsubscribe()
+
+    def _forget_ended(self, change: KeysChanged) -> None:
+        for key in change.ids if change.ended else ():
+            self._sessions.forget(key)
+            self._views.forget(key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # The SDK keeps a session to the user who opened it.
-        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=scope["key"].id, scopes=[]))
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            if msgspec.json.decode(scope["body"], type=_Peek).method == "initialize":
-                scope["headers"] = [header for header in scope["headers"] if header[0] != SESSION_HEADER]
-        await self._sessions.handle_request(scope, receive, send)
+        headers: Headers = dict(scope["headers"])
+        accept = headers.get(b"accept", b"")
+        exchange = Exchange(receive, send, b"text/event-stream" in accept)
+        try:
+            try:
+                answer, status = await (self._post if scope["method"] == "POST" else self._other)(
+                    scope, headers, exchange
+                )
+            except RpcError as error:
+                answer, status = error.answer(None), error.status
+            await exchange.finish(answer, status)
+        except asyncio.CancelledError:
+            await exchange.cut()
+            raise
+        finally:
+            self._gateway.usage.count(scope["key"].id, scope["origin"], exchange.sent, uses=0)
 
-    async def _add_instructions(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        result = await call_next(ctx)
-        if ctx.method in ("initialize", "server/discover") and isinstance(result, dict):
-            result["instructions"] = await instructions(self._gateway, _key(ctx))
-        return result
+    async def _other(self, scope: Scope, headers: Headers, exchange: Exchange) -> tuple[None, int]:
+        if SESSION_HEADER in headers and headers.get(b"mcp-protocol-version") in _WITH_SESSION:
+            session = self._session(scope, headers)
+            if scope["method"] == "DELETE":
+                session.end()
+                return None, 200
+            if scope["method"] == "GET" and exchange.can_stream:
+                await self._changes.hold(scope["key"], session.listener, exchange, lambda: exchange.write(b":\n\n"))
+                return None, 200
+        exchange.headers.append((b"allow", b"POST"))
+        raise RpcError(INVALID_REQUEST, "This is an MCP address: send JSON-RPC by POST.", status=405)
 
-    async def _list_tools(self, ctx: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[as_tool(spec) for spec in self._gateway.router.listing(_key(ctx))])
+    async def _post(self, scope: Scope, headers: Headers, exchange: Exchange) -> tuple[Json | list[Json] | None, int]:
+        if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
+            raise RpcError(INVALID_REQUEST, "The Content-Type must be application/json.", status=415)
+        message = parse(scope["body"])
+        if isinstance(message, list):
+            return await self._batch(scope, headers, exchange, message)
+        revision, meta = headers.get(b"mcp-protocol-version"), member(message.params, "_meta")
+        if revision not in _WITH_SESSION or (revision is None and f"{META}protocolVersion" in meta):
+            scope["origin"].client = client_name(member(meta, f"{META}clientInfo"))
+            return await self._answer(scope, headers, exchange, None, message)
+        if message.method == "initialize":
+            id, session = self._sessions.open(scope["key"].id, read_greeting(message.params or {}))
+            exchange.headers.append((SESSION_HEADER, id.encode()))
+        else:
+            session = self._session(scope, headers)
+        scope["origin"].client = session.greeting.client
+        return await self._answer(scope, headers, exchange, session, message)
 
-    async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        origin, known = _scope(ctx)["origin"], ctx.session.client_params
-        origin.client = f"{known.client_info.name} {known.client_info.version}"[:100] if known else ""
-        client = Client(origin, cancels_on_purpose=ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS)
-        return as_result(await call_tool(self._gateway, _key(ctx), params.name, params.arguments or {}, client))
+    async def _batch(
+        self, scope: Scope, headers: Headers, exchange: Exchange, messages: list[Message]
+    ) -> tuple[list[Json], int]:
+        session = self._session(scope, headers)
+        if session.greeting.revision > "2025-03-26" or headers.get(b"mcp-protocol-version") not in _WITH_SESSION:
+            raise RpcError(INVALID_REQUEST, "This revision of MCP has no batches. Send each alone.", status=400)
+        if not 0 < len(messages) <= MAX_BATCH:
+            raise RpcError(INVALID_REQUEST, f"A batch has 1 to {MAX_BATCH} messages.", status=400)
+        if any(self._gateway.usage.over_rate(scope["key"].id) for _ in messages[1:]):
+            raise RpcError(INVALID_REQUEST, "This key is over its limit of requests a second. Slow down.", status=429)
+        done = await asyncio.gather(*(self._answer(scope, headers, exchange, session, each) for each in messages))
+        answers = [answer for answer, _ in done if answer]
+        return answers, 200 if answers else 202
+
+    def _session(self, scope: Scope, headers: Headers) -> Session:
+        if SESSION_HEADER not in headers:  # A client that keeps no session is served all the same.
+            revision = headers.get(b"mcp-protocol-version", b"").decode("latin-1")
+            return Session(Greeting(revision) if revision in HANDSHAKES else Greeting())
+        if not (session := self._sessions.find(scope["key"].id, headers[SESSION_HEADER].decode("latin-1"))):
+            raise RpcError(INVALID_REQUEST, "Session not found. Initialize again.", status=404)
+        return session
+
+    async def _answer(
+        self, scope: Scope, headers: Headers, exchange: Exchange, session: Session | None, message: Message
+    ) -> tuple[Json | None, int]:
+        id = message.id
+        if not message.method and message.result is None and message.error is None:
+            return RpcError(INVALID_REQUEST, "A message needs a method, a result or an error.").answer(id), 400
+        if id is msgspec.UNSET or not message.method:
+            if session:
+                _take_note(session, message)
+            return None, 202
+        try:
+            if not session and not rules.is_plainly_routed(message, headers, scope):
+                await rules.check_routing(message, scope)
+            parts = self._gateway, self._views, self._changes
+            asking = Asking(*parts, scope, exchange, session, id, message.params or {})
+            return {"jsonrpc": "2.0", "id": id, "result": await _until_cancelled(message.method, asking)}, 200
+        except RpcError as error:
+            return error.answer(id), error.status
+        except (OverflowError, RecursionError):
+            fault = "It holds a whole number past 64 bits, or is nested too deeply. Send such a value as a string."
+            return RpcError(INVALID_PARAMS, fault).answer(id), 200
+        except Exception:
+            log.exception("%.100s crashed", message.method)
+            return RpcError(INTERNAL_ERROR, "Hawser failed inside. Its log says more.").answer(id), 200
 
 
-def _scope(ctx: Context) -> Scope:
-    assert ctx.request
-    scope: Scope = ctx.request.scope
-    return scope
+def _take_note(session: Session, message: Message) -> None:
+    if message.method == "notifications/cancelled":
+        id = (message.params or {}).get("requestId")
+        # Of two requests with one id, nobody can tell which is meant.
+        if isinstance(id, int | str) and len(cancels := session.running.get(id, [])) == 1:
+            cancels[0]()
+    elif not message.method and (question := session.questions.get(message.id)) and not question.done():
+        question.set_result(message)
 
 
-def _key(ctx: Context) -> Key:
-    key: Key = _scope(ctx)["key"]
-    return key
+async def _until_cancelled(method: str, asking: Asking) -> Json:
+    """In a session a client cancels by saying so. Without one, it hangs up."""
+    task, session, cancelled = asyncio.current_task(), asking.session, False
+    assert task
 
+    def cancel() -> None:
+        nonlocal cancelled
+        cancelled = cancelled or task.cancel()
 
-def as_tool(spec: ToolSpec) -> types.Tool:
-    if spec.definition is not None:
-        return types.Tool.model_validate(spec.definition | {"name": spec.name, "inputSchema": spec.schema})
-    hints = types.ToolAnnotations(
-        read_only_hint=spec.read_only,
-        destructive_hint=spec.destructive,
-        idempotent_hint=spec.idempotent or spec.read_only,
-        open_world_hint=spec.open_world,
-    )
-    return types.Tool(name=spec.name, description=spec.description, input_schema=spec.schema, annotations=hints)
-
-
-def as_result(reply: Reply) -> types.CallToolResult:
-    if isinstance(reply, McpResult):
-        return types.CallToolResult.model_validate(reply.result)
-    if isinstance(reply, Image):
-        image = types.ImageContent(data=base64.b64encode(reply.data).decode(), mime_type=reply.media_type)
-        return types.CallToolResult(content=[image])
-    return types.CallToolResult(content=[types.TextContent(text=reply.render())], is_error=reply.outcome != "ok")
+    if session:
+        session.running.setdefault(asking.id, []).append(cancel)
+    else:
+        asking.exchange.on_hang_up(cancel)
+    try:
+        return await perform(method, asking)
+    except asyncio.CancelledError:
+        if not cancelled or task.uncancel():
+            raise
+        raise RpcError(CANCELLED, "The request was cancelled.") from None
+    finally:
+        asking.exchange.stop_watching()
+        if session:
+            session.running[asking.id].remove(cancel)
+            if not session.running[asking.id]:
+                del session.running[asking.id]

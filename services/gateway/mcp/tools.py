@@ -1,0 +1,63 @@
+"""`tools/list` and `tools/call`."""
+
+import base64
+
+from bus_schema.base import Reply
+from bus_schema.calls import Failure, Image
+from bus_schema.mcp import McpError, McpResult
+from services.gateway.dispatch import call_tool
+from services.gateway.mcp import rules
+from services.gateway.mcp.asking import Asking
+from services.gateway.mcp.views import as_tool
+from services.gateway.mcp.wire import INVALID_PARAMS, MISSING_CAPABILITY, Json, RpcError, member
+from services.gateway.tools.servers import CALL_TOOL
+
+ASKED_TOO_LATE = Failure("error", "The server asked for input after this call had become a job. Send the call again.")
+
+
+async def list_tools(asking: Asking) -> Json:
+    specs = asking.view.tools
+    asking.note_listed("tools")
+    own = [as_tool(spec) for spec in specs if spec.definition is None]
+    others = await rules.well_formed("tools/list", "tools", [as_tool(spec) for spec in specs if spec.definition])
+    if asking.session:  # These revisions know only objects as structured results.
+        for tool in others:
+            if member(tool, "outputSchema").get("type") != "object":
+                tool.pop("outputSchema", None)
+    return {"tools": own + others}
+
+
+async def call(asking: Asking) -> Json:
+    gateway, key, name, args = asking.gateway, asking.key, asking.params.get("name"), asking.params.get("arguments")
+    if not isinstance(name, str) or not isinstance(args, dict | None):
+        raise RpcError(INVALID_PARAMS, "tools/call takes a `name`, and `arguments` as an object.")
+    arguments = args or {}
+    spec = next(iter(gateway.router.tools.get(name, {}).values()), None)
+    if name == CALL_TOOL or (spec and spec.server):
+        if spec and not asking.session and asking.view.mirrors_arguments(spec) and spec in asking.view.tools:
+            await rules.check_mirrored_arguments(spec.schema, arguments, asking.scope)
+        reply = await asking.relayed(lambda client: call_tool(gateway, key, name, arguments, client))
+        if isinstance(reply, McpError):
+            raise as_rpc_error(reply, asking)
+    else:
+        reply = await call_tool(gateway, key, name, arguments, asking.client({}))
+        if isinstance(reply, McpResult) and reply.needs_input:
+            reply = ASKED_TOO_LATE
+    result = as_result(reply)
+    if asking.session and not isinstance(result.get("structuredContent", {}), dict):
+        del result["structuredContent"]
+    return result
+
+
+def as_rpc_error(error: McpError, asking: Asking) -> RpcError:
+    status = 400 if error.code == MISSING_CAPABILITY and not asking.session else 200
+    return RpcError(error.code, error.message, error.data, status)
+
+
+def as_result(reply: Reply) -> Json:
+    if isinstance(reply, McpResult):
+        return dict(reply.result) if reply.needs_input else {"content": []} | reply.result
+    if isinstance(reply, Image):
+        image = {"type": "image", "data": base64.b64encode(reply.data).decode(), "mimeType": reply.media_type}
+        return {"content": [image], "isError": False}
+    return {"content": [{"type": "text", "text": reply.render()}], "isError": reply.outcome != "ok"}

@@ -1,0 +1,65 @@
+"""JSON-RPC messages and errors, and the revisions of MCP."""
+
+from typing import Any, Literal
+
+import msgspec
+
+Json = dict[str, Any]
+
+HANDSHAKES = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS = "2026-07-28"
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+MISSING_CAPABILITY = -32021
+CANCELLED = -32800
+
+
+class Message(msgspec.Struct):
+    """A request, a notification, or the answer to a request of ours."""
+
+    jsonrpc: Literal["2.0"]
+    id: int | str | msgspec.UnsetType = msgspec.UNSET
+    method: str = ""
+    params: Json | None = None
+    result: Json | None = None
+    error: Json | None = None
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Any = None, status: int = 200) -> None:
+        self.code, self.message, self.data, self.status = code, message, data, status
+
+    def answer(self, id: object) -> Json:
+        error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
+        return {"jsonrpc": "2.0", "id": id if isinstance(id, int | str) else None, "error": error}
+
+
+_decode = msgspec.json.Decoder(Message | list[Message]).decode
+encode = msgspec.json.Encoder().encode
+
+
+def parse(body: bytes) -> Message | list[Message]:
+    try:
+        parsed: Message | list[Message] = _decode(body.removeprefix(b"\xef\xbb\xbf"))
+    except msgspec.ValidationError as error:
+        raise RpcError(INVALID_REQUEST, f"This is not a JSON-RPC message: {error}.", status=400) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise RpcError(PARSE_ERROR, f"The body is not JSON in UTF-8: {error}.", status=400) from None
+    except RecursionError:
+        raise RpcError(PARSE_ERROR, "The body is nested too deeply.", status=400) from None
+    return parsed
+
+
+def notification(method: str, params: Json | None = None) -> Json:
+    return {"jsonrpc": "2.0", "method": f"notifications/{method}"} | ({"params": params} if params else {})
+
+
+def member(value: Json | None, name: str) -> Json:
+    """A member that should be an object, or an empty one."""
+    found = value.get(name) if value else None
+    return found if isinstance(found, dict) else {}

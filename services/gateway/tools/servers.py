@@ -1,0 +1,193 @@
+"""The four `agent_*` tools, which reach MCP servers on any machine without a new tool list."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+
+from bus_schema.catalogue import Offer, ToolSpec
+from bus_schema.keys import Key
+from bus_schema.mcp import PROXY, SERVERS, ListServers, RefreshServers, ServerState, servers_of
+from bus_schema.streams import LOCAL, machine_name
+from services.gateway.context import Gateway
+from services.gateway.mcp.views import may_use_servers
+from services.gateway.routing import Route, Router, absence, may_call
+from services.toolkit import Args, Call, Failed, Invalid, NotFound, NotStarted, Part, about, bind, tool
+from services.toolkit.arguments import suggest
+from services.toolkit.paging import PAGE_BYTES, fill_page
+from services.toolkit.text import one_line
+
+CALL_TOOL = "agent_call_tool"
+ANSWER_SEC = 1.5
+REFRESH_SEC = 15
+
+
+def _machine(target: str) -> str:
+    return machine_name(target) or LOCAL
+
+
+def _hosts(router: Router, key: Key, machine: str = "") -> list[Offer]:
+    return [
+        offer
+        for target, offer in router.offers.items()
+        if (target == PROXY or SERVERS in offer.extras) and may_use_servers(key, target)
+        if machine.lower() in ("", _machine(target))
+    ]
+
+
+def _tools(router: Router, key: Key, server: str = "", machine: str = "") -> list[tuple[str, ToolSpec]]:
+    """Those that the key may call, listed or not, with their targets."""
+    hosts = _hosts(router, key, machine)
+    known = {state.name: state for offer in reversed(hosts) for state in servers_of(offer)}
+    if server and server not in known:
+        server = next((name for name in known if name.lower() == server.lower()), server)
+    if server and server not in known:
+        raise NotFound(f"There is no server {server[:64]!r}.{suggest(server, known)} See agent_list_servers.")
+    found = [
+        (offer.target, spec)
+        for offer in hosts
+        for spec in offer.tools
+        if spec.server and server in ("", spec.server) and offer.target in router.tools[spec.name]
+        if may_call(key, offer.target, spec)
+    ]
+    if server and not found and known[server].state != "ready":
+        raise NotStarted(f"Server {server} is not running. {known[server].detail}")
+    return found
+
+
+def _own_name(spec: ToolSpec) -> str:
+    return str((spec.definition or {}).get("name"))
+
+
+def _page(lines: list[str], advice: str) -> str:
+    page, more = fill_page(lines)
+    return "\n".join([*page, f"[{len(lines) - len(page)} more; {advice}]"] if more else page)
+
+
+def _describe(offer: Offer, states: list[ServerState], with_instructions: bool = False) -> list[str]:
+    where = f" on {machine_name(offer.target)}" if machine_name(offer.target) else ""
+    if away := absence(offer):
+        return [f"{state.name}{where}: not_started. {away}" for state in states]
+    return [
+        "\n  ".join(
+            [
+                f"{state.name}{where}: {state.state}, {state.tools} tools",
+                *state.detail[:3000].splitlines(),
+                *([one_line(state.instructions, 400)] if with_instructions and state.instructions else []),
+            ]
+        )
+        for state in states
+    ]
+
+
+class ListServersArgs(Args):
+    pass
+
+
+@tool(SERVERS, read_only=True)
+async def agent_list_servers(args: ListServersArgs, call: Call, gateway: Gateway) -> str:
+    """Lists the MCP servers behind the bridge: ready, failed (with why) or not_started."""
+
+    async def ask(offer: Offer) -> list[str]:
+        states = servers_of(offer)
+        if not absence(offer):
+            with suppress(Failed):  # The catalogue may be a moment behind.
+                states = (await gateway.bus.call(offer.target, ListServers(), call.caller, ANSWER_SEC)).servers
+        return _describe(offer, states, with_instructions=True)
+
+    said = await asyncio.gather(*map(ask, _hosts(gateway.router, gateway.keys.get(call.caller.key))))
+    lines = [line for each in said for line in each]
+    return _page(lines, "get_status names them all") or "No MCP servers are configured. The owner adds them."
+
+
+class ListToolsArgs(Args):
+    server: str = ""
+    query: Annotated[str, about("Words in a name or description", max_length=200)] = ""
+    offset: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+@tool(SERVERS, read_only=True)
+async def agent_list_tools(args: ListToolsArgs, call: Call, gateway: Gateway) -> str:
+    """Finds the tools of MCP servers, unlisted ones too, with their schemas, for agent_call_tool."""
+    words = args.query.lower().split()
+
+    def score(spec: ToolSpec) -> int:
+        name, description = f"{spec.server} {_own_name(spec)}".lower(), spec.description.lower()
+        return sum(3 * (word in name) + (word in description) for word in words) + 9 * (_own_name(spec) == args.query)
+
+    found = _tools(gateway.router, gateway.keys.get(call.caller.key), args.server)
+    found = sorted((each for each in found if not words or score(each[1])), key=lambda each: -score(each[1]))
+    if not (found := found[args.offset :]):
+        return "No tool matches. Try other words, or none."
+    lines = []
+    for target, spec in found:
+        where = f" on {machine_name(target)}" if machine_name(target) else ""
+        schema = msgspec.json.encode({name: each for name, each in spec.schema.items() if name != "$schema"}).decode()
+        lines.append(f"{spec.server}{where} {_own_name(spec)}: {one_line(spec.description, PAGE_BYTES)}\n  {schema}")
+    return _page(lines, f"narrow the query, or go on with offset={args.offset + len(fill_page(lines)[0])}")
+
+
+class CallToolArgs(Args):
+    server: str
+    tool: str
+    args: dict[str, Any] = {}
+    machine: str = ""
+
+
+@tool(SERVERS, destructive=True, open_world=True)
+async def agent_call_tool(args: CallToolArgs, call: Call, gateway: Gateway) -> str:
+    """Calls a tool that agent_list_tools found."""
+    raise Invalid(f"{CALL_TOOL} is for agents. On the bus, call the server's tool itself.")
+
+
+def unwrap(router: Router, key: Key, route: Route) -> Route:
+    """Turns `agent_call_tool` into the direct call before it is sent, so that the two can't differ in anything."""
+    try:
+        asked = msgspec.convert(route.args, CallToolArgs)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"Bad arguments for {CALL_TOOL}: {error}.".replace("$.", "")) from None
+    tools = _tools(router, key, asked.server, asked.machine)
+    found = [(target, spec) for target, spec in tools if _own_name(spec) == asked.tool]
+    if not (found := found or [(target, spec) for target, spec in tools if spec.name == asked.tool]):
+        hint = suggest(asked.tool, [_own_name(spec) for _, spec in tools])
+        raise NotFound(
+            f"Server {asked.server} has no tool {asked.tool[:80]!r} for this key.{hint} See agent_list_tools."
+        )
+    target, spec = found[0]
+    if len(found) > 1 and machine_name(target):
+        raise Invalid(f"Say where with the argument 'machine': {', '.join(_machine(each) for each, _ in found[:20])}.")
+    if away := absence(router.offers[target]):
+        raise NotStarted(f"{away} Nothing ran. Try again when get_status shows it online.")
+    return Route(target, spec, asked.args)
+
+
+class RefreshArgs(Args):
+    server: str = ""
+    machine: str = ""
+
+
+@tool(SERVERS, idempotent=True)
+async def agent_refresh(args: RefreshArgs, call: Call, gateway: Gateway) -> str:
+    """Starts MCP servers that were added or have failed, stops removed ones, and lists tools anew."""
+
+    async def ask(offer: Offer) -> list[str]:
+        if absence(offer):
+            return _describe(offer, [state for state in servers_of(offer) if args.server in ("", state.name)])
+        try:
+            found = await gateway.bus.call(offer.target, RefreshServers(args.server), call.caller, REFRESH_SEC)
+        except Failed as error:
+            return [f"{_machine(offer.target)}: {error}"]
+        return _describe(offer, found.servers)
+
+    hosts = _hosts(gateway.router, gateway.keys.get(call.caller.key), args.machine)
+    lines = [line for each in await asyncio.gather(*map(ask, hosts)) for line in each]
+    if not lines and (args.server or args.machine):
+        raise NotFound("No server fits that name and machine. See agent_list_servers.")
+    return _page(lines, "name a server") or "No MCP servers are configured. The owner adds them."
+
+
+def install(gateway: Gateway) -> None:
+    gateway.unwrappers[CALL_TOOL] = lambda key, route: unwrap(gateway.router, key, route)
+    tools = agent_list_servers, agent_list_tools, agent_call_tool, agent_refresh
+    gateway.toolbox.put("servers_tools", Part(bind(gateway, *tools)))

@@ -1,0 +1,1 @@
+"""The MCP servers of a joined machine's own config."""

@@ -1,0 +1,1 @@
+"""Serves the MCP servers of the bridge's own config."""

@@ -1,0 +1,50 @@
+"""The proxy's process."""
+
+from bus_schema.mcp import PROXY, ServerState, servers_of
+from bus_schema.streams import LOCAL
+from services.bus import Bus, Catalogue, serve_toolbox
+from services.bus.turns import take_turns
+from services.config.home import home_dir
+from services.config.live import LiveSettings
+from services.toolkit import Toolbox
+from services.upstreams.host import Host
+
+
+async def run(settings: LiveSettings) -> None:
+    async with Bus.of(settings.now, PROXY) as bus:
+        await take_turns(bus, lambda: _serve(bus, settings))
+
+
+async def _serve(bus: Bus, settings: LiveSettings) -> None:
+    toolbox, catalogue = Toolbox(), await Catalogue(bus).open()
+    known = _states(catalogue)
+
+    def reserved() -> set[str]:
+        return {spec.name for offer in catalogue.offers.values() for spec in offer.tools if not spec.server}
+
+    host = Host(toolbox, settings, home_dir(), LOCAL, reserved)
+
+    def follow_catalogue() -> None:
+        """Records the servers of joined machines too, which can't write to the bus."""
+        nonlocal known
+        if not serving:
+            return
+        before, known = known, _states(catalogue)
+        for target, name in sorted(before.keys() | known.keys()):
+            old, new = before.get((target, name)), known.get((target, name))
+            if not old or not new or (old.state, old.pid) != (new.state, new.pid):
+                outcome, detail = (new.state, new.detail) if new else ("removed", "")
+                bus.spawn(bus.record("server", target=target, tool=name, outcome=outcome, detail=detail))
+        host.publish()
+
+    serving = True
+    catalogue.on_change(follow_catalogue)
+    try:
+        await serve_toolbox(bus, PROXY, toolbox, atomic=False)
+    finally:
+        serving = False
+        await host.close()
+
+
+def _states(catalogue: Catalogue) -> dict[tuple[str, str], ServerState]:
+    return {(target, state.name): state for target, offer in catalogue.offers.items() for state in servers_of(offer)}

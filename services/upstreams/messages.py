@@ -1,0 +1,77 @@
+"""JSON-RPC as servers really write it, and what a transport does with it."""
+
+import json
+import re
+from typing import Any, Protocol
+
+import msgspec
+
+from services.toolkit import Failed
+
+Json = dict[str, Any]
+
+MAX_MESSAGE = 24 << 20
+TOO_LARGE = f"Its reply is over {MAX_MESSAGE >> 20} MiB, the most that Hawser relays. The call ran; ask for less."
+EDGE_BYTES = 100
+
+_ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*"(?!method|params)')
+_ID_LAST = re.compile(rb'"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
+
+
+class Receiver(Protocol):
+    def receive(self, message: Json, related: int | None = None) -> None:
+        """`related` is the request on whose stream it came."""
+
+    def fail(self, id: int, error: Failed) -> None:
+        """This request will get no reply."""
+
+    def lose(self, why: str) -> None:
+        """No request will."""
+
+
+class Transport(Protocol):
+    pid: int
+
+    async def open(self) -> None: ...
+
+    def send(self, message: Json) -> None: ...
+
+    def abandon(self, id: int) -> None:
+        """Nobody waits for this request's reply any more."""
+
+    async def close(self) -> None: ...
+
+
+def read_messages(data: bytes | bytearray | str) -> list[Json]:
+    """The messages in one line or event, in a form that the bus can carry. None, if it is not JSON-RPC."""
+    try:
+        try:
+            value = msgspec.json.decode(data)
+            msgspec.msgpack.encode(value)
+        except (ValueError, OverflowError):
+            # JavaScript writes halves of surrogate pairs and whole numbers past 64 bits; Python writes NaN.
+            value = json.loads(data, parse_int=_number, parse_constant=lambda _: None)
+            value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, RecursionError):
+        return []
+    return [each for each in (value if isinstance(value, list) else [value]) if _is_message(each)]
+
+
+def _number(text: str) -> int | float:
+    return int(text) if len(text) <= 20 and -(1 << 63) <= int(text) < 1 << 64 else float(text)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("jsonrpc" in value or ("id" in value and "result" in value))
+
+
+def reply_id(head: bytes | bytearray, tail: bytes | bytearray) -> int | None:
+    """Which request a reply that can't be read belongs to, judged by its two ends."""
+    found = _ID_FIRST.match(head[:EDGE_BYTES]) or _ID_LAST.search(tail[-EDGE_BYTES:])
+    return int(found[1]) if found else None
+
+
+def part(value: Any, name: str) -> Json:
+    """A member that should be an object, or an empty one."""
+    member = value.get(name) if isinstance(value, dict) else None
+    return member if isinstance(member, dict) else {}
