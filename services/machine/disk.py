@@ -93,19 +93,18 @@ class Folder:
         except FileNotFoundError:
             return None
 
+    def names(self) -> list[str]:
+        return sorted(os.listdir(self.path if self.fd is None else self.fd))
+
     def entries(self) -> list[tuple[str, os.stat_result]]:
-        names = sorted(os.listdir(self.path if self.fd is None else self.fd))
-        return [(name, found) for name in names if (found := self.stat(name))]
+        return [(name, found) for name in self.names() if (found := self.stat(name))]
 
     def create(self, name: str, mode: int) -> int:
         return os.open(self.at(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL | _EXACTLY, mode, dir_fd=self.fd)
 
-    def may_write(self, name: str) -> bool:
-        return os.access(self.at(name), os.W_OK, dir_fd=self.fd)
-
-    def set_mode(self, mode: int) -> None:
+    def set_mode(self, mode: int, owner: tuple[int, int] | None) -> None:
         if self.fd is not None:
-            os.chmod(self.fd, mode)
+            set_owner_and_mode(self.fd, mode, owner)
 
 
 def set_owner_and_mode(descriptor: int, mode: int, owner: tuple[int, int] | None) -> None:

@@ -64,6 +64,7 @@ class Reach:
     read_only: tuple[str, ...] = ()  # never written, nor is what `guarded.is_git_control` names
     sensitive: tuple[str, ...] = ()  # the owner's patterns, beside `guarded.is_sensitive_name`
     allow_sensitive: bool = False
+    fixed: tuple[str, ...] = ()  # the machine's roots and the key's, which are never moved or deleted
 
     def root_of(self, path: str) -> str:
         """The outermost root that holds it, or ""."""
@@ -76,8 +77,9 @@ class Reach:
         return guarded.is_git_control(path) or (fold(path) + os.sep).startswith(self._read_only)
 
     def is_sensitive(self, path: str, folder: bool = False) -> bool:
-        if self.allow_sensitive:
-            return False
+        return not self.allow_sensitive and self.has_secret_name(path, folder)
+
+    def has_secret_name(self, path: str, folder: bool = False) -> bool:
         *above, name = fold(path).split(os.sep)
         if guarded.is_sensitive_name(name, folder) or any(part in guarded.SENSITIVE_FOLDERS for part in above):
             return True
@@ -175,6 +177,7 @@ def plan_reach(files: Files, caller: Caller, home: str, yolo: bool = False) -> R
         read_only=_both_ends(read_only),
         sensitive=files.sensitive,
         allow_sensitive=files.allow_sensitive,
+        fixed=every_root + roots,
     )
 
 

@@ -1,0 +1,82 @@
+"""Results of the file tools, and the owner's request to take changes back. A machine serves these."""
+
+from typing import Any, ClassVar
+
+from bus_schema.base import Record, Reply, Request
+
+
+class FileText(Reply):
+    """What files hold. It stays out of the audit record."""
+
+    text: str = ""
+    note: str = ""  # a last line that is not the file's
+
+    def render(self) -> str:
+        if not self.note:
+            return self.text
+        gap = "\n" if self.text and not self.text.endswith("\n") else ""
+        return f"{self.text}{gap}[{self.note}]"
+
+    def summary(self) -> str:
+        return f"{len(self.text)} characters"
+
+
+class Changed(Reply):
+    text: str
+    path: str
+    diff: str = ""  # cut to a few kB
+    undoable: bool = True
+
+    def render(self) -> str:
+        return self.text
+
+    def audit_data(self) -> dict[str, Any]:
+        return {"paths": [self.path], "diff": self.diff, "undo": self.undoable}
+
+
+class Undone(Reply):
+    text: str
+    calls: list[str] = []  # whose changes were taken back
+    paths: list[str] = []  # the first of those that were put back
+    problems: list[str] = []  # what is still as it was, and why
+
+    def render(self) -> str:
+        return "\n".join([self.text, *self.problems])
+
+    def audit_data(self) -> dict[str, Any]:
+        return {"paths": self.paths, "undid": self.calls, "undo": True}
+
+
+class Undo(Request[Undone]):
+    """Takes back one call's changes; or all since a time, or by one key; or else the last."""
+
+    audited: ClassVar[bool] = True
+
+    call: str = ""
+    key: str = ""
+    since: float | None = None
+    force: bool = False  # also where a file was changed again afterwards
+
+
+class ChangeEntry(Record):
+    call: str
+    key: str
+    label: str
+    title: str
+    time: float
+    paths: int
+    undone: bool = False
+
+
+class ChangeList(Reply):
+    changes: list[ChangeEntry] = []
+
+
+class ListChanges(Request[ChangeList]):
+    """The newest first."""
+
+    repeatable: ClassVar[bool] = True
+
+    key: str = ""
+    since: float | None = None
+    limit: int = 50

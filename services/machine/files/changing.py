@@ -1,0 +1,240 @@
+"""Writes, edits, moves and deletions: what each would do, whether it must ask, and then the deed."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from bus_schema.files import Changed
+from services.machine.files import editing
+from services.machine.files.access import asks_first, locate, missing, open_file
+from services.machine.files.applying import fill_with
+from services.machine.files.errors import require_file, size_text
+from services.machine.files.history import History, change_by
+from services.machine.files.reading import MAX_WHOLE, read_whole
+from services.machine.files.states import (
+    UMASK,
+    State,
+    Step,
+    chunk_name,
+    chunks_of,
+    everything_in,
+    missing_folders,
+    outline_at,
+)
+from services.machine.files.text import Encoding, has_strays, is_binary, require_text
+from services.machine.paths import is_within
+from services.machine.reach import Reach
+from services.toolkit import Call, Failed, Invalid, NotFound, Refused
+
+MAX_ENTRIES = 200_000
+MAX_PREVIEW = 100_000
+MIN_MATCH = 8
+
+
+@dataclass
+class Changer:
+    """For one call, on the history's thread."""
+
+    history: History
+    call: Call
+    reach: Reach
+
+    def write(self, typed: str, content: str, append: bool, if_match: str | None) -> Changed:
+        real, before = self.target(typed)
+        old = self._read(real, typed) if before and (append or if_match or before.size <= MAX_WHOLE) else None
+        if if_match:
+            _require_version(old, if_match, typed)
+        encoding, note = Encoding.of(old or b""), ""
+        if append and old:
+            require_text(old, typed)
+            was = encoding.decode(old, typed)
+            text = editing.appended(was, content, typed)
+        else:
+            was, text = _text_of(old or b""), content.removeprefix("\ufeff") if encoding.mark else content
+            note = " It was not UTF-8, and now is." if has_strays(was) else ""
+        data = encoding.encode(text)
+        did = "Created" if not before else "Appended to" if append else "Overwrote"
+        said = f"{did} {self.reach.show(real)} ({size_text(len(data))}, {_version(data)}).{note}"
+        return self._put("write_file", typed, real, before, old, data, (was, text), said)
+
+    def edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
+        real, before = self.target(typed)
+        if not before:
+            raise missing(self.reach, real, typed)
+        if not self.reach.may_read:  # Whether `old` is found tells what the file holds.
+            raise Refused("edit_file needs the grant 'read' too. Use write_file, or ask the owner for a key with both.")
+        old = self._read(real, typed)
+        require_text(old, typed)
+        encoding = Encoding.of(old)
+        was = encoding.decode(old, typed)
+        text, count = editing.replace(was, old_text, new_text, every, typed)
+        said = f"Edited {self.reach.show(real)}: {count} {'place' if count == 1 else 'places'}."
+        return self._put("edit_file", typed, real, before, old, encoding.encode(text), (was, text), said)
+
+    def delete(self, typed: str, recursive: bool) -> Changed:
+        real, entries = self._subject(typed)
+        if len(entries) > 1 and not recursive:
+            raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all that it holds.")
+        steps = [Step.at(path, state, None) for path, state in reversed(entries)]
+        listed = "\n".join(f"delete {self.reach.show(path)}" for path, _ in entries[:200])
+        listed += f"\n… and {len(entries) - 200} more" * (len(entries) > 200)
+        self.ask("delete", steps, listed, asks_first(self.reach, typed, real))
+        inside = f" and the {len(entries) - 1} entries in it" if len(entries) > 1 else ""
+        steps = self.history.save(steps)
+        self.history.perform(change_by(self.call, f"delete_file {self.reach.show(real)}"), steps, self.reach)
+        return self.reply(f"Deleted {self.reach.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)
+
+    def move(self, typed_source: str, typed: str, overwrite: bool) -> Changed:
+        source, entries = self._subject(typed_source)
+        real = locate(self.reach, typed, write=True, follow=False)
+        if real == source:  # On a case-blind disk, or for an accent, the new spelling is the point.
+            real = os.path.join(os.path.dirname(source), os.path.basename(os.path.normpath(typed)))
+            if real == source or not os.path.lexists(real) or not os.path.samestat(os.lstat(real), os.lstat(source)):
+                raise Invalid(f"{typed_source} and {typed} are the same. Name another destination.")
+            there = None
+        else:
+            there = outline_at(real)
+        if is_within(real, source):
+            raise Invalid(f"{typed_source} can't be moved into itself. Name another destination.")
+        if (there and there.kind == "folder") or (typed.endswith("/") and entries[0][1].kind != "folder"):
+            inside = os.path.join(typed, os.path.basename(source))
+            raise Invalid(
+                f"The destination {typed} {'exists as' if there else 'names'} a folder. Did you mean {inside}?"
+            )
+        if there and not overwrite:
+            raise Invalid(f"The destination {typed} exists. Pass overwrite: true to replace it, or name another.")
+        arrivals = [(real + path[len(source) :], state) for path, state in entries]
+        for path, state in arrivals:
+            self.reach.check(path, write=True, folder=state.kind == "folder")
+        steps = missing_folders(real) + ([Step.at(real, there, None)] if there else [])
+        shown = f"{self.reach.show(source)} to {self.reach.show(real)}"
+        guarded = any(self.reach.asks_to_write(path) for path, _ in entries + arrivals)
+        guarded = guarded or asks_first(self.reach, typed, real)
+        self.ask("delete" if there and self.call.asks_for("delete") else "write", steps, f"move {shown}", guarded)
+        steps = self.history.save(steps)
+        steps += self._moving(source, real, entries)
+        self.history.perform(change_by(self.call, f"move_path {shown}"), steps, self.reach)
+        return self.reply(f"Moved {shown}.", real, f"move {shown}", steps)
+
+    def _moving(self, source: str, real: str, entries: list[tuple[str, State]]) -> list[Step]:
+        """Between disks the files go through the undo store."""
+        above = missing_folders(real)
+        if os.stat(os.path.dirname(above[0].path if above else real)).st_dev == os.lstat(source).st_dev:
+            return [Step.move(source, real)]
+        leaving = self.history.save([Step.at(path, state, None) for path, state in entries])
+        if not all(step.before and step.before.is_restorable for step in leaving):
+            limit = size_text(self.history.max_change_bytes)
+            raise Invalid(f"Only plain files of up to {limit} in all are moved between disks. Use a command.")
+        return [Step.at(real + step.path[len(source) :], None, step.before) for step in leaving] + leaving[::-1]
+
+    def target(self, typed: str) -> tuple[str, State | None]:
+        """Where a file would be written, and what is there."""
+        real = locate(self.reach, typed, write=True)
+        if typed.endswith(("/", os.sep)):
+            raise Invalid(f"{typed} names a folder. Name a file in it; missing folders are made.")
+        if before := outline_at(real):
+            require_file(os.lstat(real).st_mode, typed)
+            if not os.access(real, os.W_OK):
+                raise Refused(
+                    f"{typed} is read-only (mode {before.mode:04o}). Ask the owner, or change its mode first."
+                )
+        else:
+            self.reach.check(real, write=True, shown=typed)
+        return real, before
+
+    def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
+        """Returns if the change may go ahead."""
+        for step in steps:
+            if step.after and step.after.kind == "folder" and not step.before:
+                _check_new_folder(self.reach, step.path)
+        size, limit = sum(step.before.size for step in steps if step.before), self.history.max_change_bytes
+        if size > limit:
+            reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
+            self.call.require_approval(reason, preview, "a file change that can't be undone")
+        elif guarded or any(self.reach.asks_to_write(step.path) for step in steps):
+            reason = "It changes a file that the owner's other tools run by themselves"
+            self.call.require_approval(reason, preview, "a change to a file that tools run")
+        elif self.call.asks_for(action):
+            self.call.require_approval(f"The owner approves every {action}", preview, action)
+
+    def reply(self, said: str, real: str, diff: str, steps: list[Step]) -> Changed:
+        whole = all(step.before.is_restorable for step in steps if step.before)
+        said += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
+        return Changed(said, self.reach.show(real), diff, whole)
+
+    def _put(
+        self,
+        tool: str,
+        typed: str,
+        real: str,
+        before: State | None,
+        old: bytes | None,
+        data: bytes,
+        texts: tuple[str, str],
+        said: str,
+    ) -> Changed:
+        shown = self.reach.show(real)
+        if data == old:
+            return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
+        mode, owner = (before.mode, before.owner) if before else (0o666 & ~UMASK, None)
+        after = State("file", mode, owner, len(data), chunks=chunks_of(data, chunk_name))
+        steps = [*missing_folders(real), Step.at(real, before, after)]
+        preview = editing.diff(*texts, shown, MAX_PREVIEW)
+        self.ask("write", steps, preview, asks_first(self.reach, typed, real))
+        steps = self.history.save(steps)
+        kept = steps[-1].before
+        if old is not None and kept and kept.chunks is not None and kept.chunks != chunks_of(old, chunk_name):
+            raise Failed(f"{typed} was changed by something else just now. Nothing was written; try again.")
+        self.history.perform(change_by(self.call, f"{tool} {shown}"), steps, self.reach, partial(fill_with, [data]))
+        diff = preview[: editing.MAX_DIFF] + editing.CUT * (len(preview) > editing.MAX_DIFF)
+        return self.reply(said, real, "" if self.reach.has_secret_name(real) else diff, steps)
+
+    def _read(self, real: str, typed: str) -> bytes:
+        with open(open_file(real, typed)[0], "rb") as file:
+            return read_whole(file, typed)
+
+    def _subject(self, typed: str) -> tuple[str, list[tuple[str, State]]]:
+        """What a move or a deletion takes away. The key must be allowed to change every entry of it."""
+        real = locate(self.reach, typed, write=True, follow=False)
+        if real == os.path.dirname(real) or any(is_within(root, real) for root in self.reach.fixed):
+            raise Refused(f"{typed} is a root, or holds one, and is never moved or deleted. Name what is inside it.")
+        if not (state := outline_at(real)):
+            raise missing(self.reach, real, typed)
+        entries = []
+        for path, each in islice(everything_in(real, state), MAX_ENTRIES + 1):
+            if why := self.reach.refusal(path, write=True, folder=each.kind == "folder"):
+                raise Refused(f"Nothing changed: {typed} holds {self.reach.show(path)}, which {why}")
+            entries.append((path, each))
+        if len(entries) > MAX_ENTRIES:
+            raise Invalid(f"{typed} holds more than {MAX_ENTRIES:,} entries. Take it in parts, or use a command.")
+        return real, entries
+
+
+def _check_new_folder(reach: Reach, path: str) -> None:
+    """A glob that allows a file allows the folders that lead to it, unless they are guarded."""
+    if reach.is_read_only(path) or reach.is_protected(path):
+        reach.check(path, write=True, folder=True)
+
+
+def _text_of(data: bytes) -> str:
+    """For a diff alone."""
+    try:
+        return "(binary)" if is_binary(data) else Encoding.of(data).decode(data, "")
+    except Invalid:
+        return "(binary)"
+
+
+def _version(data: bytes) -> str:
+    return f"sha256 {hashlib.sha256(data).hexdigest()[:16]}"
+
+
+def _require_version(data: bytes | None, wanted: str, typed: str) -> None:
+    wanted = wanted.lower().removeprefix("sha256").strip(' :"')
+    if len(wanted) < MIN_MATCH:
+        raise Invalid(f"if_match is the file's sha256 (at least {MIN_MATCH} digits), as file_info gives it.")
+    if data is None:
+        raise NotFound(f"{typed} does not exist, so if_match fails. Leave it out to create the file.")
+    if not hashlib.sha256(data).hexdigest().startswith(wanted):
+        raise Failed(f"{typed} has changed: it is now {_version(data)}. Nothing was written; read it again.")

@@ -1,0 +1,129 @@
+"""Replaces text whatever its line ends, and shows the difference. No I/O."""
+
+import difflib
+import re
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import islice
+
+from services.machine.files.text import readable, spelled_like
+from services.toolkit import Invalid
+from services.toolkit.text import one_line
+
+MAX_DIFF = 4000
+MAX_COMPARED_LINES = 1000
+MAX_RESULT = 64 << 20
+CUT = "\n… the rest of the change is not shown"
+_ENDING = re.compile("\r?\n")
+
+
+def line_ending(text: str, near: int) -> str:
+    """That of the line at this position, or else of the one before."""
+    at = text.find("\n", near)
+    at = text.rfind("\n") if at < 0 else at
+    if at < 0:
+        return "\r" if "\r" in text else "\n"
+    return "\r\n" if text[max(at - 1, 0) : at] == "\r" else "\n"
+
+
+def appended(text: str, more: str, shown: str) -> str:
+    ending = line_ending(text, len(text))
+    return text + spelled_like(more if ending == "\n" else _ENDING.sub(ending, more), text, shown)
+
+
+def replace(text: str, old: str, new: str, every: bool, shown: str) -> tuple[str, int]:
+    """The new text, and how many places changed."""
+    if not old:
+        raise Invalid("`old` is empty. Give the text to replace, or use write_file.")
+    if "\r" in text and "\n" not in text:
+        old, new = _ENDING.sub("\n", old), _ENDING.sub("\n", new)
+        text, count = replace(text.replace("\r", "\n"), old.replace("\r", "\n"), new.replace("\r", "\n"), every, shown)
+        return text.replace("\n", "\r"), count
+    # A request that differs only in line ends is about them, so it is taken literally.
+    literal = old.endswith("\r") or old.replace("\r", "") == new.replace("\r", "")
+    if not literal and ("\r\n" in text or "\r\n" in old):
+        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    adapts = not literal and "\r\n" in text
+    plain = readable(text.replace("\r\n", "\n") if adapts else text)
+    forms = (old, unicodedata.normalize("NFC", old), unicodedata.normalize("NFD", old))
+    old = next((form for form in forms if form in plain), old)
+    count = _require_match(plain, old, every, shown)
+    if len(text) + count * (len(new) - len(old)) > MAX_RESULT:
+        raise Invalid(f"{shown} would grow past {MAX_RESULT >> 20} MiB. Use a command for a change of that size.")
+    new = spelled_like(new, text, shown)
+    dropped = [found.start() - index for index, found in enumerate(re.finditer("\r\n", text))] if adapts else []
+    pieces, done = [], 0
+    for at in _places(plain, old):
+        start, end = (place + bisect_left(dropped, place) for place in (at, at + len(old)))
+        pieces += [text[done:start], _with_endings(new, text, start, end) if adapts and "\n" in new else new]
+        done = end
+    return "".join([*pieces, text[done:]]), count
+
+
+def _places(text: str, old: str) -> Iterator[int]:
+    at = text.find(old)
+    while at >= 0:
+        yield at
+        at = text.find(old, at + len(old))
+
+
+def _require_match(text: str, old: str, every: bool, shown: str) -> int:
+    if not (count := text.count(old)):
+        raise Invalid(f"`old` was not found in {shown}. {_nearest(text, old)}")
+    if not every and (count > 1 or text.find(old, text.find(old) + 1) >= 0):
+        lines = ", ".join(str(text.count("\n", 0, at) + 1) for at in islice(_places(text, old), 8))
+        raise Invalid(
+            f"`old` is not unique in {shown}: it occurs {max(count, 2)} times (line {lines}). "
+            "Add the text around the one you mean, or pass all: true."
+        )
+    return count
+
+
+def _nearest(text: str, old: str) -> str:
+    wanted = [line.strip() for line in old.split("\n") if line.strip()]
+    lines = text.split("\n", 20_000)[:20_000]
+    bare = [line.strip()[:200] for line in lines]
+    first = wanted[0][:200] if wanted else ""
+    close = [first] if first in bare else difflib.get_close_matches(first, bare[:3000], n=1)
+    if not first or not close:
+        return "Read the file again, and copy the text exactly."
+    at = bare.index(close[0])
+    excerpt = "\n".join(lines[at : at + min(old.count("\n") + 1, 20)])[:1500]
+    return f"Spaces and tabs count. The nearest text, from line {at + 1}:\n{excerpt}"
+
+
+def _with_endings(new: str, text: str, start: int, end: int) -> str:
+    """Each line keeps the ending that it had; an added one gets its neighbour's."""
+    endings, was, lines = _ENDING.findall(text, start, end), _ENDING.split(text[start:end]), new.split("\n")
+    same = 0  # lines at the end that stay
+    while same < min(len(endings), len(lines) - 1) and was[-2 - same] == lines[-2 - same]:
+        same += 1
+    head, wanted = endings[: len(endings) - same], len(lines) - 1 - same
+    filler = head[-1] if head else line_ending(text, start)
+    endings = (head + [filler] * wanted)[:wanted] + endings[len(head) :]
+    return "".join(line + ending for line, ending in zip(lines, [*endings, ""], strict=True))
+
+
+def diff(before: str, after: str, shown: str, limit: int = MAX_DIFF) -> str:
+    """A unified diff of at most about `limit` characters, in time that follows the files' size."""
+    old, new = (readable(text).replace("\r\n", "\n").splitlines() for text in (before, after))
+    skip = max(_shared(old, new) - 3, 0)
+    old, new = old[skip:], new[skip:]
+    tail = max(_shared(old[::-1], new[::-1]) - 3, 0)
+    old, new = old[: len(old) - tail], new[: len(new) - tail]
+    cut = max(len(old), len(new)) > MAX_COMPARED_LINES
+    old, new = old[:MAX_COMPARED_LINES], new[:MAX_COMPARED_LINES]
+    lines = [f"--- {one_line(shown, 300)}", f"+++ {one_line(shown, 300)}"]
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes():
+        (_, a, _, c, _), (_, _, b, _, d) = group[0], group[-1]
+        lines.append(f"@@ -{skip + a + (b > a)},{b - a} +{skip + c + (d > c)},{d - c} @@")
+        for tag, a, b, c, d in group:
+            lines += [(" " if tag == "equal" else "-") + line for line in old[a:b]]
+            lines += [f"+{line}" for line in new[c:d] if tag != "equal"]
+    text = "\n".join(lines)
+    return text[:limit] + CUT * (cut or len(text) > limit)
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))

@@ -1,0 +1,89 @@
+"""What a folder holds, and what one entry is."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from services.machine import ignores
+from services.machine.disk import Folder
+from services.machine.files.access import leads_to_allowed, locate, locate_to_browse, missing, open_file
+from services.machine.files.errors import kind_of, size_text
+from services.machine.files.reading import MAX_WHOLE, image_type
+from services.machine.files.text import Encoding, has_strays, is_binary
+from services.machine.reach import Reach
+from services.toolkit import Invalid
+from services.toolkit.paging import fill_page
+from services.toolkit.text import moment, visible
+
+
+def on_one_line(name: str) -> str:
+    return visible(name).replace("\n", "\\n")
+
+
+def list_folder(reach: Reach, typed: str, depth: int, offset: int) -> str:
+    real = locate_to_browse(reach, typed)
+    if not os.path.lexists(real):
+        raise missing(reach, real, typed)
+    if not os.path.isdir(real):
+        return _line(reach, real, os.lstat(real))
+    rules = ignores.rules_from(reach.root_of(real) or real, real) if depth > 1 else ()
+    page, more = fill_page(islice(_walk(reach, real, depth, rules), offset, None))
+    if more:
+        page.append(f"[More: call again with offset {offset + len(page)}.]")
+    return "\n".join(page) or ("[Nothing more.]" if offset else "[Nothing to list in this folder.]")
+
+
+def _walk(reach: Reach, real: str, depth: int, rules: ignores.Rules) -> Iterator[str]:
+    with Folder(real) as folder:
+        for name in folder.names():
+            path, found = os.path.join(real, name), folder.stat(name)
+            is_folder = bool(found and stat.S_ISDIR(found.st_mode))
+            if not found or (
+                reach.refusal(path, folder=is_folder) and not (is_folder and leads_to_allowed(reach, path))
+            ):
+                continue
+            yield _line(reach, path, found)
+            if is_folder and depth > 1 and name != ".git" and not ignores.matches(rules, path, True):
+                with suppress(OSError):  # It is listed, and says what is wrong when it is asked for itself.
+                    yield from _walk(reach, path, depth - 1, ignores.rules_in(path, rules))
+
+
+def _line(reach: Reach, path: str, found: os.stat_result) -> str:
+    shown, kind = on_one_line(reach.show(path)), kind_of(found.st_mode)
+    if kind == "link":
+        return f"{shown} -> {on_one_line(os.readlink(path))}"
+    return f"{shown}/" if kind == "folder" else f"{shown} ({size_text(found.st_size) if kind == 'file' else kind})"
+
+
+def describe_entry(reach: Reach, typed: str) -> str:
+    real = locate(reach, typed)
+    facts = [f"path: {on_one_line(real)}"]
+    if not os.path.lexists(real):
+        raise missing(reach, real, typed)
+    found = os.lstat(real)
+    facts += [f"type: {kind_of(found.st_mode)}", f"mode: {stat.S_IMODE(found.st_mode):04o}"]
+    facts += [f"modified: {moment(found.st_mtime)}", f"writable: {'no' if reach.refusal(real, True, True) else 'yes'}"]
+    if stat.S_ISREG(found.st_mode):
+        facts.append(f"size: {found.st_size} bytes")
+        if found.st_size <= MAX_WHOLE:
+            with open(open_file(real, typed)[0], "rb") as file:
+                data = file.read(found.st_size)
+            facts += [f"sha256: {hashlib.sha256(data).hexdigest()}", f"content: {_content(data)}"]
+    return "\n".join(facts)
+
+
+def _content(data: bytes) -> str:
+    if image_type(data) or is_binary(data):
+        return image_type(data) or "binary"
+    encoding = Encoding.of(data)
+    try:
+        text = encoding.decode(data, "")
+    except Invalid:
+        return "binary"
+    pairs, feeds = text.count("\r\n"), text.count("\n")
+    endings = "LF" if not pairs else "CRLF" if pairs == feeds else "mixed"
+    name = "not UTF-8" if has_strays(text) else encoding.codec + " with BOM" * bool(encoding.mark)
+    return f"text, {name}, {feeds + (text[-1:] not in ('', chr(10)))} lines, {endings} line ends"

@@ -1,0 +1,221 @@
+"""Takes changes back. An undo is a change like any other, so it can be taken back too."""
+
+import os
+from collections.abc import Iterable
+from itertools import groupby, islice
+
+from bus_schema.files import ChangeEntry, ChangeList, ListChanges, Undo, Undone
+from services.machine.files.changing import MAX_ENTRIES, Changer
+from services.machine.files.history import change_by
+from services.machine.files.states import (
+    State,
+    Step,
+    chunk_name,
+    everything_in,
+    is_same,
+    missing_folders,
+    outline_at,
+    with_content,
+)
+from services.machine.files.store import Change, Store
+from services.machine.reach import Reach
+from services.toolkit import Failed, NotFound, Refused
+from services.toolkit.text import one_line
+
+MAX_NAMED = 8
+
+
+class Reversal:
+    """The steps that take others back, planned against what is on the disk now."""
+
+    def __init__(self, steps: list[Step], reach: Reach | None) -> None:
+        """`reach` is None for the owner."""
+        self.steps: list[Step] = []
+        self.changed_since: list[str] = []
+        self.left: dict[str, list[str]] = {}
+        """Paths that can't be put back, by the reason."""
+        self._reach = reach
+        self._planned: dict[str, State | None] = {}
+        for is_move, run in groupby(reversed(steps), lambda step: bool(step.source)):
+            if is_move:
+                for step in run:
+                    self._move_back(step)
+            else:
+                self._put_back(run)
+
+    def _now(self, path: str) -> State | None:
+        return self._planned[path] if path in self._planned else outline_at(path)
+
+    def _add(self, path: str, now: State | None, wanted: State | None) -> None:
+        for step in missing_folders(path, self._planned) if wanted else ():
+            self._add(step.path, None, step.after)
+        self.steps.append(Step.at(path, now, wanted))
+        self._planned[path] = wanted
+
+    def _move_back(self, step: Step) -> None:
+        moved, there = self._now(step.path), self._now(step.source)
+        if there and moved and step.source not in self._planned and os.path.samefile(step.path, step.source):
+            there = None  # Only its letter case changed.
+        if there and not moved:
+            return
+        if there or not moved:
+            raise Failed(
+                f"The move can't be taken back: {step.source} is in use again. Move that away first."
+                if there
+                else f"The move can't be taken back: {step.path} is gone. Undo what removed it first."
+            )
+        for path, state in islice(everything_in(step.path, moved), MAX_ENTRIES) if self._reach else ():
+            for end in (path, step.source + path[len(step.path) :]):
+                if self._reach:
+                    self._reach.check(end, write=True, folder=state.kind == "folder")
+        for each in missing_folders(step.source, self._planned):
+            self._add(each.path, None, each.after)
+        self.steps.append(Step.move(step.path, step.source))
+        self._planned[step.path], self._planned[step.source] = None, moved
+
+    def _put_back(self, newest_first: Iterable[Step]) -> None:
+        history: dict[str, list[Step]] = {}
+        for step in newest_first:
+            history.setdefault(step.path, []).append(step)
+        differences = [found for path in sorted(history) if (found := self._difference(path, history[path]))]
+        for path, now, wanted in reversed(differences):
+            if now and (not wanted or (now.kind == "folder") != (wanted.kind == "folder")):
+                if now.kind == "folder" and any(self._now(os.path.join(path, name)) for name in os.listdir(path)):
+                    self.left.setdefault("holds other files", []).append(path)
+                else:
+                    self._add(path, now, None)
+        read_only = []
+        for path, now, wanted in differences:
+            now = self._planned.get(path, now)
+            if not wanted or (now and now.kind == "folder" and wanted.kind != "folder"):
+                continue
+            if wanted.kind == "folder" and wanted.mode & 0o700 != 0o700:  # It must be filled first.
+                read_only.append((path, wanted))
+                wanted = State("folder", wanted.mode | 0o700, wanted.owner)
+            self._add(path, now, wanted)
+        for path, wanted in reversed(read_only):
+            self._add(path, self._planned[path], wanted)
+
+    def _difference(self, path: str, steps: list[Step]) -> tuple[str, State | None, State | None] | None:
+        wanted, now = steps[-1].before, self._now(path)
+        is_folder = all(state.kind == "folder" for state in (wanted, now) if state)
+        if self._reach and self._reach.refusal(path, write=True, folder=is_folder):
+            self.left.setdefault("is out of this key's reach", []).append(path)
+            return None
+        seen = now
+        if now and now.size in [state.size for state in (wanted, steps[0].after) if state and state.chunks]:
+            seen = now if path in self._planned else with_content(path, now, chunk_name)
+        elif now and now.kind == "file" and not now.size:
+            seen = State("file", now.mode, chunks=(), modified=now.modified)
+        if is_same(seen, wanted):
+            return None
+        if wanted and not wanted.is_restorable:
+            self.left.setdefault("was not kept", []).append(path)
+            return None
+        expected = [seen, *(step.before for step in steps)]
+        gaps = any(not is_same(state, step.after) for state, step in zip(expected, steps, strict=False))
+        if gaps and not (is_folder and now and not wanted):
+            self.changed_since.append(path)
+        return path, now, wanted
+
+
+def undo(changer: Changer, request: Undo) -> Undone:
+    store, caller = changer.history.store, changer.call.caller
+    calls = _chosen(store, request, "" if caller.is_owner else caller.key)
+    said, problems, undone, paths = [], [], [], []
+    for call in calls:
+        try:
+            line, left, put_back = _undo_call(changer, call, request.force)
+        except Failed as error:
+            if len(calls) == 1:
+                raise
+            problems.append(f"{call}: {error}")
+        else:
+            said.append(line)
+            undone.append(call)
+            problems += left
+            paths += put_back
+    if not undone:
+        raise Failed("\n".join(problems[:100]))
+    said = said[:100] + [f"… and {len(said) - 100} more."] * (len(said) > 100)
+    said.append(f"To redo, undo {changer.call.id}.")
+    return Undone("\n".join(said), undone, list(dict.fromkeys(paths))[:100], problems[:100])
+
+
+def _chosen(store: Store, request: Undo, own_key: str) -> list[str]:
+    if request.call:
+        call = request.call.strip().removeprefix("job_")
+        if not (found := list(store.changes(call, own_key or request.key))) or not call:
+            raise NotFound(
+                f"No change is kept for {one_line(call, 60)!r}{' of this key' * bool(own_key)}: that call changed "
+                "nothing that is covered, ran on another machine, or is too old. Check the id."
+            )
+        if all(change.undone for change in found) and not request.force:
+            raise Failed(f"{call} was already undone. There is nothing more to take back.")
+        return [call]
+    changes = store.changes(key=own_key or request.key, since=request.since)
+    calls = (change.call for change in changes if not change.undone and not change.reverts)
+    if not (chosen := list(dict.fromkeys(calls if request.key or request.since is not None else islice(calls, 1)))):
+        whose = " by this key" if own_key else f" by the key {one_line(request.key, 60)}" if request.key else ""
+        raise NotFound(f"There is no change{whose} left to undo{' from that time' * (request.since is not None)}.")
+    return chosen
+
+
+def _undo_call(changer: Changer, call: str, force: bool) -> tuple[str, list[str], list[str]]:
+    """A line that says what was done, lines on what was not, and the paths."""
+    history, reach, store = changer.history, changer.reach, changer.history.store
+    changes = list(store.changes(call))
+    changes = [change for change in changes if not change.undone] or changes
+    if not changes:
+        raise NotFound("It has just left the undo store, which is full.")
+    steps = [step for change in reversed(changes) for step in store.steps(change)]
+    plan = Reversal(steps, None if changer.call.caller.is_owner else reach)
+    title = changes[0].title
+    if plan.changed_since and not force:
+        raise Refused(
+            f"Nothing was undone: {_named(reach, plan.changed_since)} changed again after {call} ({title}). "
+            f"Undo the later change first, or the owner can overwrite it with `hawser undo {call} --force`."
+        )
+    left = [f"Left as it is, since it {why}: {_named(reach, paths)}." for why, paths in plan.left.items()]
+    paths = list(dict.fromkeys(step.path for step in plan.steps))
+    if plan.steps:
+        deletes = changer.call.asks_for("delete") and any(step.before and not step.after for step in plan.steps)
+        guarded = any(reach.asks_to_write(step.source) for step in plan.steps if step.source)
+        changer.ask("delete" if deletes else "write", plan.steps, f"undo {title}: {_named(reach, paths, 200)}", guarded)
+        change = change_by(changer.call, f"undo {title}"[:200])
+        change.reverts = call
+        history.perform(change, history.save(plan.steps), reach)
+    elif "is out of this key's reach" in plan.left:
+        raise Refused(f"{left[0]} The owner can use `hawser undo {call}`.")
+    store.mark(call, True)
+    store.commit()
+    line = f"Undid {call} ({title}): {_named(reach, paths) or 'no file needed to change'}."
+    return line + _overlap(store, changes, changer), left, [reach.show(path) for path in paths[:100]]
+
+
+def _overlap(store: Store, changes: list[Change], changer: Changer) -> str:
+    """Which of several running commands changed a file is a guess, so the others' changes are named."""
+    began, caller = changes[-1].began, changer.call.caller
+    rivals = {
+        other.call: None
+        for other in store.changes(key="" if caller.is_owner else caller.key, since=began)
+        if other.overlaps and not other.undone and other.began < changes[0].time
+    }
+    if rivals:
+        return f" Other commands ran meanwhile; changes put down to them remain: {', '.join(islice(rivals, 8))}."
+    return " Other commands ran meanwhile, and may have made some of these." * any(each.overlaps for each in changes)
+
+
+def _named(reach: Reach, paths: list[str], most: int = MAX_NAMED) -> str:
+    more = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(reach.show(path) for path in paths[:most]) + more
+
+
+def list_changes(store: Store, request: ListChanges) -> ChangeList:
+    entries: dict[str, ChangeEntry] = {}
+    for each in store.changes(key=request.key, since=request.since):
+        if each.call not in entries and len(entries) >= request.limit:
+            break
+        blank = ChangeEntry(each.call, each.key, each.label, each.title, each.time, 0, bool(each.undone))
+        entries.setdefault(each.call, blank).paths += each.paths
+    return ChangeList(list(entries.values()))

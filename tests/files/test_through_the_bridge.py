@@ -1,0 +1,30 @@
+"""The file tools and `hawser undo`, through every hop."""
+
+import json
+
+
+def test_an_agent_works_and_the_owner_takes_it_back(bridge):
+    file = bridge.root / "work" / "a.txt"
+    assert not bridge.call("write_file", path="work/a.txt", content="one\r\ntwo\r\n").failed
+    assert bridge.call("list_files", path="work") == "work/a.txt (10 B)"
+    assert bridge.call("search_files", pattern="two$", path="work") == "work/a.txt:2:two"
+    assert not bridge.call("edit_file", path="work/a.txt", old="one\ntwo", new="1\n2").failed
+    assert bridge.call("read_file", path="work/a.txt") == "1\r\n2\r\n"
+    assert "CRLF" in bridge.call("file_info", path="work/a.txt")
+    assert not bridge.call("move_path", src="work/a.txt", dst="work/b.txt").failed
+    assert not bridge.call("delete_file", path="work", recursive=True).failed
+    assert not bridge.call("undo_change").failed
+    bridge.cli("undo")
+    assert "edit_file work/a.txt" in bridge.cli("undo").stdout
+    assert file.read_bytes() == b"one\r\ntwo\r\n"
+
+
+def test_the_audit_has_an_edit_as_a_diff_and_nothing_that_was_read(bridge):
+    (bridge.root / "seen.txt").write_text("for the agent's eyes\n")
+    (bridge.root / "edited.txt").write_text("a\nb\n")
+    assert bridge.call("read_file", path="seen.txt") == "for the agent's eyes\n"
+    assert "eyes" in bridge.call("search_files", pattern="agent", path="seen.txt")
+    bridge.call("edit_file", path="edited.txt", old="b", new="c")
+    assert "eyes" not in json.dumps(bridge.records())
+    data = bridge.records(tool="edit_file", outcome="ok")[-1]["data"]
+    assert data["undo"] and data["diff"].endswith("@@ -1,2 +1,2 @@\n a\n-b\n+c")
