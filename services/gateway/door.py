@@ -1,32 +1,41 @@
 """Every HTTP request passes here first: Host and Origin, the key, and limits of size and rate."""
 
-import asyncio
+import codecs
 import functools
-import time
+from collections import Counter
 from contextlib import suppress
 
 import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bus_schema.keys import Key
+from services.gateway.bodies import MAX_BODY, Rejected, json_flaw, read_body, replay
 from services.gateway.context import Gateway
 from services.gateway.health import Health
-from services.gateway.hosts import host_allowed, origin_allowed
+from services.gateway.hosts import base_url, origin_is_own, origin_listed
+from services.gateway.keys import UnknownKey
+from services.gateway.oauth.grants import ACCESS_PREFIX, Grants, TokenLapsed
+from services.gateway.public import public_url
+from services.gateway.strangers import FailedLogins
 from services.gateway.usage import Origin
 from services.toolkit import Failed, Refused
 from services.toolkit.secret import bearer, hash_secret
 
-MAX_BODY = 16 << 20
-BODY_SEC = 60
-FAILED_LOGINS_PER_MINUTE = 60
+__all__ = ["MAX_BODY", "Door", "Rejected", "replay", "respond"]
+
+MAX_OAUTH_BODY = 32 << 10
+MAX_HELD = 128 << 20
+"""The bytes of one key's large bodies that are in memory at once."""
+REQUESTS_PER_CALL = 4
+"""A key's open requests, streams among them, for each call that it may have in flight."""
+OAUTH_PATHS = ("/oauth/", "/.well-known/")
 OPEN_PATHS = ("/install/",)
 STREAMED_PATHS = ("/api/upload",)
 """Routes under these read their own bodies, within limits of their own."""
+PARSE_ERROR = -32700
 
-
-class Rejected(Exception):
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        self.status, self.message, self.headers = status, message, headers or {}
+Headers = dict[bytes, bytes]
+_SOON = {"retry-after": "1"}
 
 
 async def respond(send: Send, status: int, body: object, headers: dict[str, str] | None = None) -> None:
@@ -38,11 +47,12 @@ async def respond(send: Send, status: int, body: object, headers: dict[str, str]
 
 
 class Door:
-    """Past the door, `scope` has `key`, `origin` and `body`."""
+    """Past the door, `scope` has `base_url` and `origin`, and off the open paths also `key` and `body`."""
 
     def __init__(self, gateway: Gateway, mcp: ASGIApp) -> None:
         self._gateway, self._mcp, self._health = gateway, mcp, Health(gateway)
-        self._minute, self._failed_logins = 0, 0
+        self._grants, self._failed = Grants(gateway), FailedLogins(gateway.bus)
+        self._held: Counter[str] = Counter()
 
     @functools.cached_property
     def _rest(self) -> ASGIApp:
@@ -50,90 +60,142 @@ class Door:
 
         return build_app(self._gateway)
 
+    @functools.cached_property
+    def _oauth(self) -> ASGIApp:
+        from services.gateway.oauth.endpoints import build_app
+
+        return build_app(self._gateway, self._grants, self._failed)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers: Headers = dict(scope["headers"])
+        settings, public = self._gateway.settings.now.gateway, public_url(self._gateway)
+        host, scheme = headers.get(b"host", b""), headers.get(b"x-forwarded-proto")
         try:
-            await self._admit(scope, receive, send)
+            base = scope["base_url"] = base_url(host, scheme, public, settings.host, settings.allowed_hosts)
+            if not base:
+                raise Rejected(
+                    421, "This bridge does not answer to that name. Its owner can add it with --allowed-hosts."
+                )
+            page = headers.get(b"origin", b"").decode("latin-1")
+            if page and not origin_is_own(page, host.decode("latin-1"), base):
+                if not origin_listed(page, settings.allowed_origins):
+                    raise Rejected(403, "That origin may not call. The owner can list it in gateway.allowed_origins.")
+                send = _with_cors(send, headers)
+                if scope["method"] == "OPTIONS":
+                    return await respond(send, 200, {})
+            peer = headers.get(b"cf-connecting-ip", b"")[:64].decode("latin-1") or (scope["client"] or ("",))[0]
+            scope["origin"] = Origin(peer, via=public if base == public else "")
+            await self._route(scope, headers, receive, send)
         except Rejected as rejected:
             await respond(send, rejected.status, {"error": rejected.message}, rejected.headers)
 
-    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gateway = self._gateway
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        self._check_host(headers)
-        secret, path = bearer(headers.get("authorization", "")), scope["path"].rstrip("/")
-        if path.startswith("/k/"):
+    async def _route(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        path = scope["path"].rstrip("/")
+        if key_in_url := path.startswith("/k/"):
             secret, _, rest = path.removeprefix("/k/").partition("/")
             path = scope["path"] = f"/{rest}"
             scope["raw_path"] = path.encode()
+        else:
+            secret = bearer(headers.get(b"authorization", b"").decode("latin-1"))
         if path == "/healthz":
             good = await self._health.is_good()
-            return await respond(send, 200 if good else 503, {"ok": good})
-        if path.startswith(OPEN_PATHS):
-            return await self._rest(scope, receive, send)
-        peer = headers.get("cf-connecting-ip") or (scope.get("client") or ("",))[0]
-        origin = scope["origin"] = Origin(peer[:64])
-        key = scope["key"] = await self._authenticate(secret, origin)
-        if gateway.usage.over_rate(key.id):
-            raise Rejected(429, "This key is over its limit of requests a second. Slow down.", {"retry-after": "1"})
-        if not path.startswith(STREAMED_PATHS):
-            body = scope["body"] = await _read_body(headers, receive)
-            receive = replay(body, receive)
-            gateway.usage.count(key.id, origin, len(body), uses=int(path != "/mcp"))
-        with suppress(TimeoutError):
-            async with gateway.keys.while_live(key):
-                await (self._mcp if path == "/mcp" else self._rest)(scope, receive, send)
+            await respond(send, 200 if good else 503, {"ok": good})
+        elif path.startswith(OAUTH_PATHS):
+            scope["path"] = path
+            body = await read_body(int(headers.get(b"content-length", 0)), receive, MAX_OAUTH_BODY)
+            await self._oauth(scope, replay(body, receive), send)
+        elif path.startswith(OPEN_PATHS) and scope["method"] in ("GET", "HEAD"):
+            await self._rest(scope, receive, send)
+        else:
+            key = scope["key"] = await self._authenticate(secret, scope, key_in_url)
+            self._check_load(key)
+            try:
+                async with self._gateway.keys.while_live(key) as limit:
+                    await self._serve(key, path, scope, headers, receive, send)
+            except TimeoutError:
+                if not limit.expired():
+                    raise
+                await _cut_off(send, f"This key {self._gateway.keys.why_ended(key)}.")
 
-    def _check_host(self, headers: dict[str, str]) -> None:
-        settings, host = self._gateway.settings.now.gateway, headers.get("host", "")
-        if not host_allowed(host, (*settings.allowed_hosts, settings.public_url or "", settings.host)):
-            raise Rejected(421, "This bridge does not answer to that name. Its owner can add it with --allowed-hosts.")
-        if not origin_allowed(headers.get("origin", ""), host, settings.allowed_origins):
-            raise Rejected(403, "Pages of that origin may not call. The owner can list it in gateway.allowed_origins.")
-
-    async def _authenticate(self, secret: str, origin: Origin) -> Key:
+    async def _authenticate(self, secret: str, scope: Scope, key_in_url: bool) -> Key:
         try:
+            if secret.startswith(ACCESS_PREFIX):
+                return await self._grants.key_of(secret, scope["base_url"])
             if not secret:
-                raise Refused("A key is needed: send `Authorization: Bearer KEY`, or use /k/KEY/mcp.")
+                raise Refused("A key is needed: send `Authorization: Bearer KEY`, use /k/KEY/mcp, or log in by OAuth.")
             return await self._gateway.keys.by_hash(hash_secret(secret))
         except Refused as refusal:
-            await self._record_failed_login(str(refusal), origin)
-            raise Rejected(401, str(refusal), {"www-authenticate": "Bearer"}) from None
+            if not isinstance(refusal, TokenLapsed):
+                await self._failed.record(str(refusal), scope["origin"].address)
+            # The others always get their 401, which is what makes an OAuth client log in or refresh.
+            if isinstance(refusal, UnknownKey) and not self._failed.guesses.take():
+                raise Rejected(429, f"There are too many failed logins. {refusal}", _SOON) from None
+            details = ['error="invalid_token"'] if secret else []
+            if not key_in_url:
+                details.append(f'resource_metadata="{scope["base_url"]}/.well-known/oauth-protected-resource/mcp"')
+            raise Rejected(401, str(refusal), {"www-authenticate": f"Bearer {', '.join(details)}".strip()}) from None
         except Failed as error:
-            raise Rejected(503, str(error)) from None
+            raise Rejected(503, str(error), _SOON) from None
 
-    async def _record_failed_login(self, why: str, origin: Origin) -> None:
-        if (minute := int(time.monotonic() // 60)) != self._minute:
-            self._minute, self._failed_logins = minute, 0
-        self._failed_logins += 1
-        if self._failed_logins <= FAILED_LOGINS_PER_MINUTE:
-            with suppress(Failed):
-                await self._gateway.bus.record("login_failed", detail=why, data={"address": origin.address})
+    def _check_load(self, key: Key) -> None:
+        gateway = self._gateway
+        if gateway.usage.over_rate(key.id):
+            raise Rejected(429, "This key is over its limit of requests a second. Slow down.", _SOON)
+        if gateway.keys.open_requests(key) >= REQUESTS_PER_CALL * gateway.settings.now.gateway.concurrent_calls:
+            raise Rejected(429, "This key has too many requests open. Wait for one to end.", _SOON)
+
+    async def _serve(self, key: Key, path: str, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        if path.startswith(STREAMED_PATHS):
+            return await self._rest(scope, receive, send)
+        held, is_mcp = 0, path == "/mcp"
+
+        def hold(size: int) -> None:
+            nonlocal held
+            held += size
+            self._held[key.id] += size
+            if self._held[key.id] > MAX_HELD:
+                raise Rejected(429, "This key has too many large requests open. Wait for one to end.", _SOON)
+
+        try:
+            body = await read_body(int(headers.get(b"content-length", 0)), receive, MAX_BODY, hold)
+            body = scope["body"] = body.removeprefix(codecs.BOM_UTF8)
+            self._gateway.usage.count(key.id, scope["origin"], len(body), uses=int(not is_mcp))
+            if body and (flaw := json_flaw(body)):
+                error = {"jsonrpc": "2.0", "id": None, "error": {"code": PARSE_ERROR, "message": flaw}}
+                return await respond(send, 400, error if is_mcp else {"error": flaw})
+            if why := self._gateway.keys.why_ended(key):  # The body may have been slow to come.
+                return await _cut_off(send, f"This key {why}.")
+            await (self._mcp if is_mcp else self._rest)(scope, replay(body, receive), send)
+        finally:
+            if held:
+                self._held -= Counter({key.id: held})
 
 
-async def _read_body(headers: dict[str, str], receive: Receive) -> bytes:
-    too_large = Rejected(413, f"A request may have {MAX_BODY >> 20} MiB at most. Send the content in parts.")
-    if int(headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
-    body = bytearray()
+async def _cut_off(send: Send, why: str) -> None:
     try:
-        async with asyncio.timeout(BODY_SEC):
-            while len(body) <= MAX_BODY:
-                message = await receive()
-                body += message.get("body", b"")
-                if message["type"] == "http.disconnect":
-                    raise Rejected(400, "The request was cut short.")
-                if not message.get("more_body"):
-                    return bytes(body)
-    except TimeoutError:
-        raise Rejected(408, f"The request took over {BODY_SEC} s to arrive.", {"connection": "close"}) from None
-    raise too_large
+        await respond(send, 401, {"error": why}, {"www-authenticate": 'Bearer error="invalid_token"'})
+    except RuntimeError:  # The response had begun.
+        with suppress(RuntimeError):
+            await send({"type": "http.response.body"})
 
 
-def replay(body: bytes, receive: Receive) -> Receive:
-    """Gives a body that was already read to the next reader."""
-    unread = [{"type": "http.request", "body": body}]
+def _with_cors(send: Send, request: Headers) -> Send:
+    fields = [
+        (b"access-control-allow-origin", request[b"origin"]),
+        (b"access-control-expose-headers", b"mcp-session-id, mcp-protocol-version, www-authenticate, retry-after"),
+        (b"vary", b"origin"),
+    ]
+    if b"access-control-request-method" in request:
+        fields += [
+            (b"access-control-allow-methods", b"GET, POST, PUT, DELETE"),
+            (b"access-control-allow-headers", request.get(b"access-control-request-headers", b"")),
+            (b"access-control-allow-private-network", b"true"),
+            (b"access-control-max-age", b"600"),
+        ]
 
-    async def again() -> Message:
-        return unread.pop() if unread else await receive()
+    async def with_fields(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message.get("headers", ()), *fields]}
+        await send(message)
 
-    return again
+    return with_fields

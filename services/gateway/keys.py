@@ -1,6 +1,7 @@
 """The key store: Redis holds it, and each gateway follows it with a copy."""
 
 import asyncio
+import bisect
 import math
 import time
 from collections import defaultdict
@@ -14,16 +15,24 @@ from bus_schema.calls import Resync
 from bus_schema.codec import encode
 from bus_schema.keys import CreateKey, Key, KeyCreated, KeysChanged
 from services.bus import Bus, Conflict, Step
-from services.config.home import home_secret
+from services.config.home import home_dir, home_secret, write_private
 from services.gateway.key_rules import MAX_DAYS, plan_key
 from services.toolkit import Failed, NotFound, Refused
+from services.toolkit.redact import redact_text
 from services.toolkit.secret import hash_secret, new_secret
 from services.toolkit.text import moment
 
 MAX_LIVE_KEYS = 10_000
 MAX_DESCENDANTS = 200
 ENDED_KEPT_SEC = 90 * 86400
+MAX_ENDED_KEYS = 5000
+FORGOTTEN_AT_ONCE = 1000
+SWEEP_SEC = 0.4
 LAST_WORDS_SEC = 0.4  # for a stopped call's reply, before its connection is cut
+
+
+class UnknownKey(Refused):
+    """A guess, as against a key that has ended."""
 
 
 class _Stored(msgspec.Struct):
@@ -52,6 +61,8 @@ class Keys:
         bus.on(KeysChanged, lambda changed: bus.spawn(self.load(*changed.ids)))
         bus.on(Resync, lambda _: bus.spawn(self.load()))
         await self.load()
+        with suppress(Failed, OSError):  # A full disk must not keep the gateway from starting.
+            await self._share_own()
         bus.spawn(self._keep_up())
         return self
 
@@ -61,6 +72,9 @@ class Keys:
         stored = [_decode(each) for each in await self._bus.read(*command, patience=math.inf) if each]
         if not ids:
             self._by_id, self._by_hash = {}, {}
+        for id in ids:
+            if earlier := self._by_id.pop(id, None):
+                del self._by_hash[earlier.hash]
         for each in (*stored, self._own):
             self._by_id[each.key.id], self._by_hash[each.hash] = each, each.key
         self._cut_ended()
@@ -70,7 +84,7 @@ class Keys:
 
     def get(self, id: str) -> Key:
         if id not in self._by_id:
-            raise NotFound(f"There is no key {id[:40]!r}. List the keys to see their ids.")
+            raise NotFound(f"There is no key {redact_text(id, 40)!r}. List the keys to see their ids.")
         return self._by_id[id].key
 
     def lineage(self, key: Key) -> Iterator[Key]:
@@ -82,20 +96,35 @@ class Keys:
 
     def why_ended(self, key: Key) -> str:
         """Empty while the key is good."""
-        now = time.time()
-        for each in self.lineage(key):
+        now, id = time.time(), key.id
+        while id:
+            if id not in self._by_id:
+                return "no longer exists"
+            each = self._by_id[id].key
             if each.expires <= (each.revoked or now):
                 return f"expired on {moment(each.expires)}"
             if each.revoked:
                 return f"was revoked on {moment(each.revoked)}"
-        return "" if key.id in self._by_id else "no longer exists"
+            id = each.parent
+        return ""
 
     async def by_hash(self, hash: str) -> Key:
         """The live key with this hash. Raises `Refused`, with what to do."""
-        if hash not in self._by_hash and (id := await self._bus.read("HGET", self._bus.key("hashes"), hash)):
-            await self.load(id.decode())  # Made a moment ago, through another gateway.
+        if hash not in self._by_hash and await self._bus.read("HEXISTS", self._bus.key("hashes"), hash):
+            await self.load()  # Made a moment ago, through another gateway.
         if not (key := self._by_hash.get(hash)):
-            raise Refused("This key is not known here. Ask the bridge's owner for one (`hawser connect`).")
+            raise UnknownKey("This key is not known here. Ask the bridge's owner for one (`hawser connect`).")
+        return self._live(key)
+
+    async def by_id(self, id: str) -> Key:
+        """The live key with this id, which Redis is known to have had."""
+        if id not in self._by_id:
+            await self.load()
+        if id not in self._by_id:
+            raise Refused("This key no longer exists. Ask the bridge's owner for a new one (`hawser connect`).")
+        return self._live(self._by_id[id].key)
+
+    def _live(self, key: Key) -> Key:
         if why := self.why_ended(key):
             raise Refused(f"This key {why}. Ask the bridge's owner for a new one (`hawser connect`).")
         return key
@@ -103,8 +132,7 @@ class Keys:
     def create(self, asked: CreateKey, by: Caller, step: Step) -> KeyCreated:
         """Adds a new key to `step`."""
         parent = self.get(asked.parent) if asked.parent else None
-        live = [key for key in self.all() if not key.revoked]
-        if len(live) >= MAX_LIVE_KEYS:
+        if sum(not each.key.revoked for each in self._by_id.values()) > MAX_LIVE_KEYS:
             raise Refused(f"There are {MAX_LIVE_KEYS} keys already. Revoke some first.")
         if parent:
             if why := self.why_ended(parent):
@@ -113,8 +141,7 @@ class Keys:
             if len([key for key in self.family(eldest) if not key.revoked]) > MAX_DESCENDANTS:
                 raise Refused(f"Key {eldest.id} has {MAX_DESCENDANTS} descendants already. Revoke some first.")
         key, secret = plan_key(asked, parent, time.time()), new_secret()
-        step.write("HSET", self._table, key.id, encode(_Stored(key, hash_secret(secret))))
-        step.write("HSET", self._bus.key("hashes"), hash_secret(secret), key.id)
+        self._store(_Stored(key, hash_secret(secret)), step)
         step.publish(KeysChanged((key.id,)))
         step.record("key", by, outcome="created", detail=f"{key.id} ({key.label})", data=msgspec.to_builtins(key))
         return KeyCreated(key, secret)
@@ -137,23 +164,27 @@ class Keys:
             msgspec.structs.replace(key, revoked=time.time()) for key in self.family(self.get(id)) if not key.revoked
         ]
         for key in ended:
-            step.write("HSET", self._table, key.id, encode(_Stored(key, self._by_id[key.id].hash)))
+            self._store(_Stored(key, self._by_id[key.id].hash), step)
             step.record("key", by, outcome=outcome, detail=f"{key.id} ({key.label})", data={"id": key.id})
         if ids := tuple(key.id for key in ended):
             step.publish(KeysChanged(ids, ended=True))
             step.halt("its key expired" if outcome == "expired" else "its key was revoked", *ids)
         return ended
 
+    def open_requests(self, key: Key) -> int:
+        return len(self._open.get(key.id, ()))
+
     @asynccontextmanager
-    async def while_live(self, key: Key) -> AsyncIterator[None]:
+    async def while_live(self, key: Key) -> AsyncIterator[asyncio.Timeout]:
         """Raises `TimeoutError` in its body when the key ends."""
         async with asyncio.timeout(None) as limit:
-            self._open[key.id].add(limit)
+            limits = self._open[key.id]
+            limits.add(limit)
             try:
-                yield
+                yield limit
             finally:
-                self._open[key.id].discard(limit)
-                if not self._open[key.id]:
+                limits.discard(limit)
+                if not limits:
                     del self._open[key.id]
 
     def _cut_ended(self) -> None:
@@ -164,32 +195,64 @@ class Keys:
                     if limit.when() is None:
                         limit.reschedule(soon)
 
-    async def _keep_up(self) -> None:
-        """Shares the owner's key with other gateways, ends keys as they expire, and forgets those long ended."""
-        with suppress(Failed):
-            step = self._bus.step()
-            step.write("HSET", self._table, self.own.id, encode(self._own))
-            step.write("HSET", self._bus.key("hashes"), self._own.hash, self.own.id)
-            await self._bus.commit(step, patience=math.inf)
-        while True:
-            await asyncio.sleep(0.5)
-            now = time.time()
-            self.own.expires = now + MAX_DAYS * 86400
-            for stored in [each for each in self._by_id.values() if each.key.expires < now or each.key.revoked]:
-                with suppress(Failed, Conflict):
-                    await self._retire(stored, now)
-
-    async def _retire(self, stored: _Stored, now: float) -> None:
-        key = stored.key
-        if key.owner or (key.revoked and now - key.revoked < ENDED_KEPT_SEC):
-            return
-        step = self._bus.step()
-        step.expect(await self._bus.read("HGET", self._table, key.id), "HGET", self._table, key.id)
-        await self.load(key.id)
-        if key.revoked:
-            step.write("HDEL", self._table, key.id)
-            step.write("HDEL", self._bus.key("hashes"), stored.hash)
-            await self._bus.commit(step)
+    async def _share_own(self) -> None:
+        """Lets other gateways know the owner's key, and takes back the one that it replaces."""
+        step, note = self._bus.step(), home_dir() / "run" / "own-key"
+        earlier = note.read_text() if note.exists() else ""
+        if earlier != self.own.id and earlier in self._by_id:
+            self._forget([earlier], step)
+        self._store(self._own, step)
+        await self._bus.commit(step, patience=math.inf)
+        if earlier != self.own.id:
+            write_private(note, self.own.id.encode())
             await self.load()
-        elif self.revoke(key.id, None, step, "expired"):
-            await self._bus.commit(step)
+
+    def _store(self, stored: _Stored, step: Step) -> None:
+        step.write("HSET", self._table, stored.key.id, encode(stored))
+        step.write("HSET", self._bus.key("hashes"), stored.hash, stored.key.id)
+
+    def _forget(self, ids: list[str], step: Step) -> None:
+        step.write("HDEL", self._table, *ids)
+        step.write("HDEL", self._bus.key("hashes"), *(self._by_id[id].hash for id in ids))
+        step.write("DEL", *(self._bus.key(kind, id) for id in ids for kind in ("use", "grant")))
+        step.publish(KeysChanged(tuple(ids)))
+
+    async def _keep_up(self) -> None:
+        tidying = None
+        while True:
+            await asyncio.sleep(SWEEP_SEC)
+            self.own.expires = time.time() + MAX_DAYS * 86400
+            self._cut_ended()  # Needs no Redis, so it never waits for the tidying.
+            if (not tidying or tidying.done()) and (self._unmarked() or self._long_ended()):
+                tidying = self._bus.spawn(self._tidy())
+
+    def _unmarked(self) -> list[Key]:
+        """Keys that expired, and children that one gateway made just as another ended their parent."""
+        now, keys = time.time(), self._by_id
+        return [
+            key
+            for key in (stored.key for stored in keys.values())
+            if not (key.revoked or key.owner)
+            and (key.expires <= now or (key.parent and (key.parent not in keys or keys[key.parent].key.revoked)))
+        ]
+
+    def _long_ended(self) -> list[str]:
+        ended = sorted((each.key.revoked, id) for id, each in self._by_id.items() if each.key.revoked)
+        too_old = bisect.bisect(ended, (time.time() - ENDED_KEPT_SEC, ""))
+        return [id for _, id in ended[: max(too_old, len(ended) - MAX_ENDED_KEYS)][:FORGOTTEN_AT_ONCE]]
+
+    async def _tidy(self) -> None:
+        with suppress(Failed, Conflict):
+            await self.load()
+            for key in self._unmarked():
+                step = self._bus.step()
+                # If the key changes from here on, another gateway has ended it.
+                step.expect(await self._bus.read("HGET", self._table, key.id), "HGET", self._table, key.id)
+                await self.load(key.id)
+                if ended := self.revoke(key.id, None, step, "expired" if key.expires <= time.time() else "revoked"):
+                    await self._bus.commit(step)
+                    await self.load(*(each.id for each in ended))
+            if ids := self._long_ended():
+                step = self._bus.step()
+                self._forget(ids, step)
+                await self._bus.commit(step)

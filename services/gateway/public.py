@@ -1,12 +1,21 @@
 """The addresses by which others reach this bridge."""
 
+import asyncio
+from contextlib import suppress
+
+from bus_schema.tunnel import TUNNEL
+from services.bus.catalogue import withdraw
+from services.bus.serving import is_served
 from services.config.addresses import dialable
 from services.gateway.context import Gateway
+from services.toolkit import Failed
+
+CHECK_SEC = 2
 
 
 def _tunnel(gateway: Gateway, which: str) -> str:
-    offer = gateway.catalogue.offers.get("tunnel")
-    return str(offer.extras.get("tunnel", {}).get(which, "")) if offer else ""
+    offer = gateway.catalogue.offers.get(TUNNEL)
+    return str(offer.extras.get(TUNNEL, {}).get(which, "")) if offer else ""
 
 
 def local_url(gateway: Gateway) -> str:
@@ -31,3 +40,20 @@ def is_temporary(gateway: Gateway) -> bool:
 def public_hub_url(gateway: Gateway) -> str:
     """Empty where the hub has no address but its own port."""
     return (gateway.settings.now.shell_hub.public_url or _tunnel(gateway, "hub")).rstrip("/")
+
+
+def install(gateway: Gateway) -> None:
+    gateway.bus.spawn(_forget_a_dead_tunnel(gateway))
+
+
+async def _forget_a_dead_tunnel(gateway: Gateway) -> None:
+    """A tunnel worker that is killed for good can't take its address back."""
+    bus, misses = gateway.bus, 0
+    while True:
+        await asyncio.sleep(CHECK_SEC)
+        with suppress(Failed):
+            misses = misses + 1 if TUNNEL in gateway.catalogue.offers and not await is_served(bus, TUNNEL) else 0
+            if misses > 1:
+                step = bus.step()
+                withdraw(bus, step, TUNNEL)
+                await bus.commit(step)

@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from bus_schema.keys import Key
@@ -30,6 +31,12 @@ def build_app(gateway: Gateway) -> FastAPI:
     @app.exception_handler(Failed)
     async def explain(request: Request, error: Failed) -> JSONResponse:
         return JSONResponse({"error": str(error)}, STATUS.get(error.code, 500))
+
+    @app.exception_handler(RequestValidationError)
+    async def explain_input(request: Request, error: RequestValidationError) -> JSONResponse:
+        flaw = error.errors()[0]
+        place = ".".join(map(str, flaw["loc"]))
+        return JSONResponse({"error": f"{place[:200]}: {flaw['msg']}. /openapi.json describes this route."}, 422)
 
     for module in modules_in(routes):
         app.include_router(module.router(gateway))

@@ -6,7 +6,7 @@ from bus_schema.streams import GATEWAY
 from services.bus import Bus, serve_toolbox
 from services.config.addresses import dialable, save_addresses
 from services.config.live import LiveSettings
-from services.gateway import tools
+from services.gateway import public, tools
 from services.gateway.context import Gateway
 from services.gateway.door import Door
 from services.gateway.mcp_server import McpEndpoint
@@ -23,7 +23,7 @@ async def run(settings: LiveSettings) -> None:
     save_addresses(f"http://{dialable(host)}:{port}", settings.now.redis_url, settings.now.redis_prefix)
     async with Bus.of(settings.now, GATEWAY) as bus:
         gateway = await Gateway.open(bus, settings)
-        for part in (*PARTS, pairing):
+        for part in (*PARTS, pairing, public):
             part.install(gateway)
         async with McpEndpoint(gateway).running() as mcp, asyncio.TaskGroup() as group:
             group.create_task(serve_toolbox(bus, GATEWAY, gateway.toolbox))

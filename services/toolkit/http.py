@@ -1,17 +1,21 @@
 """Serving HTTP from a worker."""
 
 import asyncio
+import logging
 import os
 import socket
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import uvicorn
 
+from services.toolkit.connections import KEEP_ALIVE_SEC, Connection, most_connections
 from services.toolkit.errors import Failed
 
-KEEP_ALIVE_SEC = 95  # longer than cloudflared and Caddy keep an idle connection
 GRACE_SEC = 2
+TICKS_PER_SEC = 10
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
@@ -31,6 +35,13 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield
 
+    async def on_tick(self, counter: int) -> bool:
+        if counter % TICKS_PER_SEC == 0:
+            now = time.monotonic()
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).check_pace(now)
+        return await super().on_tick(counter)
+
 
 async def serve_http(
     app: Callable[..., Awaitable[None]], listener: socket.socket, on_closing: Callable[[], object] = lambda: None
@@ -39,7 +50,7 @@ async def serve_http(
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -49,6 +60,8 @@ async def serve_http(
         timeout_keep_alive=KEEP_ALIVE_SEC,
         timeout_graceful_shutdown=GRACE_SEC,
     )
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # Anybody can cause its warnings, at any rate.
+    most_connections()
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:

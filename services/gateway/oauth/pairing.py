@@ -26,6 +26,11 @@ def pairing_slot(bus: Bus, typed: str) -> str:
     return bus.key("pairing", hash_secret(code))
 
 
+async def is_pairing(bus: Bus) -> bool:
+    """Whether the owner made a code in the last minutes. Limits on strangers then give way, as one may be the owner."""
+    return bool(await bus.read("EXISTS", bus.key("pairing")))
+
+
 def install(gateway: Gateway) -> None:
     async def invite(request: InviteClient, call: Delivery) -> ClientInvited:
         if request.key.parent:
@@ -37,6 +42,7 @@ def install(gateway: Gateway) -> None:
         if request.pairing:
             invited.pairing_code, invited.pairing_expires = new_code(), time.time() + PAIRING_SEC
             call.step.write("SET", pairing_slot(gateway.bus, invited.pairing_code), made.key.id, "EX", PAIRING_SEC)
+            call.step.write("SET", gateway.bus.key("pairing"), 1, "EX", PAIRING_SEC)
         return invited
 
     gateway.toolbox.on(InviteClient, invite)

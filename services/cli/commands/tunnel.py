@@ -1,0 +1,52 @@
+"""Open or close the public address while the bridge runs.
+
+This holds until the bridge stops. `hawser up --public` opens it from the start.
+
+example: hawser tunnel start
+"""
+
+import argparse
+import sys
+
+from bus_schema.tunnel import TUNNEL, GetTunnel, SetTunnel, TunnelState
+
+WAIT_SEC = 30
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=("start", "stop", "status"), default="status")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    import asyncio
+
+    import msgspec
+
+    from services.cli.output import print_json
+    from services.tunnel.report import part_of
+
+    state = asyncio.run(_ask(args.action))
+    part = part_of(state)
+    if args.json:
+        print_json(msgspec.structs.asdict(state))
+    else:
+        print("\n".join(f"{name}: {fact}" for name, fact in part.facts.items()))
+    for warning in part.warnings:
+        print(f"Note: {warning}", file=sys.stderr)
+    return args.action == "start" and state.state != "up"
+
+
+async def _ask(action: str) -> TunnelState:
+    from services.bus import Catalogue
+    from services.cli.owner import owner_bus
+    from services.config.tunnel_switch import switch_tunnel
+
+    async with owner_bus() as bus:
+        if action != "status":
+            switch_tunnel(action == "start")  # The launcher starts the worker for this.
+        if action == "start":
+            return await bus.call(TUNNEL, SetTunnel(True, WAIT_SEC), timeout=WAIT_SEC + 10)
+        if TUNNEL not in (await Catalogue(bus).open()).offers:
+            return TunnelState("off")
+        return await bus.call(TUNNEL, SetTunnel(False) if action == "stop" else GetTunnel())

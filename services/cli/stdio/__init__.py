@@ -1,0 +1,1 @@
+"""`hawser stdio`: carries MCP between a client's pipes and the gateway."""

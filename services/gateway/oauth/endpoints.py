@@ -1,0 +1,99 @@
+"""OAuth's routes. The issuer is the address by which a request came, so each of the bridge's addresses is its own."""
+
+from typing import Any
+
+from mcp.server.auth.handlers.register import RegistrationHandler
+from mcp.server.auth.handlers.revoke import RevocationHandler
+from mcp.server.auth.handlers.token import TokenHandler
+from mcp.server.auth.middleware.client_auth import ClientAuthenticator
+from mcp.server.auth.settings import ClientRegistrationOptions
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from services.gateway.context import Gateway
+from services.gateway.oauth.consent import Consent
+from services.gateway.oauth.grants import Grants
+from services.gateway.oauth.pairing import is_pairing
+from services.gateway.oauth.provider import GRANT_TYPES, Provider
+from services.gateway.strangers import Allowance, FailedLogins
+from services.toolkit import Failed
+
+AUTH_METHODS = ["none", "client_secret_post", "client_secret_basic"]
+
+
+async def resource_metadata(request: Request) -> Response:
+    base = request.scope["base_url"]
+    return JSONResponse(
+        {
+            "resource": f"{base}/mcp",
+            "resource_name": "Hawser",
+            "authorization_servers": [base],
+            "bearer_methods_supported": ["header"],
+        }
+    )
+
+
+async def server_metadata(request: Request) -> Response:
+    base = request.scope["base_url"]
+    return JSONResponse(
+        {
+            "issuer": base,
+            "authorization_endpoint": f"{base}/oauth/authorize",
+            "token_endpoint": f"{base}/oauth/token",
+            "registration_endpoint": f"{base}/oauth/register",
+            "revocation_endpoint": f"{base}/oauth/revoke",
+            "response_types_supported": ["code"],
+            "grant_types_supported": GRANT_TYPES,
+            "code_challenge_methods_supported": ["S256"],
+            "token_endpoint_auth_methods_supported": AUTH_METHODS,
+            "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
+            "client_id_metadata_document_supported": False,
+            "authorization_response_iss_parameter_supported": True,
+        }
+    )
+
+
+def _later(status: int, why: str) -> Response:
+    return JSONResponse({"error": "temporarily_unavailable", "error_description": why}, status, {"retry-after": "5"})
+
+
+def build_app(gateway: Gateway, grants: Grants, failed: FailedLogins) -> Starlette:
+    registrations = Allowance()
+
+    async def provider_for(request: Request) -> Any:
+        return Provider(gateway, grants, request.scope["base_url"], await request.form())
+
+    async def register(request: Request) -> Response:
+        if not registrations.take() and not await is_pairing(gateway.bus):
+            return _later(429, "There are too many registrations. `hawser connect` lifts this limit for ten minutes.")
+        await request.body()  # Kept for the handler, whatever type it claims.
+        return await RegistrationHandler(await provider_for(request), ClientRegistrationOptions()).handle(request)
+
+    async def token(request: Request) -> Response:
+        provider = await provider_for(request)
+        response: Response = await TokenHandler(provider, ClientAuthenticator(provider)).handle(request)
+        if response.status_code != 200:
+            await failed.record("An OAuth token request was refused.", request.scope["origin"].address)
+        return response
+
+    async def revoke(request: Request) -> Response:
+        provider = await provider_for(request)
+        return await RevocationHandler(provider, ClientAuthenticator(provider)).handle(request)
+
+    async def unavailable(request: Request, error: Exception) -> Response:
+        return _later(503, str(error))
+
+    routes = [
+        Route("/.well-known/oauth-protected-resource", resource_metadata),
+        Route("/.well-known/oauth-protected-resource/mcp", resource_metadata),
+        Route("/.well-known/oauth-authorization-server", server_metadata),
+        Route("/oauth/authorize", Consent(gateway, failed).handle, methods=["GET", "POST"]),
+        Route("/oauth/register", register, methods=["POST"]),
+        Route("/oauth/token", token, methods=["POST"]),
+        Route("/oauth/revoke", revoke, methods=["POST"]),
+    ]
+    app = Starlette(routes=routes, exception_handlers={Failed: unavailable})
+    app.router.redirect_slashes = False
+    return app

@@ -1,0 +1,1 @@
+"""Runs cloudflared, and tells the other workers the public addresses."""

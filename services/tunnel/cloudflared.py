@@ -1,0 +1,137 @@
+"""One cloudflared process. It outlives a killed worker for a moment, so that the next one keeps its address."""
+
+import asyncio
+import os
+import re
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+import msgspec
+import psutil
+from httpx2 import AsyncClient, HTTPError
+
+from services.config.home import write_private
+from services.config.tunnel_switch import tunnel_folder
+from services.toolkit import Failed
+from services.toolkit.call import digest
+from services.toolkit.redact import redact_text
+from services.toolkit.text import one_line
+
+ORPHAN_SEC = 10
+STOP_SEC = 1
+INSTALL = (
+    "Install it (macOS: `brew install cloudflared`; Linux: https://github.com/cloudflare/cloudflared/releases), "
+    "or name it in tunnel.program. The tunnel then starts by itself."
+)
+# Wakes when its worker is gone, and ends cloudflared unless another worker has rewritten the record by then.
+_WATCHDOG = f'read _; sleep {ORPHAN_SEC}; [ "$(cat "$2")" = "$3" ] && kill -KILL "$1"'
+_HOSTNAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}(?::\d{1,5})?")
+
+
+class Plan(msgspec.Struct, frozen=True):
+    program: str
+    origin: str  # the address that a quick tunnel leads to
+    token: str = ""  # a named tunnel's
+
+
+class _Record(msgspec.Struct):
+    pid: int
+    metrics_port: int
+    plan: str  # its digest
+    worker: int
+
+
+class _Quick(msgspec.Struct):
+    hostname: str
+
+
+class Cloudflared:
+    def __init__(self, name: str, process: psutil.Process, record: _Record) -> None:
+        self._process, self._record = process, msgspec.structs.replace(record, worker=os.getpid())
+        self._file, self._log = tunnel_folder() / f"{name}.json", tunnel_folder() / f"{name}.log"
+        text = msgspec.json.encode(self._record)
+        try:
+            write_private(self._file, text)
+            watch = ["/bin/sh", "-c", _WATCHDOG, "hawser-tunnel", str(process.pid), str(self._file), text.decode()]
+            self._watchdog = subprocess.Popen(
+                watch, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+        except OSError:
+            process.kill()
+            raise
+
+    @classmethod
+    def adopt(cls, name: str) -> "Cloudflared | None":
+        """The one that an earlier worker left running."""
+        file = tunnel_folder() / f"{name}.json"
+        with suppress(FileNotFoundError, msgspec.DecodeError, psutil.Error):
+            record = msgspec.json.decode(file.read_bytes(), type=_Record)
+            process = psutil.Process(record.pid)
+            if f"127.0.0.1:{record.metrics_port}" in process.cmdline():  # Not a later process with that id.
+                return cls(name, process, record)
+        file.unlink(missing_ok=True)
+        return None
+
+    @classmethod
+    def start(cls, name: str, plan: Plan) -> "Cloudflared":
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        # A file of its own keeps ~/.cloudflared/config.yml, and whatever that exposes, out of this tunnel.
+        write_private(config := tunnel_folder() / "cloudflared.yml", b"no-autoupdate: true\n")
+        command = [os.path.expanduser(plan.program), "tunnel", "--config", str(config), "--no-autoupdate"]
+        # At any higher level it logs the address of a failed request, which may hold a key.
+        command += ["--loglevel", "fatal", "--metrics", f"127.0.0.1:{port}"]
+        command += ["run"] if plan.token else ["--url", plan.origin]
+        env = {name: value for name, value in os.environ.items() if not name.startswith(("HAWSER_", "TUNNEL_"))}
+        env |= {"TUNNEL_TOKEN": plan.token} if plan.token else {}
+        with (tunnel_folder() / f"{name}.log").open("wb") as log:
+            try:
+                process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+            except OSError as error:
+                raise Failed(f"{plan.program} can't be run ({error.strerror}). {INSTALL}") from None
+        return cls(name, process, _Record(process.pid, port, digest(plan), 0))
+
+    def follows(self, plan: Plan | None) -> bool:
+        return self._record.plan == digest(plan)
+
+    def is_running(self) -> bool:
+        with suppress(psutil.Error):
+            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    def last_words(self) -> str:
+        lines = self._log.read_text(errors="replace").strip().splitlines()
+        return one_line(redact_text(lines[-1]), 200) if lines else "it gave no reason"
+
+    async def is_ready(self) -> bool:
+        """Whether it has a connection to Cloudflare."""
+        return await self._metric("/ready") is not None
+
+    async def quick_address(self) -> str:
+        with suppress(msgspec.DecodeError):
+            hostname = msgspec.json.decode(await self._metric("/quicktunnel") or b"", type=_Quick).hostname
+            return f"https://{hostname}" if _HOSTNAME.fullmatch(hostname) else ""
+        return ""
+
+    async def _metric(self, path: str) -> bytes | None:
+        with suppress(HTTPError):
+            # With `verify`, each client would load the system's certificates, which plain HTTP has no use for.
+            async with AsyncClient(timeout=3, trust_env=False, verify=False) as http:
+                response = await http.get(f"http://127.0.0.1:{self._record.metrics_port}{path}")
+                return response.content if response.status_code == 200 else None
+        return None
+
+    async def stop(self) -> None:
+        with suppress(psutil.Error):
+            self._process.terminate()
+            give_up = time.monotonic() + STOP_SEC  # By itself it would serve open requests for 30 s more.
+            while self.is_running() and time.monotonic() < give_up:
+                await asyncio.sleep(0.02)
+            self._process.kill()
+        with suppress(psutil.Error):
+            self._process.wait(0.2)
+        self._file.unlink(missing_ok=True)
+        self._watchdog.kill()
+        self._watchdog.communicate()

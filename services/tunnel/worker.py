@@ -1,0 +1,142 @@
+"""The tunnel's process."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from bus_schema.calls import Resync
+from bus_schema.keys import KeyList, KeysChanged, KeysUsed, ListKeys
+from bus_schema.streams import GATEWAY
+from bus_schema.tunnel import TUNNEL, GetTunnel, SetTunnel, TunnelState
+from services.bus import Bus, Catalogue, Delivery, serve_toolbox
+from services.bus.catalogue import announce, withdraw
+from services.bus.turns import take_turns
+from services.config.home import write_private
+from services.config.live import LiveSettings
+from services.config.settings import Settings
+from services.config.tunnel_switch import TunnelSwitch, switch_tunnel, tunnel_folder
+from services.toolkit import Failed, Toolbox
+from services.tunnel.keeper import Keeper
+from services.tunnel.report import part_of, plans, reconnect_notice, state_of
+
+log = logging.getLogger(__name__)
+
+LOOK_SEC = 1
+EAGER_SEC = 0.1
+LAST_WORDS_SEC = 1
+
+_switch = TunnelSwitch()  # First read by the launcher, so every worker that it forks takes the same word as old.
+
+
+def wanted(settings: Settings) -> bool:
+    """Also after a bridge was killed with its tunnel up, to take the address back."""
+    return _switch.position() is not None or settings.tunnel.enabled or (tunnel_folder() / "announced").exists()
+
+
+async def run(settings: LiveSettings) -> None:
+    _switch.position()
+    async with Bus.of(settings.now, TUNNEL) as bus:
+        await take_turns(bus, lambda: _Tunnels(bus, settings).run())
+
+
+class _Tunnels:
+    def __init__(self, bus: Bus, settings: LiveSettings) -> None:
+        self._bus, self._settings, self._toolbox = bus, settings, Toolbox()
+        self._gateway, self._hub = Keeper("gateway"), Keeper("hub")
+        self._keys: KeyList | None = None
+        self._state = TunnelState("starting")
+        self._looking, self._wake, self._keys_stale = asyncio.Lock(), asyncio.Event(), asyncio.Event()
+        self._toolbox.on(GetTunnel, self._get)
+        self._toolbox.on(SetTunnel, self._set)
+
+    @property
+    def _on(self) -> bool:
+        position = _switch.position()
+        return self._settings.now.tunnel.enabled if position is None else position
+
+    async def run(self) -> None:
+        bus = self._bus
+        listening = [bus.on(kind, lambda _: self._keys_stale.set()) for kind in (KeysChanged, Resync)]
+        listening.append(bus.on(KeysUsed, self._heard_of_use))
+        try:
+            await self._look()  # An adopted tunnel's address is never announced as missing.
+            catalogue = await Catalogue(bus).open()
+            # A gateway that took this worker for dead has withdrawn its offer.
+            catalogue.on_change(lambda: None if TUNNEL in catalogue.offers else self._toolbox.changed.set())
+            async with asyncio.TaskGroup() as group:
+                group.create_task(serve_toolbox(bus, TUNNEL, self._toolbox))
+                group.create_task(self._follow_keys())
+                while True:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(EAGER_SEC if self._state.state == "starting" else LOOK_SEC):
+                            await self._wake.wait()
+                    self._wake.clear()
+                    await self._look()
+                    if not self._on and not self._toolbox.changed.is_set():
+                        (tunnel_folder() / "announced").unlink(missing_ok=True)
+        finally:
+            for stop_listening in listening:
+                stop_listening()
+            await asyncio.gather(self._gateway.stop(), self._hub.stop(), self._withdraw())
+
+    async def _look(self) -> None:
+        async with self._looking:
+            settings, on, mark = self._settings.now, self._on, tunnel_folder() / "announced"
+            if on and not mark.exists():
+                with suppress(OSError):
+                    write_private(mark, b"")
+            # Until the gateway says which keys there are, a hub's tunnel stays as it was.
+            has_machines = any(key.offers for key in self._keys.keys) if self._keys else self._hub.has_process
+            to_gateway, to_hub = plans(settings, has_machines) if on else (None, None)
+            await asyncio.gather(self._gateway.tend(to_gateway), self._hub.tend(to_hub))
+            state = state_of(settings, on, self._gateway, self._hub, self._keys or KeyList())
+            if state != self._state or not self._toolbox.offer(TUNNEL).extras:
+                self._tell(self._state, state)
+                self._state = state
+                self._toolbox.put(TUNNEL, part_of(state))
+
+    def _tell(self, before: TunnelState, state: TunnelState) -> None:
+        if state.problem and state.problem != before.problem:
+            log.warning("%s", state.problem)
+        if (state.gateway, state.hub) != (before.gateway, before.hub):
+            self._keys_stale.set()
+            addresses = {"gateway": state.gateway, "hub": state.hub}
+            self._bus.spawn(self._bus.record("tunnel", outcome=state.state, detail=state.gateway, data=addresses))
+        if set(state.stranded) - set(before.stranded):
+            log.warning("%s It is now %s/mcp", reconnect_notice(state), state.gateway)
+
+    def _heard_of_use(self, used: KeysUsed) -> None:
+        if any(id in name for name in self._state.stranded for id in used.ids):
+            self._keys_stale.set()
+
+    async def _follow_keys(self) -> None:
+        while True:
+            self._keys_stale.clear()
+            try:
+                self._keys = await self._bus.call(GATEWAY, ListKeys())
+            except Failed:
+                await asyncio.sleep(LOOK_SEC)
+            else:
+                self._wake.set()
+                await self._keys_stale.wait()
+
+    async def _get(self, request: GetTunnel | SetTunnel, call: Delivery) -> TunnelState:
+        await self._look()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(request.wait_sec):
+                while self._state.state == "starting" or (self._on and not self._keys):
+                    await asyncio.sleep(EAGER_SEC / 2)
+        await self._look()
+        announce(self._bus, call.step, self._toolbox.offer(TUNNEL))  # Whoever gets the answer finds it announced.
+        return self._state
+
+    async def _set(self, request: SetTunnel, call: Delivery) -> TunnelState:
+        switch_tunnel(request.running)
+        return await self._get(request, call)
+
+    async def _withdraw(self) -> None:
+        step = self._bus.step()
+        withdraw(self._bus, step, TUNNEL)
+        with suppress(Failed):
+            await self._bus.commit(step, LAST_WORDS_SEC)
+            (tunnel_folder() / "announced").unlink(missing_ok=True)
