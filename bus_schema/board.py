@@ -35,6 +35,7 @@ class Task(Record):
     claims: int = 0  # how often it was taken
     lease_sec: float = 0
     lease_ends: float = 0  # while it is running
+    renewed_by: str = ""  # the id of the key whose calls renew the lease
     watched: bool = False  # its lease is renewed by `hawser work` alone
     lapsed: tuple[str, ...] = ()  # who let a claim run out
     reason: str = ""  # why it is blocked, failed or cancelled

@@ -1,0 +1,1 @@
+"""The task board: tasks, leases, messages and chat threads."""

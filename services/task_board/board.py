@@ -1,0 +1,96 @@
+"""What the parts of the board share, and the one way to change it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from bus_schema.base import Reply
+from bus_schema.calls import Text, ToolCall
+from services.bus import Bus, Conflict, Delivery
+from services.config.live import LiveSettings
+from services.task_board.bell import Bell
+from services.task_board.change import Change
+from services.task_board.names import Names
+from services.task_board.presence import Presence, heard
+from services.task_board.rules import Actor
+from services.task_board.store import Store
+from services.toolkit import Failed, Refused
+
+R = TypeVar("R", bound=Reply)
+
+MAX_WAIT_SEC = 600
+
+
+class Board:
+    def __init__(self, bus: Bus, settings: LiveSettings) -> None:
+        self.bus, self.settings = bus, settings
+        self.store = Store(bus)
+        self.names, self.presence, self.bell = Names(self.store), Presence(self.store), Bell(bus)
+        self._lock = asyncio.Lock()
+        self._head: bytes | None = None  # as this worker last saw it, which saves a read
+
+    @property
+    def lease_sec(self) -> float:
+        return self.settings.now.board.lease_sec
+
+    @property
+    def capacity(self) -> int:
+        """Half of Redis, so that a full board stops nothing else."""
+        return self.settings.now.redis_max_mb << 19
+
+    def require_enabled(self) -> None:
+        if not self.settings.now.board.enabled:
+            raise Refused("The board is switched off. The owner can set board.enabled to true.")
+
+    async def actor(self, call: Delivery, name: str = "") -> Actor:
+        """Who calls. Being heard renews their leases."""
+        self.require_enabled()
+        actor = await self.names.actor(call.caller, name)
+        self.presence.mark(heard("name", actor.name))
+        return actor
+
+    async def answer(self, call: Delivery, decide: Callable[[Change], Awaitable[R]]) -> R:
+        """Commits what `decide` changes together with its reply. It is run again if another worker came between."""
+        return await self._change(decide, call)
+
+    async def maintain(self, decide: Callable[[Change], Awaitable[None]]) -> None:
+        """The same, for a change that no call asked for."""
+
+        async def unasked(change: Change) -> Text:
+            await decide(change)
+            return Text()
+
+        await self._change(unasked, None)
+
+    async def _change(self, decide: Callable[[Change], Awaitable[R]], call: Delivery | None) -> R:
+        async with self._lock:
+            while True:
+                seen, self._head = self._head or await self.store.head(), None
+                change = Change(self.store, self.bus.step(), seen, self.capacity)
+                try:
+                    reply = await decide(change)
+                except Failed:
+                    if await self.store.head() == seen:  # The refusal rests on one state of the board.
+                        raise
+                    continue
+                head = change.seal()
+                try:
+                    if call:
+                        call.step = change.step
+                    applied = await (call.settle(reply) if call else self.bus.commit(change.step))
+                except Conflict:
+                    continue
+                if applied:
+                    self._head = head
+                    self.bell.announce(change.event)  # Sooner than the event comes back from Redis.
+                return reply
+
+
+def wait_ends(call: Delivery, timeout_sec: float | None) -> float:
+    """Counted from when the call was sent, so that a worker that takes it over keeps to it."""
+    request = call.envelope.body
+    assert isinstance(request, ToolCall)
+    return min(call.envelope.sent, time.time()) + min(
+        request.patience if timeout_sec is None else timeout_sec, MAX_WAIT_SEC
+    )

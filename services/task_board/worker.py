@@ -1,0 +1,39 @@
+"""The board's process."""
+
+import asyncio
+
+from bus_schema.base import Caller
+from bus_schema.board import BOARD
+from bus_schema.mcp import McpRequest
+from services.bus import Bus, serve_toolbox
+from services.config.live import LiveSettings
+from services.task_board import chat, prompts, render, requests, tools, work
+from services.task_board.board import Board
+from services.task_board.upkeep import Upkeep
+from services.toolkit import Part, Toolbox, bind
+
+
+def build_toolbox(board: Board) -> Toolbox:
+    toolbox = Toolbox()
+
+    async def describe(caller: Caller) -> str:
+        return f"Board: {render.counts_line(await board.store.counts())}." if "board" in caller.grants else ""
+
+    def offer() -> None:
+        enabled = board.settings.now.board.enabled
+        served = Part(bind(board, *tools.TOOLS, *chat.TOOLS, *work.TOOLS), describe=describe)
+        toolbox.put("board", served if enabled else Part())
+        toolbox.put("prompts", Part(extra={"grant": "board", "prompts": prompts.PROMPTS}) if enabled else Part())
+
+    offer()
+    board.settings.on_change(offer)
+    requests.install(board, toolbox)
+    toolbox.on(McpRequest, prompts.get_prompt)
+    return toolbox
+
+
+async def run(settings: LiveSettings) -> None:
+    async with Bus.of(settings.now, BOARD) as bus:
+        board = Board(bus, settings)
+        await board.store.head()  # Refuses a newer format.
+        await asyncio.gather(serve_toolbox(bus, BOARD, build_toolbox(board)), Upkeep(board).run())
