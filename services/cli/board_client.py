@@ -1,4 +1,4 @@
-"""What `board`, `chat` and `work` share: requests that outlast a restart of the bridge, and text on its way in or out."""
+"""What `board`, `chat` and `work` share: requests that outlast a restart of the bridge, and text going in or out."""
 
 import http.client
 import os
