@@ -35,7 +35,20 @@ class KeyUse(Record):
     via: str = ""  # the public address that it last used, or was handed out with
 
 
-class KeyCreated(Reply):
+class Secret(Reply):
+    """A reply that must not be stored as it is."""
+
+
+class Sealed(Reply):
+    """A `Secret` on its way."""
+
+    data: bytes
+
+    def render(self) -> str:
+        return "The key was made, but only the call that asked could read it. Revoke it, and make another."
+
+
+class KeyCreated(Secret):
     key: Key
     secret: str  # shown once; only its hash is stored
     bundle: str = ""

@@ -1,10 +1,10 @@
 """Connecting a client: a key, the addresses to give it, and a pairing code for OAuth. The gateway serves this."""
 
-from bus_schema.base import Reply, Request
-from bus_schema.keys import CreateKey, Key
+from bus_schema.base import Request
+from bus_schema.keys import CreateKey, Key, Secret
 
 
-class ClientInvited(Reply):
+class ClientInvited(Secret):
     key: Key
     secret: str
     local_url: str
