@@ -1,18 +1,47 @@
 """Decides whether a command line runs, asks or is refused. Nothing here runs the line."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from services.config.settings import Shell
+from services.machine.policy.table import decide
+from services.machine.policy.trace import NeedsTime
 from services.machine.policy.verdict import ShellKind, Verdict
+from services.toolkit.text import one_line
 
-__all__ = ["ShellKind", "Verdict", "describe_rules", "judge"]
+__all__ = ["ShellKind", "Verdict", "decide", "describe_rules", "judge"]
+
+MAX_ON_LOOP = 1000
+
+# Their own threads, so that lines which wait for a parser hold up no file tool, and few large trees exist at once.
+_THREADS = {shell: ThreadPoolExecutor(4, f"policy-{shell}") for shell in ("bash", "powershell")}
 
 
 async def judge(command: str, shell: ShellKind, settings: Shell, *, sandboxed: bool, cwd: Path | None) -> Verdict:
-    if settings.mode == "auto" and sandboxed:
-        return Verdict("run", "It runs in the sandbox.", command)
-    return Verdict("ask", "The owner must approve it.", command)
+    verdict = partial(decide, command, shell, settings, sandboxed=sandboxed, cwd=cwd)
+    if len(command) <= MAX_ON_LOOP:
+        with suppress(NeedsTime):
+            return verdict(quick=True)
+    return await asyncio.get_running_loop().run_in_executor(_THREADS[shell], verdict)
 
 
 def describe_rules(settings: Shell, *, sandboxed: bool) -> str:
-    return f"Policy: {settings.mode}."
+    """The rules in a few lines, so that an agent need not probe."""
+    risky = "ask the owner" if settings.mode in ("auto", "ask") else "are refused"
+    others = {"auto": "run" if sandboxed else "ask", "ask": "ask", "allowlist": "are refused", "blocklist": "run"}
+    text = (
+        f"Commands ({settings.mode} mode): those that act on the whole system (sudo) or need a terminal (vim) are "
+        f"refused. Those that delete (but for ignored build folders) or hide what they run (curl | sh) {risky}. "
+        f"Others {others[settings.mode]}."
+    )
+    lists = {
+        "Allowed": settings.allow,
+        "Denied": settings.deny,
+        "Outside the sandbox": settings.unconfined,
+        "Plain `ssh HOST COMMAND` reaches": settings.ssh_hosts,
+    }
+    named = " ".join(f"{title}: {one_line(', '.join(rules), 600)}." for title, rules in lists.items() if rules)
+    return f"{text}\n{named}".strip()

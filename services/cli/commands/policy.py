@@ -1,0 +1,69 @@
+"""Say whether a command would run, ask or be refused, and why. It runs nothing and needs no bridge.
+
+example: hawser policy check 'git clean -fdx'
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+MAX_BATCH_LINE = 2 << 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    check = parser.add_subparsers(dest="action", required=True, metavar="ACTION").add_parser(
+        "check", help="judge a command", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    given = check.add_mutually_exclusive_group(required=True)
+    given.add_argument("command", nargs="?", metavar="COMMAND", help="the whole line, as one argument")
+    given.add_argument("--batch", action="store_true", help='read {"shell", "command"} lines; write a verdict for each')
+    check.add_argument("--shell", type=str.lower, choices=("bash", "powershell"), default="bash")
+    check.add_argument("--cwd", type=Path, default=Path(), metavar="DIR", help="where it would run (default: here)")
+    check.add_argument("--no-sandbox", action="store_true", help="judge as on a machine where no sandbox works")
+    check.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    import msgspec
+
+    from services.cli.output import print_json
+    from services.config.layers import load
+    from services.machine.policy import ShellKind, decide
+    from services.toolkit.text import visible
+
+    settings = load().shell
+    sandboxed = not args.no_sandbox and settings.sandbox != "none" and sys.platform != "win32"
+
+    def check(command: str, shell: ShellKind) -> dict[str, str]:
+        found = decide(command, shell, settings, sandboxed=sandboxed, cwd=args.cwd)
+        return {"verdict": found.verdict, "reason": found.reason}
+
+    if not args.batch:
+        answer = check(args.command, args.shell)
+        if args.json:
+            print_json(answer)
+        else:
+            print(visible(f"{answer['verdict']}: {answer['reason']}"))
+        return 0
+
+    class Line(msgspec.Struct):
+        command: str
+        shell: str = args.shell
+
+    failed = False
+    for number, text in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_BATCH_LINE), b""), 1):
+        if len(text) == MAX_BATCH_LINE:
+            print(f"hawser: line {number} is over {MAX_BATCH_LINE >> 20} MiB. Give one object a line.", file=sys.stderr)
+            return 1
+        if not text.strip():
+            continue
+        try:
+            line = msgspec.json.decode(text.decode("utf-8-sig"), type=Line)
+            answer = check(line.command, msgspec.convert(line.shell.lower(), ShellKind))
+        except (ValueError, RecursionError) as error:
+            # It still gets its answer, so that the others stay in step.
+            wanted = '{"shell": "bash" or "powershell", "command": "…"} in UTF-8'
+            answer, failed = {"verdict": "deny", "reason": f"Line {number} is not {wanted}: {error}."}, True
+            print(f"hawser: {visible(answer['reason'])}", file=sys.stderr)
+        print(msgspec.json.encode(answer).decode(), flush=True)
+    return int(failed)

@@ -1,0 +1,168 @@
+"""Bash, through shfmt's syntax tree. A line of plain words needs no process."""
+
+import re
+import shutil
+import subprocess
+import sysconfig
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from services.machine.policy.syntax import HOLE, Command, Input, Script, TooBig, Unparsable, printed
+
+MAX_TREE_BYTES = 24 << 20
+
+Node = dict[str, Any]
+
+_PIECE = r"""[\w./:,+@%=-]++|'[^'\x00-\x1f]*+'|"[^"$`\\\x00-\x1f]*+\""""
+_PIECES = re.compile(_PIECE)
+_PLAIN_WORD = re.compile(f"(?:{_PIECE})++")
+_PLAIN_LINE = re.compile(f"(?:{_PIECE}| )++")
+_KEYWORDS = re.compile(
+    "if|then|elif|else|fi|for|select|in|while|until|do|done|case|esac|function|time|coproc"
+    "|let|declare|local|export|readonly|typeset|nameref"
+)
+_BRACES = re.compile(r"(?<!\\)\{(?=[^{}]*(?:,|\.\.))[^{}]*\}")
+_SUBSCRIPT_THAT_RUNS = re.compile(r"\w+\[[^\]]*(\$\(|`)")
+_PLAIN_NODES = {None, "File", "CallExpr", "BinaryCmd", "Lit", "SglQuoted", "DblQuoted"}
+_NOT_FILES = re.compile(r"/dev/(null|stdout|stderr|fd/[12])")
+
+
+def parse_plain(line: str) -> Script | None:
+    """None unless the line is one command of bare or simply quoted words."""
+    if not _PLAIN_LINE.fullmatch(line):
+        return None
+    words = _PLAIN_WORD.findall(line)
+    if not words or "=" in words[0] or _KEYWORDS.fullmatch(words[0]):
+        return None
+    bare = ("".join(part[1:-1] if part[0] in "'\"" else part for part in _PIECES.findall(word)) for word in words)
+    return Script([Command(tuple(bare))])
+
+
+def parse(line: str) -> Script:
+    # shfmt takes a carriage return for a blank, and bash for a letter: `echo \r#; rm a` holds no comment.
+    source = line.replace("\r", "␍").replace(HOLE, "${_}").encode(errors="replace")
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [_shfmt(), "-ln=bash", "--to-json"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
+    ) as run:
+        assert run.stdin and run.stdout
+        with suppress(BrokenPipeError), run.stdin:
+            run.stdin.write(source)
+        tree = run.stdout.read(MAX_TREE_BYTES)
+        if len(tree) == MAX_TREE_BYTES:
+            run.kill()
+            raise TooBig(f"its syntax tree is over {MAX_TREE_BYTES >> 20} MiB")
+    if run.returncode:
+        raise Unparsable(tree[:200].decode(errors="replace").removeprefix("<standard input>:").strip())
+    return _flatten(msgspec.json.decode(tree))
+
+
+@cache
+def _shfmt() -> str:
+    folders = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
+    for folder in folders:
+        if found := shutil.which("shfmt", path=folder):
+            return found
+    raise Unparsable("shfmt is missing, so Hawser needs to be installed again")
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What a statement takes over from those around it."""
+
+    stdin: Input | None = None
+    captured: bool = False
+    function: str = ""
+
+
+def _flatten(tree: Node) -> Script:
+    script, todo = Script(), [(tree, _Place())]
+    while todo:
+        node, place = todo.pop()
+        kind = node.get("Type")
+        if kind not in _PLAIN_NODES or node.get("Background"):
+            script.plain = False
+        if "Cmd" in node or "Redirs" in node:
+            command = _command(node, place)
+            if command.words or command.writes:
+                script.commands.append(command)
+            if command.writes or command.stdin != place.stdin or any(HOLE in word for word in command.words):
+                script.plain = False
+            place = _Place(command.stdin, command.captured, place.function)
+        elif kind == "BinaryCmd" and node["Op"] in ("|", "|&"):
+            piped = Input(printed(_command(node["X"], place)), "pipe")
+            todo += [(node["Y"], replace(place, stdin=piped)), (node["X"], replace(place, captured=True))]
+            continue
+        elif kind == "FuncDecl":
+            place = replace(place, function=node.get("Name", {}).get("Value", ""))
+        elif kind in ("CmdSubst", "ProcSubst"):
+            place = replace(place, captured=True, stdin=Input(HOLE, "pipe") if node.get("Op") == ">(" else place.stdin)
+        elif kind == "ParamExp" and node.get("Exp", {}).get("Op") == "@" and _text(node["Exp"].get("Word")) == "P":
+            script.commands.append(Command(("${…@P}",), danger="opaque"))
+        elif kind == "SglQuoted" and _SUBSCRIPT_THAT_RUNS.match(node.get("Value", "")):
+            script.commands.append(Command((node["Value"],), danger="opaque"))
+        elif kind in (None, "WordIter") and "Name" in node:
+            script.assigned.append((node["Name"]["Value"], _text(node.get("Value"))))
+            script.plain = False
+        children = (each for value in node.values() for each in (value if isinstance(value, list) else [value]))
+        todo += reversed([(child, place) for child in children if isinstance(child, dict) and "Offset" not in child])
+    return script
+
+
+def _command(statement: Node, place: _Place) -> Command:
+    body = statement.get("Cmd", {})
+    words = tuple(map(_text, body.get("Args", ()))) if body.get("Type") == "CallExpr" else ()
+    if body.get("Type") == "DeclClause":
+        words = (
+            body["Variant"]["Value"],
+            *(_text(each.get("Value")) for each in body.get("Args", ()) if "Name" not in each),
+        )
+    stdin, captured, writes, truncates = place.stdin, place.captured, [], False
+    for redirect in statement.get("Redirs", ()):
+        operator, target = redirect["Op"], _text(redirect.get("Word"))
+        if operator in ("<<", "<<-"):
+            quoted = any(part["Type"] != "Lit" or "\\" in part["Value"] for part in redirect["Word"]["Parts"])
+            parts = redirect.get("Hdoc", {}).get("Parts", ())
+            stdin = Input("".join(part["Value"] if quoted else _piece(part, quoted=True) for part in parts), "here")
+        elif operator == "<<<":
+            stdin = Input(target, "here")
+        elif operator == "<":
+            stdin = Input("", "here") if target == "/dev/null" else Input(HOLE, "file")
+        elif not (operator in (">&", "<&") and re.fullmatch(r"\d*-?", target)):
+            captured = captured or redirect.get("N", {}).get("Value", "1") == "1"
+            if not _NOT_FILES.fullmatch(target):
+                writes.append(target)
+                truncates |= operator in (">", ">|", "&>") and body.get("Type") in (None, "CallExpr")
+    forks_itself = words[:1] == (place.function,) and stdin and stdin.source == "pipe" and len(words) == 1
+    return Command(words, stdin, captured, tuple(writes), truncates, "system" if forks_itself else None)
+
+
+def _text(word: Node | None) -> str:
+    return "".join(_piece(part, quoted=False) for part in (word or {}).get("Parts", ()))
+
+
+def _piece(part: Node, *, quoted: bool) -> str:
+    value: str = part.get("Value", "")
+    match part["Type"]:
+        case "Lit" if quoted:
+            return re.sub(r'\\([$`"\\])|\\\n', r"\1", value)
+        case "Lit":
+            return re.sub(r"\\\n|\\(.)", r"\1", _BRACES.sub(HOLE, value))
+        case "SglQuoted" if part.get("Dollar"):
+            try:
+                return value.encode("latin-1", "backslashreplace").decode("unicode_escape")
+            except UnicodeDecodeError:
+                return HOLE
+        case "SglQuoted":
+            return value
+        case "DblQuoted":
+            return "".join(_piece(each, quoted=True) for each in part.get("Parts", ()))
+        case "ParamExp" if part.get("Param", {}).get("Value") == "HOME" and not {"Exp", "Repl", "Slice"} & set(part):
+            return "~"
+        case "ProcSubst":
+            return "/dev/fd/63"
+    return HOLE

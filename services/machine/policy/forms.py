@@ -1,0 +1,91 @@
+"""Matches one command against the forms in `forms.toml`, which describes their notation."""
+
+import posixpath
+import re
+from collections.abc import Container
+from functools import lru_cache
+
+from services.machine.policy.options import Arguments, arguments_of
+from services.machine.policy.programs import is_among, is_listed, known
+from services.machine.policy.syntax import HOLE, Command, Danger, Words, program_name
+
+
+def danger_of(command: Command, ignored: Container[Danger] = ()) -> tuple[Danger, Words] | None:
+    """The gravest danger, with the words that make it one."""
+    name = program_name(command.words[0])
+    forms = _forms_of(name)
+    if not forms:
+        return None
+    arguments = arguments_of(command.words)
+    for danger, terms in forms:
+        if danger not in ignored and (words := _match(terms, command, arguments)) is not None:
+            rest = [word for word in command.words[1:] if word not in words]
+            if rest in (["--help"], ["--version"], ["/?"], ["-?"]) and rest[0] == command.words[-1]:
+                return None
+            return danger, (name, *words)
+    if arguments.operands and arguments.operands[0].startswith(HOLE) and is_listed(name, "with_subcommands"):
+        return "opaque", (name, HOLE)
+    return None
+
+
+def is_path_among(word: str, paths: str) -> bool:
+    path = posixpath.normpath(re.sub("/+", "/", word.replace("\\", "/").removeprefix("of=")))
+    return bool(re.fullmatch(known().paths[paths], path, re.IGNORECASE | re.VERBOSE))
+
+
+@lru_cache(maxsize=512)
+def _forms_of(name: str) -> list[tuple[Danger, list[str]]]:
+    every = ((danger, form.split()) for danger, forms in known().forms.items() for form in forms)
+    return [(danger, terms[1:]) for danger, terms in every if _is_named(name, terms[0])]
+
+
+def _is_named(name: str, names: str) -> bool:
+    # Most are plain names, and compiling a pattern for each would delay the first command.
+    return any(is_among(name, each) if "*" in each else name == each for each in names.split("|"))
+
+
+def _match(terms: list[str], command: Command, arguments: Arguments) -> list[str] | None:
+    words, operands, anywhere = list[str](), iter(arguments.operands), False
+    for term in terms:
+        if term == "...":
+            anywhere = True
+        elif term == "$":
+            if next(operands, None) is not None:
+                return None
+        elif term[0] == "!":
+            if _find(term[1:], command, arguments, abbreviated=False) is not None:
+                return None
+        else:
+            if term[0] in "-@":
+                found = _find(term, command, arguments, abbreviated=True)
+            elif anywhere:
+                found = next((word for word in operands if _fits(word, term)), None)
+            else:
+                found = word if (word := next(operands, None)) is not None and _fits(word, term) else None
+            if found is None:
+                return None
+            words += [] if term == "*" else [found]
+            anywhere = False
+    return words
+
+
+def _fits(word: str, term: str) -> bool:
+    if term == "HOLE":
+        return word.startswith(HOLE)
+    return is_path_among(word, term[1:-1]) if term[0] == "{" and len(term) > 2 else is_among(word, term)
+
+
+def _find(term: str, command: Command, arguments: Arguments, *, abbreviated: bool) -> str | None:
+    if term in ("<", ">"):
+        return term if (command.stdin if term == "<" else command.captured) else None
+    if term[0] == "@":
+        return next((word for word in command.words[1:] if _fits(word, term[1:])), None)
+    for choice in term.split("|"):
+        for word in arguments.spelled:
+            name = word.partition("=")[0]
+            if len(choice) == 2 and choice != "--":
+                if not word.startswith("--") and choice[1] in word and arguments.values(choice):
+                    return word
+            elif is_among(name, choice) or (abbreviated and name[:2] == "--" and name[3:] and choice.startswith(name)):
+                return word
+    return None

@@ -1,0 +1,81 @@
+"""Loads what is known about programs. `programs.toml` says what each field means."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from services.machine.policy.syntax import Danger
+
+
+class Runner(msgspec.Struct, forbid_unknown_fields=True):
+    names: str
+    after: str = ""
+    values: str = ""
+    flags: str = ""
+    skip: int = 0
+    unless: str = ""
+    markers: str = ""
+    script_options: str = ""
+    only_options: bool = False
+    joins: str = ""
+    feeds: bool = False
+    placeholder_options: str = ""
+    transparent: bool = False
+    place: Literal["here", "container", "remote"] = "here"
+
+
+class Interpreter(msgspec.Struct, forbid_unknown_fields=True):
+    names: str
+    language: str
+    code: str = ""
+    code_is: Literal["value", "operand", "rest", "first", "anywhere"] = "value"
+    encoded: str = ""
+    module: str = ""
+    file: str = ""
+    values: str = ""
+    quits: str = ""
+    bare_is_code: bool = False
+    prompts: bool = True
+
+
+class Language(msgspec.Struct, forbid_unknown_fields=True):
+    deletes: str = "(?!)"
+    opaque: str = "(?!)"
+    runs: str = "(?!)"
+
+
+class Known(msgspec.Struct, forbid_unknown_fields=True):
+    forms: dict[Danger, list[str]]
+    paths: dict[str, str]
+    values: dict[str, str]
+    lists: dict[str, str]
+    powershell_aliases: dict[str, str]
+    runners: list[Runner]
+    interpreters: list[Interpreter]
+    languages: dict[str, Language]
+
+
+@cache
+def known() -> Known:
+    import tomllib
+
+    tables = (Path(__file__).with_name(name).read_text("utf-8") for name in ("forms.toml", "programs.toml"))
+    return msgspec.convert(tomllib.loads("\n".join(tables)), Known)
+
+
+@cache
+def wildcards(choices: str) -> re.Pattern[str]:
+    """For `fullmatch`: choices parted by `|` or blanks, in any letter case. `*` is any text and `?` one character."""
+    each = (re.escape(one).replace(r"\*", ".*").replace(r"\?", ".") for one in choices.replace("|", " ").split())
+    return re.compile("|".join(each) or "(?!)", re.IGNORECASE | re.DOTALL)
+
+
+def is_among(word: str, choices: str) -> bool:
+    return bool(wildcards(choices).fullmatch(word))
+
+
+def is_listed(word: str, list_name: str) -> bool:
+    return is_among(word, known().lists[list_name])

@@ -1,0 +1,88 @@
+"""Removing git-ignored folders that a build makes again does not count as deleting."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from services.machine.policy.options import split
+from services.machine.policy.programs import is_listed
+from services.machine.policy.syntax import program_name
+from services.machine.policy.trace import NeedsTime, Step, Trace
+
+MAX_FOLDERS = 32
+GIT_SEC = 5
+
+_RELATIVE = re.compile(r"[\w.@][\w.@ /-]*")
+# Not the whole of PATH, which may hold a folder that an agent can write to.
+_SYSTEM_PATH = None if os.name == "nt" else f"/opt/homebrew/bin:/usr/local/bin:{os.defpath}:/run/current-system/sw/bin"
+
+
+def excuse_rebuilt(trace: Trace, cwd: Path) -> None:
+    """Clears the danger of each step that removes nothing else."""
+    removals = [(step, names) for step in trace.steps if step.danger == "deletes" and (names := _folders(step))]
+    if not removals or sum(len(names) for _, names in removals) > MAX_FOLDERS:
+        return
+    if trace.quick:
+        raise NeedsTime
+    places = _places(trace, cwd.resolve())
+    for step, names in removals:
+        paths = [place / name for place in places for name in names]
+        # A line that only removes a folder that isn't here was written for another place.
+        expected = len(trace.steps) > 1 or any(map(os.path.lexists, paths))
+        if (
+            paths
+            and expected
+            and all(_is_rebuilt(path, must_be_ignored=path.is_relative_to(places[-1])) for path in paths)
+        ):
+            step.danger, step.form = None, ()
+
+
+def _folders(step: Step) -> list[str]:
+    if step.outer or not is_listed(program_name(step.words[0]), "remove_folders"):
+        return []
+    arguments = split(step.words[1:], ("-ErrorAction", "-ea", "-erroraction"))
+    names = arguments.operands
+    if any(":" in word for word in arguments.spelled):  # PowerShell's `-Path:src`
+        return []
+    plain = all(_RELATIVE.fullmatch(name) and ".." not in Path(name).parts for name in names)
+    return names if plain and all(is_listed(Path(name).name, "rebuilt_folders") for name in names) else []
+
+
+def _places(trace: Trace, cwd: Path) -> list[Path]:
+    """The folders where the removal may run, the intended one last; none if that can't be told."""
+    moves = [step for step in trace.steps if is_listed(program_name(step.words[0]), "change_folder")]
+    if not moves:
+        return [cwd]
+    first = trace.steps[0]
+    if moves == [first] and trace.plain and len(first.words) == 2 and first.words[0].lower() in ("cd", "set-location"):
+        target = (cwd / first.words[1]).resolve()
+        if target.is_relative_to(cwd) and target.is_dir():
+            return [cwd, target]
+    return []
+
+
+def _is_rebuilt(path: Path, *, must_be_ignored: bool) -> bool:
+    if not os.path.lexists(path) and not must_be_ignored:
+        return True
+    if Path(os.path.realpath(path)) != path or os.path.isfile(path) or os.path.lexists(path / ".git"):
+        return False
+    ignored = _git(path.parent, "check-ignore", "--no-index", "--", f"{path.name}/")
+    return bool(ignored) and _git(path.parent, "ls-files", "--", f":(literal,icase){path.name}") == b""
+
+
+def _git(folder: Path, *arguments: str) -> bytes | None:
+    """None on failure. The project's config can name a file monitor, a pager or a transport: none is started."""
+    git = shutil.which("git", path=_SYSTEM_PATH)
+    if not git:
+        return None
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    variables |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+    command = [git, "--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null", *arguments]
+    try:
+        return subprocess.check_output(
+            command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=GIT_SEC
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
