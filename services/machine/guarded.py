@@ -48,6 +48,8 @@ READ_ONLY_IN_HOME = (".gitconfig", ".config/git")
 GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 """What makes git run programs, or look for its config elsewhere."""
 
+_CONFIG_LINE = re.compile(r'^[ \t]*(?:\[(\w+)|(\w+)[ \t]*=[ \t]*"?([^"#;\n]+))', re.MULTILINE)
+
 ASK_TO_WRITE = (
     *(".mcp.json", ".claude", ".vscode", ".envrc", ".cursor", ".codex", ".gemini", ".zed", ".idea", ".devcontainer"),
     *(".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml"),
@@ -114,9 +116,30 @@ def git_controls(dot_git: str) -> list[str]:
             if "HEAD" in files:
                 folders.append(Path(parent))
                 children[:] = [child for child in children if child in ("modules", "worktrees")]
-        return found + [os.path.realpath(each / name) for each in folders if each.is_dir() for name in GIT_CONTROLS]
+        found += [os.path.realpath(each / name) for each in folders if each.is_dir() for name in GIT_CONTROLS]
+        for config in {each / "config" for each in folders}:
+            found += _named_in_config(config, Path(dot_git).parent)
     except (OSError, ValueError):
-        return found
+        pass
+    return found
+
+
+def _named_in_config(config: Path, work_tree: Path, depth: int = 0) -> list[str]:
+    """The folder of `core.hooksPath`, and the files that a git config includes."""
+    if depth > 3 or not config.is_file():
+        return []
+    with config.open("rb") as file:
+        text = os.fsdecode(file.read(1 << 18))
+    found, section = [], ""
+    for header, name, value in _CONFIG_LINE.findall(text):
+        section, value = header.lower() or section, os.path.expanduser(value.strip())
+        if (section, name.lower()) == ("core", "hookspath"):
+            found.append(os.path.realpath(work_tree / value))
+        elif section.startswith("include") and name.lower() == "path" and len(found) < 8:
+            included = config.parent / value
+            found += [os.path.realpath(included), *_named_in_config(included, work_tree, depth + 1)]
+    # `hooksPath = /dev/null` switches hooks off, and `.` would shut the whole project.
+    return [path for path in found if path != os.devnull and not work_tree.is_relative_to(path)]
 
 
 def asks_to_write(path: str, root: str = "") -> bool:

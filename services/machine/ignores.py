@@ -39,7 +39,7 @@ def _layer(folder: str, file: str) -> Rules:
     rules = []
     for line in reversed(data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").split("\n")):
         with suppress(ValueError, re.error):  # Git skips a line that it can't read, too.
-            source, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
+            source, ignores = GitIgnoreSpecPattern.pattern_to_regex(re.sub(r"/\*\*$", "/**/*", line))
             # More wildcards than anybody writes can make one match take hours.
             if isinstance(source, str) and ignores is not None and line.count("*") <= 8:
                 # Walks stop at an ignored folder, so a rule speaks of the entry itself and not of what is below.

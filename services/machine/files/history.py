@@ -31,6 +31,8 @@ class History:
         self.busy = 0
         self.look: Callable[[Collection[str]], None] = lambda changed_by_tools: None
         """Called before and after a tool's change, so that it is not put down to a running command."""
+        self.announce: Callable[[str], None] = lambda path: None
+        """Called with each path just before a tool changes it."""
         machine.cleanup.push_async_callback(self._close)
 
     @property
@@ -115,6 +117,7 @@ class History:
         done = 0
         try:
             for step in steps:
+                self.announce(step.path)
                 apply(step, fill or self._restore)
                 done += 1
         except (OSError, Failed) as error:

@@ -157,7 +157,7 @@ class Store:
             newest, more = newest or call, set[bytes]()
             states = [step.before for step in _STEPS.decode(data) if step.before]
             used += len(data) + 200 + sum(_cost(state, more, live) for state in states)
-            if used > limit * TRIM_TO and call != newest:
+            if used > limit * TRIM_TO and (call != newest or used > limit):
                 # A call is undone whole or not at all.
                 self._db.execute("DELETE FROM changes WHERE call IN (SELECT call FROM changes WHERE seq <= ?)", (seq,))
                 break

@@ -1,0 +1,33 @@
+"""Which of the running commands made a change. The system does not say, so among several this is a guess."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from services.machine.files.store import Change
+from services.machine.reach import Reach
+
+
+@dataclass(eq=False)
+class Run:
+    change: Change
+    reach: Reach
+    text: str
+    ended: bool = False
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(re.findall(r"[\w.@+-]+", self.text))
+
+
+def suspects(runs: list[Run], path: str) -> list[Run]:
+    return [run for run in runs if run.reach.covers(path, write=True)]
+
+
+def likeliest(runs: list[Run], relative: str) -> Run:
+    """The one that names most of the path; else one that just ended; else the youngest."""
+    if len(runs) == 1:
+        return runs[0]
+    parts = set(relative.split(os.sep))
+    return max(reversed(runs), key=lambda run: (len(parts & run.words), run.ended))

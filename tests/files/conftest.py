@@ -1,0 +1,121 @@
+"""A machine in this process, on the real disk, with the file tools and checkpoints."""
+
+import asyncio
+import os
+import secrets
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bus_schema.base import AGENT_GRANTS, OWNER, Caller, Envelope
+from bus_schema.calls import ToolCall
+from bus_schema.codec import encode
+from bus_schema.files import Undo
+from services.config.home import home_dir
+from services.config.live import LiveSettings
+from services.machine.checkpoints import Checkpoints
+from services.machine.checkpoints import part as checkpoints
+from services.machine.context import Machine
+from services.machine.files import part as files
+from services.machine.reach import reach_for
+from services.toolkit import Call
+from tests.support.system import need
+
+AGENT = Caller("k_one", "one", AGENT_GRANTS)
+
+
+class Said(str):
+    """A reply's text, with its `outcome`, the `reply` itself and the `call`'s id."""
+
+
+class Desk:
+    def __init__(self, base):
+        self.base, self.root = base, base / "project"
+        self.root.mkdir()
+        self.machine = None
+
+    async def start(self, yolo=False, **files_settings):
+        await self.stop()
+        settings = {"files": {"roots": [str(self.root)]} | files_settings}
+        (home_dir() / "config.yaml").write_text(yaml.safe_dump(settings))
+        self.machine = Machine("local", home_dir(), LiveSettings(), yolo=yolo)
+        await checkpoints.install(self.machine)
+        await files.install(self.machine)
+        return self
+
+    async def stop(self):
+        if machine := self.machine:
+            self.machine = None
+            await machine.tasks.close()
+            await machine.cleanup.aclose()
+
+    def put(self, name, data="", mode=None):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data if isinstance(data, bytes) else data.encode())
+        if mode:
+            path.chmod(mode)
+        return path
+
+    def new_call(self, request, caller=AGENT, id="", approved=()):
+        return Call(Envelope(request, id or secrets.token_hex(8), caller=caller, approved=approved))
+
+    async def send(self, request, caller=AGENT, id="", approved=()):
+        call = self.new_call(request, caller, id, approved)
+        reply = await self.machine.toolbox.handle(call)
+        encode(reply)
+        said = Said(reply.render())
+        said.reply, said.call, said.request = reply, call.id, request
+        said.outcome = "asks" if hasattr(reply, "digest") else reply.outcome
+        return said
+
+    async def __call__(self, tool, caller=AGENT, ask_for=(), /, **args):
+        return await self.send(ToolCall(tool, args, ask_for=ask_for), caller)
+
+    async def ok(self, tool, caller=AGENT, /, **args):
+        said = await self(tool, caller, **args)
+        assert said.outcome == "ok", said
+        return said
+
+    async def approve(self, asked):
+        assert asked.outcome == "asks", asked
+        return await self.send(asked.request, id=asked.call, approved=(asked.reply.digest,))
+
+    async def undo(self, *args, **options):
+        return await self.send(Undo(*args, **options), OWNER)
+
+    def running(self, text="", caller=AGENT):
+        """A command's id, and the context that it runs in."""
+        call = self.new_call(ToolCall("local_shell", {"command": text}), caller)
+        return call.id, self.machine.shared(Checkpoints).around(call, reach_for(self.machine, caller))
+
+    async def command(self, work):
+        """`work` changes the root as a command would."""
+        id, around = self.running()
+        async with around:
+            await asyncio.to_thread(work)
+        return id
+
+    def git(self, *words):
+        who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        done = subprocess.run([need("git"), *who, *words], cwd=self.root, check=True, capture_output=True, text=True)
+        return done.stdout
+
+    def picture(self, top=None):
+        """Every entry's mode and content."""
+        entries = {}
+        for path in Path(top or self.root).rglob("*"):
+            mode = path.lstat().st_mode
+            content = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
+            entries[str(path.relative_to(top or self.root))] = (oct(mode), content)
+        return entries
+
+
+@pytest.fixture
+async def desk(tmp_path):
+    desk = Desk(tmp_path.resolve())
+    yield await desk.start()
+    await desk.stop()
