@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 
 def test_an_agent_works_and_the_owner_takes_it_back(bridge):
     file = bridge.root / "work" / "a.txt"
@@ -28,3 +30,33 @@ def test_the_audit_has_an_edit_as_a_diff_and_nothing_that_was_read(bridge):
     assert "eyes" not in json.dumps(bridge.records())
     data = bridge.records(tool="edit_file", outcome="ok")[-1]["data"]
     assert data["undo"] and data["diff"].endswith("@@ -1,2 +1,2 @@\n a\n-b\n+c")
+
+
+@pytest.mark.parametrize("content", ['{"n":  1.0}', "null", "[1,  2]", ""])
+def test_content_is_never_parsed(bridge, content):
+    assert not bridge.call("write_file", path="as-is", content=content).failed
+    assert (bridge.root / "as-is").read_text() == content
+
+
+@pytest.mark.parametrize("empty", ["", None])
+def test_an_empty_option_is_left_out_and_an_empty_replacement_is_not(bridge, empty):
+    (bridge.root / "gaps.txt").write_text("keep drop")
+    assert not bridge.call("edit_file", path="gaps.txt", old=" drop", new="", all=empty).failed
+    assert bridge.call("read_file", path="gaps.txt", offset=empty, limit=empty) == "keep"
+    assert bridge.call("search_files", pattern="^keep", glob=empty, path=empty) == "gaps.txt:1:keep"
+
+
+def test_the_owner_lists_and_undoes_one_agents_changes(bridge):
+    key = bridge.key(label="busy")
+    for name in ("x1", "x2"):
+        bridge.call("write_file", key["key"], path=name, content="1")
+    assert [each["title"] for each in bridge.json("undo", "--list", "--key", key["id"])] == [
+        "write_file x2",
+        "write_file x1",
+    ]
+    assert bridge.cli("undo", "--key", "", check=False).returncode == 2
+    (bridge.root / "x1").write_text("the owner's")
+    done = bridge.cli("undo", "--key", key["id"], "--since", "1h", check=False)
+    assert done.returncode == 1 and "x1 changed again" in done.stderr
+    assert (bridge.root / "x1").exists() and not (bridge.root / "x2").exists()
+    assert bridge.json("undo", "--key", key["id"], "--force")["paths"] == ["x1"]

@@ -43,6 +43,8 @@ class Changer:
 
     def write(self, typed: str, content: str, append: bool, if_match: str | None) -> Changed:
         real, before = self.target(typed)
+        if if_match:
+            self.reach.check(real, shown=typed)
         old = self._read(real, typed) if before and (append or if_match or before.size <= MAX_WHOLE) else None
         if if_match:
             _require_version(old, if_match, typed)
@@ -56,7 +58,8 @@ class Changer:
             note = " It was not UTF-8, and now is." if has_strays(was) else ""
         data = encoding.encode(text)
         did = "Created" if not before else "Appended to" if append else "Overwrote"
-        said = f"{did} {self.reach.show(real)} ({size_text(len(data))}, {_version(data)}).{note}"
+        version = f", {_version(data)}" * self.reach.may_read
+        said = f"{did} {self.reach.show(real)} ({size_text(len(data))}{version}).{note}"
         return self._put("write_file", typed, real, before, old, data, (was, text), said)
 
     def edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
@@ -120,8 +123,7 @@ class Changer:
 
     def _moving(self, source: str, real: str, entries: list[tuple[str, State]]) -> list[Step]:
         """Between disks the files go through the undo store."""
-        above = missing_folders(real)
-        if os.stat(os.path.dirname(above[0].path if above else real)).st_dev == os.lstat(source).st_dev:
+        if _is_one_disk(source, real):
             return [Step.move(source, real)]
         leaving = self.history.save([Step.at(path, state, None) for path, state in entries])
         if not all(step.before and step.before.is_restorable for step in leaving):
@@ -176,7 +178,7 @@ class Changer:
         said: str,
     ) -> Changed:
         shown = self.reach.show(real)
-        if data == old:
+        if data == old and self.reach.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
         mode, owner = (before.mode, before.owner) if before else (0o666 & ~UMASK, None)
         after = State("file", mode, owner, len(data), chunks=chunks_of(data, chunk_name))
@@ -210,6 +212,11 @@ class Changer:
         if len(entries) > MAX_ENTRIES:
             raise Invalid(f"{typed} holds more than {MAX_ENTRIES:,} entries. Take it in parts, or use a command.")
         return real, entries
+
+
+def _is_one_disk(source: str, real: str) -> bool:
+    above = missing_folders(real)
+    return os.stat(os.path.dirname(above[0].path if above else real)).st_dev == os.stat(os.path.dirname(source)).st_dev
 
 
 def _check_new_folder(reach: Reach, path: str) -> None:
