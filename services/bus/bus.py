@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import logging
+import math
 import secrets
 import time
 from collections import defaultdict
@@ -22,7 +23,7 @@ from services.bus.step import Step
 from services.bus.wire import Argument, BusDown, Wire
 from services.config.addresses import own_redis_url
 from services.config.settings import Settings
-from services.toolkit import NotStarted, OutcomeUnknown
+from services.toolkit import Failed, NotStarted, OutcomeUnknown
 from services.toolkit.errors import Conflict, as_exception
 from services.toolkit.tasks import Tasks
 
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
+STORED_FORMAT = 1
+"""Of everything that any worker keeps in Redis."""
 RETRY_SEC = 0.05
 OUTAGE_SEC = 10
 """How long an operation waits for a Redis that is restarting."""
@@ -66,7 +69,8 @@ class Bus:
 
     async def __aenter__(self) -> Self:
         try:
-            newest = await self.read("XREVRANGE", self.streams.events, "+", "-", "COUNT", 1, patience=float("inf"))
+            await self._check_format()
+            newest = await self.read("XREVRANGE", self.streams.events, "+", "-", "COUNT", 1, patience=math.inf)
         except BaseException:
             await self._wire.close()
             raise
@@ -80,6 +84,13 @@ class Bus:
                 await self._wire.execute("DEL", self._ledger, self.streams.replies(self.instance))
         await self._wire.close()
         await self._inbox.close()
+
+    async def _check_format(self) -> None:
+        key = f"{self.streams.prefix}:format"
+        if (stored := await self.read("GET", key, patience=math.inf)) is None:
+            await self.read("SET", key, STORED_FORMAT, "NX", patience=math.inf)
+        elif int(stored) > STORED_FORMAT:
+            raise Failed(f"The data in Redis has format {int(stored)}, from a newer Hawser. Update Hawser here.")
 
     def key(self, *parts: str) -> str:
         """The name of a Redis key that belongs to this worker."""

@@ -1,6 +1,7 @@
 """The owner's way in: straight onto the bus, never through the gateway's port."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -14,7 +15,7 @@ from services.toolkit import NotStarted
 @asynccontextmanager
 async def owner_bus() -> AsyncIterator[Bus]:
     """Raises `NotStarted` at once where no bridge runs."""
-    if not (found := saved_addresses()):
+    if "HAWSER_REDIS_URL" in os.environ or not (found := saved_addresses()):
         settings = load()
         found = {"redis_url": settings.redis_url or "", "redis_prefix": settings.redis_prefix}
     bus = Bus(found["redis_url"] or own_redis_url(), found["redis_prefix"], "owner")

@@ -1,8 +1,10 @@
-"""Whether the roots are fit to start on."""
+"""The roots, as the commands that start or look at a bridge need them."""
 
 from pathlib import Path
 
-from services.config.layers import ConfigError
+from services.config.addresses import saved_addresses
+from services.config.home import home_dir
+from services.config.layers import ConfigError, parse
 from services.config.settings import Settings
 
 
@@ -16,3 +18,12 @@ def check_roots(settings: Settings) -> None:
                 f"Starting here would open your whole home folder to agents. "
                 f"Start in a project's folder, or say so with `--root {path}`."
             )
+
+
+def last_roots() -> list[Path]:
+    """The roots of the bridge that runs on this home, or last did."""
+    if not (saved := saved_addresses()):
+        return []
+    path = Path(saved["env"].get("HAWSER_CONFIG") or home_dir() / "config.yaml")
+    settings = parse(path.read_bytes() if path.exists() else b"", path, saved["env"])
+    return [Path(saved["cwd"], Path(root).expanduser()).resolve() for root in settings.files.roots]

@@ -16,7 +16,7 @@ class Gateway(Section, frozen=True):
     patience_sec: Seconds = 45  # how long a call may take before it becomes a job
     calls_per_sec: Count = 5000  # for each key
     concurrent_calls: Count = 128  # for each key
-    wait_for: tuple[str, ...] = ("machine:local",)  # who must answer before `/healthz` says 200
+    wait_for: tuple[str, ...] = ("machine:local", "mcp_proxy", "task_board")  # before `/healthz` says 200
 
 
 class ShellHub(Section, frozen=True):

@@ -103,6 +103,9 @@ class Router:
 
     def _choose(self, key: Key, name: str, machine: object) -> str:
         places = self.tools[name]
+        wanted = machine_target(machine.lower() if isinstance(machine, str) and machine else LOCAL)
+        if isinstance(machine, str | None) and wanted in places and may_reach(key, wanted):
+            return wanted  # The usual case, whose cost must not grow with the number of machines.
         named = {machine_name(target) or LOCAL: target for target in reversed(places) if may_reach(key, target)}
         if not named:
             raise Refused(f"This key is limited to {', '.join(key.machines)}, where {name} is not offered.")

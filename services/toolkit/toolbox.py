@@ -61,10 +61,11 @@ class Toolbox:
         }
 
     def put(self, name: str, part: Part) -> None:
-        """Adds a part, or replaces it. Of two tools with one name, the earlier part's is served."""
+        """Adds a part, or replaces it. Of two tools with one name, a built-in one is served, or else the earlier."""
         self._parts[name] = part
         self._tools = {}
-        for spec, run in (entry for each in self._parts.values() for entry in each.tools):
+        entries = (entry for each in self._parts.values() for entry in each.tools)
+        for spec, run in sorted(entries, key=lambda entry: entry[0].grant == "tools" or bool(entry[0].server)):
             self._tools.setdefault(spec.name, (spec, run))
         self.changed.set()
 

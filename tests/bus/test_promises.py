@@ -48,7 +48,8 @@ async def test_a_call_is_recorded_before_it_runs_and_leaves_nothing_behind(serve
     (result,) = records(server, "result")
     assert (result["call"], result["outcome"], result["detail"]) == (seen[0]["call"], "ok", "did a")
     assert server.client.xlen("hawser:calls:worker") == 0
-    assert set(server.client.keys()) == {b"hawser:audit", b"hawser:calls:worker", b"hawser:catalogue", b"hawser:events"}
+    left = {key.decode().removeprefix("hawser:") for key in server.client.keys()}  # noqa: SIM118
+    assert left == {"audit", "calls:worker", "catalogue", "events", "format"}
 
 
 async def test_a_full_redis_refuses_new_calls_but_takes_the_results_of_running_ones(server):

@@ -4,8 +4,9 @@ import functools
 import gc
 import os
 import sys
-from collections.abc import Callable
 
+from services.cli.launcher.greeting import await_health, greet
+from services.cli.launcher.outside_redis import check_redis
 from services.cli.launcher.processes import LAUNCHER, register
 from services.cli.launcher.redis_server import wait_for_lock
 from services.cli.launcher.supervisor import STOP_SEC, Supervisor
@@ -19,6 +20,7 @@ from services.toolkit import Failed
 from services.toolkit.http import listen
 
 TEND_SEC = 0.5
+PROBE = "the bridge"
 
 
 def launch(settings: LiveSettings, detach: bool) -> None:
@@ -32,9 +34,10 @@ def launch(settings: LiveSettings, detach: bool) -> None:
     gateway = settings.now.gateway
     save_addresses(f"http://{dialable(gateway.host)}:{gateway.port}", settings.now.redis_url, settings.now.redis_prefix)
     if not detach:
-        return _supervise(settings, lock, _greet)
+        return _supervise(settings, lock, greets=True)
     if pid := os.fork():
-        return _greet(lambda: os.waitpid(pid, os.WNOHANG)[0] == 0)
+        await_health(lambda: os.waitpid(pid, os.WNOHANG)[0] == 0)
+        return greet(settings.now)
     try:
         os.setsid()
         (home / "logs").mkdir(exist_ok=True)
@@ -42,7 +45,7 @@ def launch(settings: LiveSettings, detach: bool) -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
         os.dup2(log, 2)
-        _supervise(settings, lock, None)
+        _supervise(settings, lock, greets=False)
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
@@ -60,19 +63,11 @@ def _check(settings: Settings) -> None:
     for listener in [listen(*port) for port in ports]:
         listener.close()
     if settings.redis_url:
-        from services.cli.launcher.outside_redis import check_redis
-
         for warning in check_redis(settings.redis_url):
             print(f"hawser: {warning}", file=sys.stderr)
 
 
-def _greet(is_starting: Callable[[], bool] = lambda: True) -> None:
-    from services.cli.launcher.greeting import greet
-
-    greet(is_starting)
-
-
-def _supervise(settings: LiveSettings, lock: int, greet: Callable[[], object] | None) -> None:
+def _supervise(settings: LiveSettings, lock: int, greets: bool) -> None:
     register(LAUNCHER)
     supervisor = Supervisor(private=[lock])
     try:
@@ -83,16 +78,26 @@ def _supervise(settings: LiveSettings, lock: int, greet: Callable[[], object] | 
         modules = {name: worker_module(name) for name in worker_names()}
         gc.freeze()
         gc.enable()
-        while not supervisor.stopping:
+
+        def tend() -> None:
             for name, module in modules.items():
-                if not getattr(module, "wanted", bool)(settings.now):
+                if hasattr(module, "wanted") and not module.wanted(settings.now):
                     supervisor.stop([name])
                 elif name not in supervisor:
                     supervisor.start(name, functools.partial(run_worker, name, settings))
-            if greet:
-                supervisor.start("greeting", greet, restart=False)
-                greet = None
             supervisor.tend(TEND_SEC)
             settings.refresh()  # A worker that starts again gets the last good settings.
+
+        supervisor.start(PROBE, await_health, restart=False)
+        while PROBE in supervisor and not supervisor.stopping:
+            tend()
+            if supervisor.gave_up:
+                raise Failed(
+                    f"Stopped, since {supervisor.gave_up} could not start. The logs are in {home_dir() / 'logs'}."
+                )
+        if greets:
+            supervisor.start("greeting", lambda: greet(settings.now), restart=False)
+        while not supervisor.stopping:
+            tend()
     finally:
         supervisor.close(last=("audit", REDIS))

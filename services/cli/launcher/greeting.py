@@ -1,23 +1,48 @@
 """What `hawser up` prints once the bridge works."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
+from bus_schema.console import CONSOLE, MakeConsoleLink
+from bus_schema.tunnel import TUNNEL, GetTunnel
 from services.cli.agent import is_healthy
 from services.cli.overview import describe, gather_overview
+from services.cli.owner import ask
 from services.config.addresses import saved_addresses
 from services.config.home import home_dir
+from services.config.settings import Settings
 from services.toolkit import Failed
 
-START_SEC = 60
+START_SEC = 120
+TUNNEL_SEC = 30
 
 
-def greet(is_starting: Callable[[], bool]) -> None:
-    give_up = time.monotonic() + START_SEC
+def await_health(is_starting: Callable[[], bool] = lambda: True) -> None:
+    give_up, logs = time.monotonic() + START_SEC, home_dir() / "logs"
     while not is_healthy(saved_addresses()["gateway"]):
-        if not is_starting() or time.monotonic() > give_up:
-            raise Failed(f"The bridge did not come up. Its logs are in {home_dir() / 'logs'}.")
-        time.sleep(0.02)
+        if not is_starting():
+            said = (logs / "launcher.log").read_text(errors="replace").partition("\n")[0].removeprefix("hawser: ")
+            raise Failed(f"{said} The bridge did not come up; its logs are in {logs}.")
+        if time.monotonic() > give_up:
+            raise Failed(f"The bridge is not up after {START_SEC} s. Its logs are in {logs}.")
+        time.sleep(0.05)
+
+
+def greet(settings: Settings) -> None:
+    client = "claude-code"
+    if settings.tunnel.enabled:
+        print("Opening the tunnel…", file=sys.stderr)
+        with suppress(Failed):
+            if ask(TUNNEL, GetTunnel(TUNNEL_SEC), TUNNEL_SEC + 10).state == "up":
+                client = "chatgpt"
     print(describe(asyncio.run(gather_overview())))
-    print("\nNext: connect an agent, such as with `hawser connect claude-code`. `hawser down` stops the bridge.")
+    if settings.console.enabled:
+        link = "run `hawser console` for a link"
+        if sys.stdout.isatty():  # A log may lie in a root, where an agent could read the link.
+            with suppress(Failed):
+                link = f"{ask(CONSOLE, MakeConsoleLink(), 5).text} (works once)"
+        print(f"Console: {link}")
+    print(f"\nNext: connect an agent, such as with `hawser connect {client}`. `hawser down` stops the bridge.")

@@ -40,6 +40,8 @@ class Supervisor:
         """Children close the descriptors in `private`."""
         self._children: dict[str, _Child] = {}
         self.stopping = False
+        self.gave_up = ""
+        """The last child that ended by its own failure, and not by a signal."""
         lifeline_end, lifeline = os.pipe()
         quiet = subprocess.DEVNULL
         self._reaper = subprocess.Popen(
@@ -103,6 +105,7 @@ class Supervisor:
         return os.waitstatus_to_exitcode(status)
 
     def _plan_restart(self, name: str, child: _Child, code: int) -> None:
+        self.gave_up = name if code > 0 else self.gave_up
         if not child.restart:
             del self._children[name]
             return
@@ -111,7 +114,7 @@ class Supervisor:
         child.due = time.monotonic() + child.delay
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
         with suppress(OSError):
-            print(f"hawser: {name} {how}; starting it again.", file=sys.stderr)
+            print(f"hawser: {name} {how}.", file=sys.stderr)
 
     def _fork(self, name: str, child: _Child) -> None:
         with suppress(OSError):
