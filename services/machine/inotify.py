@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator
 
 _WRITTEN = 0x2 | 0x8  # modified; closed after writing, which is all that a mapped file reports
-_ENTRIES = 0x4 | 0x40 | 0x80 | 0x100 | 0x200  # attributes, moved out, moved in, created, deleted
+_ATTRIBUTES = 0x4
+_NAMES = 0x40 | 0x80 | 0x100 | 0x200  # moved out, moved in, created, deleted
 _ITSELF = 0x400 | 0x800  # deleted, moved
 _REAL_FOLDER_ONLY = 0x1000000 | 0x2000000 | 0x4000000
 _OVERFLOW, _WATCH_ENDED = 0x4000, 0x8000
@@ -53,9 +54,9 @@ class Inotify:
             self._poll = select.poll()
             self._poll.register(self._fd, select.POLLIN)
 
-    def add(self, folder: str) -> None:
+    def add(self, folder: str, names_only: bool = False) -> None:
         """Watches one folder's entries. Do it before looking at them."""
-        mask = _WRITTEN | _ENTRIES | _ITSELF | _REAL_FOLDER_ONLY
+        mask = _NAMES | _REAL_FOLDER_ONLY | (0 if names_only else _WRITTEN | _ATTRIBUTES | _ITSELF)
         self._folders[self._checked(self._libc.inotify_add_watch(self._fd, os.fsencode(folder), mask))] = folder
 
     def pending(self) -> bool:
@@ -63,17 +64,22 @@ class Inotify:
 
     def drain(self) -> set[tuple[str, str]] | None:
         """Each folder and name that changed (no name: the folder itself). None if some were lost."""
-        changed, lost = set(), False
-        for watch, mask, name in self._events():
+        events = self.events()
+        return None if events is None else {(folder, name) for folder, name, _ in events}
+
+    def events(self) -> list[tuple[str, str, int]] | None:
+        """The same in their order, each with its mask."""
+        changed, lost = [], False
+        for watch, mask, name in self._queued_events():
             lost = lost or bool(mask & _OVERFLOW)
             if folder := self._folders.pop(watch, "") if mask & _WATCH_ENDED else self._folders.get(watch):
-                changed.add((folder, name))
+                changed.append((folder, name, mask))
         return None if lost else changed
 
     def close(self) -> None:
         os.close(self._fd)
 
-    def _events(self) -> Iterator[tuple[int, int, str]]:
+    def _queued_events(self) -> Iterator[tuple[int, int, str]]:
         # One read takes what is queued now, so a busy writer can't keep this going.
         data, at = os.read(self._fd, self._queued()) if self.pending() else b"", 0
         while at < len(data):

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from bus_schema.base import Caller
 from services.config.addresses import redis_socket
@@ -16,7 +17,7 @@ from services.config.settings import Files
 from services.machine import guarded
 from services.machine.context import Machine
 from services.machine.guarded import fold
-from services.machine.paths import is_within, real_path
+from services.machine.paths import entry_path, is_within, real_path
 from services.toolkit import Refused
 
 MAX_CACHED = 256
@@ -150,11 +151,23 @@ def _both_ends(paths: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*names, *_real(paths))))
 
 
+def _is_steered(path: str, writable: tuple[str, ...], yolo: bool) -> bool:
+    """Whether it passes a link that an agent could have made, to give a child key a root beyond its own."""
+    for prefix in (Path(path), *Path(path).parents):
+        if os.path.islink(link := entry_path(str(prefix))):
+            holder = os.path.dirname(link)
+            if any(is_within(holder, each) for each in writable) or (yolo and holder != os.path.dirname(holder)):
+                return True
+    return False
+
+
 def plan_reach(files: Files, caller: Caller, home: str, yolo: bool = False) -> Reach:
     """`home` is Hawser's."""
     roots = every_root = _real(files.roots)
     start = roots[0] if roots else os.getcwd()
-    key_roots = _real(root for root in caller.roots if os.path.isabs(root))
+    write_allow = tuple(Allowed.parse(glob, start) for glob in files.write_allow)
+    writable = (*every_root, *(each.base for each in write_allow))
+    key_roots = _real(root for root in caller.roots if os.path.isabs(root) and not _is_steered(root, writable, yolo))
     if caller.roots:
         shared = [max(a, b, key=len) for a in key_roots for b in roots if is_within(a, b) or is_within(b, a)]
         roots = tuple(dict.fromkeys([*shared, *(key_roots if yolo else ())]))
@@ -170,7 +183,7 @@ def plan_reach(files: Files, caller: Caller, home: str, yolo: bool = False) -> R
         may_read=files.access != "none" and "read" in caller.grants,
         may_write=files.access == "read-write" and "write" in caller.grants,
         read_allow=tuple(Allowed.parse(glob, start) for glob in files.read_allow if has_globs),
-        write_allow=tuple(Allowed.parse(glob, start) for glob in files.write_allow if has_globs),
+        write_allow=write_allow if has_globs else (),
         everywhere=yolo and not caller.roots,
         key_roots=key_roots,
         protected=_both_ends(protected),

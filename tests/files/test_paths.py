@@ -138,6 +138,16 @@ async def test_a_key_is_held_to_its_own_roots_and_grants(desk):
     assert "sha256" not in await desk("write_file", blind, path="sub/a", content="", append=True)
 
 
+@pytest.mark.parametrize("yolo", [False, True])
+async def test_a_link_does_not_give_a_child_key_a_wider_root(desk, yolo):
+    await desk.start(yolo)
+    secret = desk.put("b/inner/file", SECRET)
+    (desk.root / "a").mkdir()
+    (desk.root / "a/link").symlink_to("../b")
+    for root in ("a/link", "a/link/inner"):
+        await assert_shut(desk, secret, Caller("k_child", "child", AGENT_GRANTS, roots=(str(desk.root / root),)))
+
+
 async def test_globs_open_just_what_they_name(desk):
     desk.put("../notes/a.md", "note")
     desk.put("../notes/b.txt", SECRET)
