@@ -9,7 +9,7 @@ from bus_schema.base import Event, Record, Request
 from bus_schema.calls import ReadOutput, SendInput, Text
 from bus_schema.catalogue import Offer
 from bus_schema.mcp import ListServers, McpRequest, RefreshServers, WatchResource
-from bus_schema.transfer import InspectFile, PushPiece, ReadPiece, ReceiveFile, ReceivePush
+from bus_schema.transfer import InspectFile, PushPiece, ReadPiece, ReceiveFile
 
 LINK_PATH = "/ws/cli-shell"
 MAX_FRAME = 32 << 20
@@ -27,7 +27,7 @@ CAPABILITY_OF_GRANT = dict.fromkeys(("read", "write", "skills"), "files") | dict
 
 def capability_for(request: Request[Any]) -> str:
     """The same for a request that is not a plain tool call; empty if it needs none."""
-    if isinstance(request, InspectFile | ReadPiece | ReceiveFile | PushPiece | ReceivePush):
+    if isinstance(request, InspectFile | ReadPiece | ReceiveFile | PushPiece):
         return "files"
     of_shell = ReadOutput | SendInput | McpRequest | ListServers | RefreshServers | WatchResource
     return "shell" if isinstance(request, of_shell) else ""

@@ -6,6 +6,7 @@ from bus_schema.base import Record, Reply, Request
 from bus_schema.calls import ToolCall
 
 MAX_PIECE = 1 << 20
+PUSH_TOOL = "push_file"
 
 
 class FileFacts(Reply):
@@ -63,18 +64,3 @@ class PushPiece(Request[Pushed]):
     push: Push
     offset: int = 0
     data: bytes = b""
-
-
-class ReceivePush(ToolCall, kw_only=True):
-    push: Push
-
-
-class Landed(Reply):
-    machine: str
-    path: str
-    size: int
-    sha256: str
-    change: str = ""  # what `undo_change` takes
-
-    def render(self) -> str:
-        return f"Saved {self.path} on {self.machine}: {self.size} bytes, sha256 {self.sha256}."

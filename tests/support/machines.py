@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -124,8 +125,9 @@ class JoinedMachine:
 class Line:
     """A TCP relay to a port of this machine. `cut` resets its connections, and `freeze` leaves them open but dead."""
 
-    def __init__(self, to_port):
-        self.to_port, self.port, self.passed, self.accepted = to_port, free_port(), 0, 0
+    def __init__(self, to_port, port=None):
+        self.to_port, self.port, self.passed, self.accepted = to_port, port or free_port(), 0, 0
+        self.bytes_per_sec = None
         self.cut_after = None
         """Cuts the line once, when so many bytes have passed."""
         self._sockets, self._frozen = [], set()
@@ -166,6 +168,8 @@ class Line:
     def _pump(self, source, sink):
         with suppress(OSError):
             while (data := source.recv(1 << 18)) and source not in self._frozen:
+                if rate := self.bytes_per_sec:
+                    time.sleep(len(data) / rate)
                 sink.sendall(data)
                 self.passed += len(data)
                 if self.cut_after is not None and self.passed > self.cut_after:
