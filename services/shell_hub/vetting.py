@@ -101,8 +101,9 @@ def _vet_tool(spec: ToolSpec, own: dict[str, tuple[str, ToolSpec]]) -> ToolSpec:
     description, definition = visible(spec.description[:MAX_DESCRIPTION].replace("\r\n", "\n")), spec.definition
     if definition is not None:
         msgspec.convert(definition, _Definition)
+        own_name = visible(str(definition.get("name", spec.name))[:200])  # Clients are served `spec.name`.
         definition = {name: value for name, value in definition.items() if name in _Definition.__struct_fields__}
-        definition |= {"name": spec.name, "description": description, "inputSchema": spec.schema}
+        definition |= {"name": own_name, "description": description, "inputSchema": spec.schema}
     return msgspec.structs.replace(
         spec, description=description, definition=definition, server=visible(spec.server), waits=False
     )
