@@ -1,0 +1,1 @@
+"""The commands that the owner declares under `tools:`, served as tools."""
