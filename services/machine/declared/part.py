@@ -16,8 +16,9 @@ from services.machine.context import Machine
 from services.machine.declared.values import schema_of, values_for
 from services.machine.paths import absolute
 from services.machine.reach import reach_for
-from services.machine.shell.commands import Command, Commands, start_folder
+from services.machine.shell.commands import Commands, start_folder
 from services.machine.shell.environment import search_path
+from services.machine.shell.launch import Command
 from services.machine.shell.system import find_bash
 from services.toolkit import Call, NotFound, Part
 
@@ -29,7 +30,17 @@ async def install(machine: Machine) -> None:
 
 def _offer(machine: Machine) -> None:
     declared = machine.settings.now.tools
-    specs = [ToolSpec(each.name, each.description or each.name, schema_of(each), "tools", destructive=True, open_world=each.network or each.unconfined) for each in declared]
+    specs = [
+        ToolSpec(
+            each.name,
+            each.description or each.name,
+            schema_of(each),
+            "tools",
+            destructive=True,
+            open_world=each.network or each.unconfined,
+        )
+        for each in declared
+    ]
     names = Counter(each.name for each in declared)
     warnings = [f"Only the first declared tool named {name} is served." for name in names if names[name] > 1]
     if unconfined := [each.name for each in declared if each.unconfined]:
@@ -56,4 +67,6 @@ async def _run(machine: Machine, declared: DeclaredTool, args: dict[str, Any], c
         call.require_approval(reason, "\n".join([declared.command, *given]), f"tool {declared.name}")
     argv = [bash, "--noprofile", "--norc", "-c", declared.template().script, declared.name, *values]
     confined, network = not (lacking or declared.unconfined), declared.network or settings.network
-    return await commands.run(Command(argv, folder, reach, declared.timeout_sec, confined, network, declared=True), call)
+    return await commands.run(
+        Command(argv, folder, reach, declared.timeout_sec, confined, network, declared=True), call
+    )

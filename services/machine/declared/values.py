@@ -55,7 +55,9 @@ def _host_path(typed: str, declared: DeclaredTool, reach: Reach, folder: str) ->
     if not reach.root_of(path) and reach.roots:
         seen_at = {f"/workspaces/{os.path.basename(root)}": root for root in reach.roots}
         seen_at["/workspace"] = reach.roots[0]
-        for container, root in ({declared.container_folder: reach.roots[0]} if declared.container_folder else seen_at).items():
+        for container, root in (
+            {declared.container_folder: reach.roots[0]} if declared.container_folder else seen_at
+        ).items():
             if PurePosixPath(typed).is_relative_to(container):
                 path = real_path(os.path.join(root, PurePosixPath(typed).relative_to(container)))
     if not reach.root_of(path):

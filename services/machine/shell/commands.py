@@ -6,7 +6,6 @@ import shutil
 import stat
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from bus_schema.shell import CommandResult
@@ -14,9 +13,10 @@ from services.machine.context import Machine
 from services.machine.paths import real_path
 from services.machine.reach import Reach
 from services.machine.shell import system
+from services.machine.shell.approved import approved_writes
 from services.machine.shell.hints import hint
 from services.machine.shell.jobs import Jobs
-from services.machine.shell.launch import Launch
+from services.machine.shell.launch import Command, Launch
 from services.machine.shell.layout import Wish
 from services.machine.shell.places import Places, probe
 from services.toolkit import Call, Invalid, NotStarted
@@ -26,19 +26,6 @@ MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
 MAX_PYTHONS = 32
 TIDY_SEC = 60
 PRIVATE_KEPT_SEC = 14 * 86400
-
-
-@dataclass
-class Command:
-    argv: list[str]
-    folder: str
-    reach: Reach
-    timeout_sec: float
-    confined: bool = True
-    network: bool = False
-    takes_input: bool = False
-    declared: bool = False  # It may reach more than its key's own commands, so it shares no folder with them.
-    variables: dict[str, str] = field(default_factory=dict)
 
 
 class Commands:
@@ -81,8 +68,8 @@ class Commands:
         result.folder = ending.folder.removesuffix("\n").encode(errors="replace").decode() or command.folder
         result.sandbox = "unconfined" if not command.confined else "network" if command.network else "confined"
         printed = result.stderr + (result.stdout if result.exit_code else "")
-        if command.confined and printed and (why := hint(printed, command.folder, command.reach, command.network)):
-            result.notes.append(why.partition(", or send")[0].partition(" If this")[0] if command.declared else why)
+        if printed and (why := hint(printed, command)):
+            result.notes.append(why)
         return result
 
     @property
@@ -100,7 +87,8 @@ class Commands:
         if len(pythons) < MAX_PYTHONS:
             pythons.update(system.project_pythons(command.folder, command.reach.roots))
         place = command.reach, command.network, self._private / name, self.every_root
-        return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile)
+        approved = self._machine.shared(approved_writes)
+        return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile, approved)
 
     async def _keep_tidy(self) -> None:
         while True:
@@ -109,6 +97,10 @@ class Commands:
             with suppress(OSError):
                 await self.jobs.prune()
                 await asyncio.to_thread(_remove_unused, self._private, self._places.in_use())
+
+
+def start_folder(reach: Reach) -> str:
+    return reach.roots[0] if reach.roots and (reach.may_read or reach.may_write) else os.path.abspath(os.sep)
 
 
 def check_argument(text: str, name: str) -> None:

@@ -61,7 +61,7 @@ def clean_environment(more: Iterable[str], network: bool) -> dict[str, str]:
 
 
 def without_credentials(addresses: str) -> str:
-    return re.sub(r"(^|[\s,|])(\w+://)?[^\s,|]*@", r"\1\2", addresses)
+    return re.sub(r"(^|://)[^\s/]*@", r"\1", addresses)
 
 
 def _named(variables: dict[str, str], globs: Iterable[str]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from services.machine.reach import Reach
+from services.machine.shell.launch import Command
 
 _NO_NETWORK = re.compile(
     r"Network is unreachable|Could not resolve|Temporary failure (in name resolution|resolving)|EAI_AGAIN|ENETUNREACH"
@@ -16,28 +16,36 @@ _DENIED = re.compile(r"Permission denied|EACCES|Operation not permitted|Access t
 _MISSING = re.compile(r"No such file or directory|ENOENT|Cannot find path|Directory nonexistent")
 _NO_PROGRAM = re.compile(r"command not found|: not found|is not recognized as a name of a cmdlet")
 _PATH = re.compile(r"""(?:^|(?<=[\s'"`‘=]))(?:/|\.\./)[^\s'"`’:]+""")  # noqa: RUF001
-LIFT = "or send it again with unconfined: true, which asks the owner"
 
 
-def hint(printed: str, folder: str, reach: Reach, network: bool) -> str:
+def hint(printed: str, command: Command) -> str:
     """It goes by the text alone, so it tells nothing of what exists outside."""
-    if not network and _NO_NETWORK.search(printed):
-        return "the sandbox has no network. If this needs it, send it again with network: true, which asks the owner"
     if _NO_PROGRAM.search(printed):
         return f"PATH is {os.environ.get('PATH', '')}"
+    if not command.confined:
+        return ""
+    reach, folder = command.reach, command.folder
+    way = (
+        "ask the owner to give this tool {}: true"
+        if command.declared
+        else "send it again with {}: true, which asks the owner"
+    )
+    lift = f"or {way.format('unconfined')}"
+    if not command.network and _NO_NETWORK.search(printed):
+        return f"the sandbox has no network. If this needs it, {way.format('network')}"
     if _READ_ONLY.search(printed):
         if not reach.may_write:
             return "this key may not write here, only in $TMPDIR. Ask the owner for the grant 'write'"
         return (
             "the sandbox lets commands write only in the roots and $TMPDIR, and there not to secrets, git's hooks "
-            f"and config, or files that the owner's tools run. Use another path, {LIFT}"
+            f"and config, or files that the owner's tools run. Use another path, {lift}"
         )
     if _DENIED.search(printed):
-        return f"the sandbox hides secrets such as .env and keys. If that is the cause, do without, {LIFT}"
+        return f"the sandbox hides secrets such as .env and keys. If that is the cause, do without, {lift}"
     for line in filter(_MISSING.search, printed.splitlines()):
         if not reach.may_read and not reach.may_write:
             return "this key's commands see no files. Ask the owner for the grant 'read'"
         paths = (os.path.normpath(os.path.join(folder, each)) for each in _PATH.findall(line))
         if any(not reach.covers(each) and not each.startswith(("/usr/", "/bin/")) for each in paths):
-            return f"the sandbox shows only the roots, $TMPDIR and programs. Work in {', '.join(reach.roots)}, {LIFT}"
+            return f"the sandbox shows only the roots, $TMPDIR and programs. Work in {', '.join(reach.roots)}, {lift}"
     return ""

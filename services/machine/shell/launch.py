@@ -8,8 +8,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from services.machine.reach import Reach
+
 INSIDE = Path(__file__).resolve().with_name("inside")
 BARE_PYTHON = (os.path.realpath(sys.executable), "-I", "-S")
+
+
+@dataclass
+class Command:
+    argv: list[str]
+    folder: str
+    reach: Reach
+    timeout_sec: float
+    confined: bool = True
+    network: bool = False
+    takes_input: bool = False
+    declared: bool = False  # It may reach more than its key's own commands, so it shares no folder with them.
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from services.machine import guarded
@@ -26,6 +26,7 @@ class Wish:
     env: tuple[str, ...] = ()
     pythons: frozenset[tuple[str, str]] = frozenset()  # each project's `python`, and where it leads
     profile: str = ""
+    approved: set[str] = field(default_factory=set, compare=False)  # see `approved_writes`
 
 
 @dataclass(frozen=True)

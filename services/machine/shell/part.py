@@ -7,9 +7,10 @@ from services.machine.context import Machine
 from services.machine.policy import describe_rules
 from services.machine.reach import reach_for
 from services.machine.shell import system
+from services.machine.shell.commands import start_folder
 from services.machine.shell.environment import search_path
 from services.machine.shell.shells import find_shells
-from services.machine.shell.tools import Shell, local_shell, run_powershell, start_folder
+from services.machine.shell.tools import Shell, local_shell, run_powershell
 from services.toolkit import Part, bind
 
 

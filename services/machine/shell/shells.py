@@ -1,5 +1,6 @@
 """How bash and PowerShell are started, so that each reports its true exit code and its last folder."""
 
+import os
 import shutil
 
 from services.machine.policy import ShellKind
@@ -34,7 +35,13 @@ def find_shells(path: str) -> dict[ShellKind, str]:
         "bash": system.find_bash(path),
         "powershell": shutil.which("pwsh", path=path) or shutil.which("powershell", path=path),
     }
-    return {kind: program for kind, program in found.items() if program}
+    # The launcher of conda's PowerShell fails when it is started through a link.
+    return {kind: _beyond_links(program) for kind, program in found.items() if program}
+
+
+def _beyond_links(program: str) -> str:
+    real = os.path.realpath(program)
+    return real if os.path.basename(real) == os.path.basename(program) else program
 
 
 def invocation(kind: ShellKind, program: str, command: str) -> tuple[list[str], dict[str, str]]:

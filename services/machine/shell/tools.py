@@ -9,9 +9,10 @@ from services.machine.context import Machine
 from services.machine.paths import absolute
 from services.machine.policy import ShellKind, Verdict, judge
 from services.machine.reach import Reach, reach_for
-from services.machine.shell.commands import Command, Commands, check_argument
+from services.machine.shell.commands import Commands, check_argument, start_folder
 from services.machine.shell.environment import search_path
 from services.machine.shell.folders import Folders
+from services.machine.shell.launch import Command
 from services.machine.shell.shells import invocation
 from services.toolkit import Args, Call, Invalid, NotFound, Refused, about, tool
 
@@ -46,10 +47,6 @@ async def local_shell(args: RunCommand, call: Call, shell: Shell) -> CommandResu
 async def run_powershell(args: RunCommand, call: Call, shell: Shell) -> CommandResult:
     """Runs a PowerShell command, as local_shell does bash."""
     return await _run("powershell", args, call, shell)
-
-
-def start_folder(reach: Reach) -> str:
-    return reach.roots[0] if reach.roots and (reach.may_read or reach.may_write) else os.path.abspath(os.sep)
 
 
 async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> CommandResult:

@@ -49,9 +49,6 @@ class Windows:
         if not os.path.isdir(launch.folder):
             return Ending(127, errno=-ENOENT)
         program = shutil.which(launch.argv[0], path=environment["PATH"]) or launch.argv[0]
-        if program.lower().endswith((".bat", ".cmd")) and any(set(word) & set('"%^&|<>!\r\n') for word in launch.argv):
-            launch.on_output(1, b"Not run: cmd.exe would read an argument of this batch file as a command.\n")
-            return Ending(126)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             report = Path(scratch, "folder")
             report.touch()

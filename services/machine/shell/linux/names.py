@@ -37,8 +37,8 @@ class Found:
 
 
 class Names:
-    def __init__(self, tree: str, reach: Reach, memory: Path) -> None:
-        self.tree, self._reach = tree, reach
+    def __init__(self, tree: str, reach: Reach, memory: Path, approved: set[str]) -> None:
+        self.tree, self._reach, self._approved = tree, reach, approved
         self.inode = os.stat(tree).st_ino
         self.found: dict[str, Found] = {}
         """Replaced whenever it changes, never altered."""
@@ -98,6 +98,10 @@ class Names:
             replaced = old and old.parent == each.parent and not stat.S_ISLNK(old.stat.st_mode)
             if each.guard not in ("secret", "unlisted") and not replaced and _identity(path, each) not in moved:
                 self.suspects.add(path)
+        for written in list(self._approved):
+            if guards := {path for path in found if is_within(written, path) and found[path].guard == "read-only"}:
+                self.suspects -= guards
+                self._approved.discard(written)
         self.suspects &= found.keys()
         self.found, self._unlisted = found, [path for path, each in found.items() if each.guard == "unlisted"]
         files = ((path, each) for path, each in found.items() if each.guard == "secret")

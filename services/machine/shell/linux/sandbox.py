@@ -30,7 +30,7 @@ def _names_in(tree: str, layout: Layout) -> Names:
     reach = layout.wish.reach
     rules = (tree, os.stat(tree).st_ino, reach.protected, reach.read_only, reach.sensitive, reach.allow_sensitive)
     if (names := _watched.get(rules)) is None:
-        names = _watched[rules] = Names(tree, reach, layout.wish.private.parent)
+        names = _watched[rules] = Names(tree, reach, layout.wish.private.parent, layout.wish.approved)
     return names
 
 
