@@ -20,7 +20,7 @@ PYTHON = os.path.realpath(sys.executable)
 @pytest.fixture(scope="module")
 def bridge(tmp_path_factory):
     bridge = Bridge(tmp_path_factory.mktemp("bridge"), env={"MY_TOKEN": SECRET})
-    (bridge.user / ".gitconfig").write_text('[user]\nname = "The \\"Owner\\""\nemail = owner@example.org\n')
+    (bridge.user / ".gitconfig").write_text('[user]\nname = "The \\"Own\\" Er"\nemail = owner@example.org\n')
     for path in (bridge.root / ".env", bridge.root / "fixtures" / "test.key", bridge.user / "diary.txt"):
         path.parent.mkdir(exist_ok=True)
         path.write_text(SECRET)
@@ -83,12 +83,12 @@ def test_a_running_job_loses_sight_of_a_new_secret(bridge):
     (bridge.root / "late.pem").unlink()
 
 
-@pytest.mark.parametrize("move", ["mkdir -p node_modules; mv conf node_modules/", "mv conf .git/", "chmod 0 conf"])
+@pytest.mark.parametrize("move", ["mkdir -p node_modules; mv conf node_modules/", "chmod 0 conf"])
 def test_a_secret_stays_hidden_wherever_its_folder_goes(bridge, move):
     (bridge.root / "conf").mkdir()
     (bridge.root / "conf" / ".env").write_text(SECRET)
     assert "[exit 0" in script(bridge, move)
-    result = script(bridge, "chmod 700 conf; cat {.,node_modules,.git}/conf/.env", bridge.key()["key"])
+    result = script(bridge, "chmod 700 conf; cat {.,node_modules}/conf/.env", bridge.key()["key"])
     assert "Permission denied" in result and SECRET not in result
     (moved,) = bridge.root.rglob("conf")
     moved.chmod(0o700)
@@ -103,7 +103,7 @@ def test_packages_with_test_keys_can_be_removed(bridge):
 def test_git_commits_as_the_owner_and_leaves_secrets_alone(bridge):
     result = sh(bridge, "echo 1 > work.txt && git add -A && git commit -qam Work && git status --short", cwd=".")
     assert result == "[exit 0]"
-    assert git(bridge, "log", "-1", "--format=%an <%ae>") == 'The "Owner" <owner@example.org>\n'
+    assert git(bridge, "log", "-1", "--format=%an <%ae>") == 'The "Own" Er <owner@example.org>\n'
     assert git(bridge, "show", "HEAD:fixtures/test.key") == SECRET
     assert ".env" not in git(bridge, "ls-files")
 

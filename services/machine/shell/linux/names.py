@@ -14,6 +14,7 @@ import msgspec
 
 from services.config.home import write_private
 from services.machine import guarded
+from services.machine.inotify import sees_all_changes
 from services.machine.paths import is_within
 from services.machine.reach import Reach
 from services.machine.shell.linux.inotify import Change, Inotify
@@ -47,6 +48,7 @@ class Names:
         self.writers = 0
         self.lock = asyncio.Lock()
         self._inotify, self._scanned = Inotify(), False
+        self._inotify.is_complete &= sees_all_changes(tree)
         weakref.finalize(self, self._inotify.close)
         self._unlisted: list[str] = []
         # A secret stays one when a command moves its folder to where its name would not count.
