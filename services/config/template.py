@@ -149,6 +149,6 @@ def _code_among(arguments: list[str]) -> list[str]:
     for before, argument in zip(["-", *arguments], arguments, strict=False):
         if _TAKES_CODE.fullmatch(before) or _TAKES_CODE.fullmatch(argument.partition("=")[0]):
             code.append(argument)
-        elif not argument.startswith("-") and (before == "-" or not before.startswith("-")):
+        elif not argument.startswith("-") and (before in ("-", "-m") or not before.startswith("-")):
             break
     return code

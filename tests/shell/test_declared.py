@@ -1,9 +1,9 @@
 """The `tools:` list."""
 
 import json
-import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
@@ -77,7 +77,12 @@ def test_parameters_are_typed_and_defaulted(bridge, key):
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [({"target": "--evil"}, "option"), ({"jobs": "many"}, "integer"), ({"level": "-O9"}, "-O2"), ({"name": "a\n"}, "match")],
+    [
+        ({"target": "--evil"}, "option"),
+        ({"jobs": "many"}, "integer"),
+        ({"level": "-O9"}, "-O2"),
+        ({"name": "a\n"}, "match"),
+    ],
 )
 def test_bad_values_are_refused(bridge, key, given, cause):
     result = bridge.call("build", key, **{"target": "t"} | given)
@@ -130,43 +135,18 @@ def test_ordinary_templates(command, leads):
     assert ("v" in DeclaredTool("t", command, parameters=(Parameter("v"),)).template().leading) == leads
 
 
-CONTAINER = """
-import json, subprocess, sys
-from pathlib import Path
-from tests.support.bridge import Bridge
-
-def ip(words):
-    subprocess.run(["ip", *words.split()], check=True)
-
-CLIENT = '''
-import json, sys
-from services.cli.agent import Agent
-agent = Agent(*input().split())
-calls = {"show": {"file": "/workspaces/project/a.txt"}, "read_file": {"path": "a.txt"}, "local_shell": {"command": "id"}}
-names = [each["name"] for each in agent.mcp("tools/list", {})["tools"]]
-print(json.dumps({"tools": names} | {name: agent.call(name, args) for name, args in calls.items()}))
-'''
-guest = ["unshare", "-n", "sh", "-c", 'echo; read _; ip a add 10.9.0.2/24 dev guest; ip l set guest up; exec "$@"', "sh"]
-client = subprocess.Popen([*guest, sys.executable, "-c", CLIENT], stdin=-1, stdout=-1, text=True)
-client.stdout.readline()
-for words in ("l set lo up", f"l add host type veth peer guest netns {client.pid}", "a add 10.9.0.1/24 dev host", "l set host up"):
-    ip(words)
-bridge = Bridge(sys.argv[1], json.loads(sys.argv[2]))
-(bridge.root / "a.txt").write_text("text")
-try:
-    bridge.start("--host", "0.0.0.0", "--allowed-hosts", "10.9.0.1")
-    key = bridge.json("connect", "devcontainer")["key"]
-    print(client.communicate(f"\\nhttp://10.9.0.1:{bridge.port} {key}\\n")[0])
-finally:
-    bridge.stop()
-"""
-
-
 def test_a_container_calls_a_declared_tool_and_sees_nothing_else(tmp_path):
-    """The bridge has a network namespace of its own too, so nothing listens on this machine's addresses."""
     need("ip")
-    argv = [need("unshare"), "-rn", sys.executable, "-c", CONTAINER, tmp_path, json.dumps({"tools": [TOOLS[2]]})]
-    done = subprocess.run(argv, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": os.getcwd()})
+    argv = [
+        need("unshare"),
+        "-rn",
+        sys.executable,
+        "-m",
+        "tests.shell.container",
+        tmp_path,
+        json.dumps({"tools": [TOOLS[2]]}),
+    ]
+    done = subprocess.run(argv, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert set(seen["tools"]) == {"show", "get_job"}

@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import socket
+import subprocess
 import sys
 import time
 
@@ -120,7 +121,7 @@ def test_git_control_files_are_not_written(bridge):
 
 
 def test_a_new_repository_is_kept_but_not_its_programs(bridge):
-    assert script(bridge, "git clone -q . plain && git worktree add -q tree") == "[exit 0]"
+    assert script(bridge, "git clone -qn . plain && git worktree add -q --no-checkout tree") == "[exit 0]"
     script(bridge, "git init -q bad; git -C bad config core.fsmonitor x; echo x > bad/.git/hooks/post-checkout")
     assert (bridge.root / "plain/.git/config").exists() and (bridge.root / "tree/.git").exists()
     assert not (bridge.root / "bad/.git/config").exists()
@@ -136,6 +137,21 @@ def test_files_that_the_owners_tools_run_are_not_written(bridge):
     assert (bridge.root / ".mcp.json").read_text() == "{}" and not any((bridge.root / ".vscode").iterdir())
     assert not (bridge.root / ".envrc").exists() and not (bridge.root / ".claude").exists()
     assert (bridge.root / ".envrc.unapproved").read_text() == "x\n"
+
+
+def test_an_approved_write_stays_though_a_job_runs(bridge):
+    job = job_in(sh(bridge, "echo up; cat", background=True))
+    printed(bridge, job, "up\n")
+    assert not approved(bridge, "write_file", path=".zed/tasks.json", content="[]").failed
+    assert sh(bridge, "cat .zed/tasks.json", cwd=".") == "[]\n[exit 0]"
+    assert "renamed" not in bridge.call("stop_job", id=job)
+
+
+def test_a_hook_is_found_in_a_folder_that_was_locked(bridge):
+    script(bridge, "git init -q locked; echo x > locked/.git/hooks/pre-push; chmod 100 locked/.git/hooks locked")
+    assert not (bridge.root / "locked/.git/hooks/pre-push").exists()
+    subprocess.run(["chmod", "-R", "u+rwx", bridge.root / "locked"], check=True)
+    shutil.rmtree(bridge.root / "locked")
 
 
 def test_what_the_owner_makes_between_commands_stays(bridge):

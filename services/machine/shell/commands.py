@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from bus_schema.shell import CommandResult
+from services.machine import guarded
+from services.machine.checkpoints import Checkpoints
 from services.machine.context import Machine
+from services.machine.files.history import History
 from services.machine.paths import real_path
 from services.machine.reach import Reach
 from services.machine.shell import system
-from services.machine.shell.approved import approved_writes
 from services.machine.shell.hints import hint
 from services.machine.shell.jobs import Jobs
 from services.machine.shell.launch import Command, Launch
@@ -36,6 +38,8 @@ class Commands:
         self._places = Places()
         self._probes: dict[str, asyncio.Task[str]] = {}
         self._pythons: dict[str, dict[str, str]] = {}
+        self._approved: set[str] = set()
+        machine.shared(History).announce = self._note_write
         self._find_roots()
         machine.settings.on_change(self._find_roots)
         machine.cleanup.callback(self._places.close)
@@ -57,8 +61,9 @@ class Commands:
         try:
             stdin = job.input.reader if job.input else None
             launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
-            running = self._places.run(self._wish(command, call) if command.confined else None, launch)
-            ending = await job.see_through(launch, running, command.timeout_sec)
+            async with self._machine.shared(Checkpoints).around(call, command.reach):
+                running = self._places.run(self._wish(command, call) if command.confined else None, launch)
+                ending = await job.see_through(launch, running, command.timeout_sec)
             result = job.result(launch, ending)
         except OSError as error:
             raise NotStarted(f"This machine can't start a command now ({error.strerror}). Try again.") from None
@@ -77,6 +82,11 @@ class Commands:
         choice = self._machine.settings.now.shell.sandbox
         return "" if choice == "auto" else choice
 
+    def _note_write(self, path: str) -> None:
+        """A file tool has asked the owner, so what it makes must not be taken for a command's."""
+        if guarded.asks_to_write(path):
+            self._approved.add(path)
+
     def _find_roots(self) -> None:
         roots = self._machine.settings.now.files.roots
         self.every_root = tuple(real_path(os.path.abspath(os.path.expanduser(root))) for root in roots)
@@ -87,8 +97,7 @@ class Commands:
         if len(pythons) < MAX_PYTHONS:
             pythons.update(system.project_pythons(command.folder, command.reach.roots))
         place = command.reach, command.network, self._private / name, self.every_root
-        approved = self._machine.shared(approved_writes)
-        return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile, approved)
+        return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile, self._approved)
 
     async def _keep_tidy(self) -> None:
         while True:

@@ -23,6 +23,10 @@ KEPT_AFTER_SEC = 0.3  # The caller of a quicker command has all its output in th
 OUTPUTS_KEPT = 16  # times the cap of one
 
 
+class NoFolder(NotFound):
+    """The command could not start in its folder."""
+
+
 class Job:
     def __init__(self, call: Call, path: Path, cap: int, takes_input: bool) -> None:
         self.call, self.path, self.output = call, path, Output(path, cap)
@@ -61,7 +65,7 @@ class Job:
     def result(self, launch: Launch, ending: Ending) -> CommandResult:
         if ending.errno < 0:
             cause = "is missing" if ending.errno == -errno.ENOENT else f"can't be used ({os.strerror(-ending.errno)})"
-            raise NotFound(f"Nothing ran: the folder {launch.folder} {cause}, or is outside the roots. Name another.")
+            raise NoFolder(f"Nothing ran: the folder {launch.folder} {cause}, or is outside the roots. Name another.")
         if ending.errno:
             raise NotFound(
                 f"Nothing ran: {launch.argv[0]} can't be started ({os.strerror(ending.errno)}). "

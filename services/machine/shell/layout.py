@@ -26,7 +26,7 @@ class Wish:
     env: tuple[str, ...] = ()
     pythons: frozenset[tuple[str, str]] = frozenset()  # each project's `python`, and where it leads
     profile: str = ""
-    approved: set[str] = field(default_factory=set, compare=False)  # see `approved_writes`
+    approved: set[str] = field(default_factory=set, compare=False)  # guarded paths that a file tool writes
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,12 @@ _POWERSHELL = (
     # A parse of the text alone, so that an error in it shows nothing of what is added.
     "try { $null = [scriptblock]::Create($__text) }"
     "catch { [Console]::Error.WriteLine($_.Exception.InnerException.Message); exit 1 };"
+    # Stepped by hand, so that `exit` does not lose a table that is still being laid out.
+    "$__out = { Out-String -Stream -Width 200 | ForEach-Object { [Console]::Out.WriteLine($_) } }"
+    ".GetSteppablePipeline(); $__out.Begin($true);"
     "try { . ([scriptblock]::Create($__text + [char]10 + [char]10 + '$global:__ok = $?')) |"
-    " Out-String -Stream -Width 200 | & { process { [Console]::Out.WriteLine($_) } } }"
-    "finally { $__file = [IO.File]::OpenWrite($__to);"
+    " & { process { $__out.Process($_) } } }"
+    "finally { $__out.End(); $__file = [IO.File]::OpenWrite($__to);"
     " $__bytes = $OutputEncoding.GetBytes((Get-Location -PSProvider FileSystem).ProviderPath);"
     " $__file.Write($__bytes, 0, $__bytes.Length); $__file.Close() };"
     "if ($global:__ok) { exit 0 } elseif ($LASTEXITCODE) { exit $LASTEXITCODE } else { exit 1 }"

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Annotated
 
 from bus_schema.shell import CommandResult
+from services.machine.checkpoints import Checkpoints
 from services.machine.context import Machine
 from services.machine.paths import absolute
-from services.machine.policy import ShellKind, Verdict, judge
+from services.machine.policy import ShellKind, judge
 from services.machine.reach import Reach, reach_for
 from services.machine.shell.commands import Commands, check_argument, start_folder
 from services.machine.shell.environment import search_path
 from services.machine.shell.folders import Folders
+from services.machine.shell.jobs import NoFolder
 from services.machine.shell.launch import Command
 from services.machine.shell.shells import invocation
 from services.toolkit import Args, Call, Invalid, NotFound, Refused, about, tool
@@ -65,13 +67,21 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
         raise Refused(verdict.reason)
     by_rule = verdict.unconfined or verdict.ssh_argv is not None
     confined = sandboxed and not (by_rule or args.unconfined)
-    if sandboxed and args.unconfined and not by_rule:
+    lifted, online = sandboxed and args.unconfined and not by_rule, confined and args.network and not settings.network
+    if lifted:
         _check_may_lift(machine, reach)
-        _ask(call, verdict, args, folder, "unconfined", "It runs outside the sandbox, with all that you can reach.")
-    elif confined and args.network and not settings.network:
-        _ask(call, verdict, args, folder, "network", "It may use the network. Its files stay confined.")
-    elif verdict.verdict == "ask" or call.asks_for("command"):
-        _ask(call, verdict, args, folder, "", "" if verdict.verdict == "ask" else "You approve every command.")
+    may_destroy = reach.may_write and verdict.ssh_argv is None
+    uncovered = await machine.shared(Checkpoints).uncovered(reach) if may_destroy else ""
+    reasons = {
+        verdict.reason: verdict.verdict == "ask",
+        "It runs outside the sandbox, with all that you can reach.": lifted,
+        "It may use the network. Its files stay confined.": online,
+        f"{uncovered}.": bool(uncovered),
+        "You approve every command.": call.asks_for("command"),
+    }
+    if why := [reason for reason, holds in reasons.items() if holds]:
+        way = "unconfined: " if lifted else "network: " if online else ""
+        call.require_approval(" ".join([*why, f"Folder: {folder}"]), args.command, way + verdict.kind)
 
     argv, variables = invocation(kind, shell.programs[kind], args.command)
     if by_rule:  # The rule names the owner's program, not one of that name in the project.
@@ -81,8 +91,8 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     command = Command(argv, folder, reach, timeout_sec, confined, network, args.background, variables=variables)
     try:
         result = await shell.commands.run(command, call)
-    except NotFound as error:
-        if folder != remembered or folder == start or "the folder" not in str(error):
+    except NoFolder as error:
+        if folder != remembered or folder == start:
             raise
         shell.folders.set(key, start, start)
         raise NotFound(f"{error} Without cwd, the next command starts in {start}.") from None
@@ -101,10 +111,3 @@ def _check_may_lift(machine: Machine, reach: Reach) -> None:
         )
     if not reach.may_write:
         raise Refused("This key may not write here, so it can't leave the sandbox. Send it without unconfined.")
-
-
-def _ask(call: Call, verdict: Verdict, args: RunCommand, folder: str, way: str, why: str) -> None:
-    reasons = [verdict.reason if verdict.verdict == "ask" else "", why, f"Folder: {folder}"]
-    call.require_approval(
-        " ".join(filter(None, reasons)), args.command, f"{way}: {verdict.kind}" if way else verdict.kind
-    )

@@ -127,9 +127,13 @@ class Names:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError:  # What can't be looked into is hidden whole.
+                while not os.path.lexists(path):
+                    path = os.path.dirname(path)
                 with suppress(OSError):
-                    path = path if os.path.lexists(path) else os.path.dirname(path)
-                    found[path] = Found("unlisted", os.lstat(path), 0)
+                    if self.writers and _unlock(path):  # A command may have planted something in it.
+                        ahead.append(path)
+                    else:
+                        found[path] = Found("unlisted", os.lstat(path), 0)
 
     def _may_matter(self, entry: os.DirEntry[str]) -> bool:
         return not entry.is_file(follow_symlinks=False) or bool(self._guard(entry.path, entry.inode(), stat.S_IFREG))
@@ -161,6 +165,16 @@ class Names:
         if not published and guarded.fold(name) in guarded.ASK_TO_WRITE and path != self.tree:
             return "read-only"
         return None
+
+
+def _unlock(folder: str) -> bool:
+    """Gives its owner back the right to list it. Returns whether that was lacking."""
+    mode, needed = os.lstat(folder).st_mode, stat.S_IRUSR | stat.S_IXUSR
+    with suppress(OSError):
+        if stat.S_ISDIR(mode) and mode & needed != needed and os.path.realpath(folder) == folder:
+            os.chmod(folder, stat.S_IMODE(mode) | needed)
+            return True
+    return False
 
 
 def _identity(path: str, found: Found) -> tuple[int, bytes, int]:

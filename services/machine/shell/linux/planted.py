@@ -30,7 +30,7 @@ def set_aside_if_planted(path: str, search_path: str) -> list[str]:
             parent, name = os.path.split(each)
             with Folder(parent) as folder:
                 aside = name + (f".{secrets.token_hex(3)}" if folder.stat(name + SUFFIX) else "") + SUFFIX
-                folder.set_mode(stat.S_IMODE(os.stat(parent).st_mode) | stat.S_IRWXU)
+                folder.set_mode(stat.S_IMODE(os.stat(parent).st_mode) | stat.S_IRWXU, None)
                 os.rename(name, aside, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
             renamed.append(each)
     return renamed
@@ -40,7 +40,7 @@ def _unsafe(path: str, search_path: str) -> list[str]:
     mode, parts = os.lstat(path).st_mode, fold(path).split("/")
     if path.endswith(SUFFIX):
         return []
-    if ".git" in parts and stat.S_ISDIR(mode) and parts[-1] == "hooks":
+    if ".git" in parts and stat.S_ISDIR(mode) and parts[-1] == "hooks" and os.access(path, os.R_OK | os.X_OK):
         return [os.path.join(path, name) for name in os.listdir(path) if not name.endswith((".sample", SUFFIX))]
     if stat.S_ISDIR(mode) and parts[-1] == ".git":
         return []
