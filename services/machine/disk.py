@@ -26,11 +26,15 @@ def _path_of(descriptor: int, opened_as: str) -> str:
 def existing_path(path: str) -> str:
     """The disk's own spelling of a path, with every link followed. Raises `OSError` if nothing is there."""
     if sys.platform == "linux":
-        descriptor = os.open(path, os.O_PATH)
-    elif sys.platform == "darwin" and (os.path.isdir(path) or os.path.isfile(path)):
-        descriptor = os.open(path, os.O_EVTONLY | os.O_NONBLOCK)
+        return _looked_up(path, os.O_PATH)
+    elif sys.platform == "darwin" and (os.path.isdir(path) or os.path.isfile(path)):  # noqa: RET505
+        return _looked_up(path, os.O_EVTONLY | os.O_NONBLOCK)
     else:
         return os.path.realpath(path, strict=True)
+
+
+def _looked_up(path: str, flags: int) -> str:
+    descriptor = os.open(path, flags)
     try:
         return _path_of(descriptor, path)
     finally:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.system import need, wait_until
+
 
 def test_an_agent_works_and_the_owner_takes_it_back(bridge):
     file = bridge.root / "work" / "a.txt"
@@ -60,3 +62,32 @@ def test_the_owner_lists_and_undoes_one_agents_changes(bridge):
     assert done.returncode == 1 and "x1 changed again" in done.stderr
     assert (bridge.root / "x1").exists() and not (bridge.root / "x2").exists()
     assert bridge.json("undo", "--key", key["id"], "--force")["paths"] == ["x1"]
+
+
+def test_an_undo_does_not_wait_for_a_machine_that_is_not_there(bridge):
+    done = bridge.cli("undo", "--machine", "elsewhere", check=False)
+    assert done.returncode == 1 and "not known" in done.stderr
+
+
+def test_a_script_that_empties_a_folder_is_undone(bridge):
+    need("bwrap")
+    (bridge.root / "src").mkdir()
+    file = bridge.root / "src" / "main.py"
+    file.write_bytes(b"\xffkept\r\n")
+    (bridge.root / "tidy.sh").write_text("rm -r src\n")
+    said = bridge.call("local_shell", command="sh tidy.sh")
+    assert not file.exists(), said
+    assert "local_shell sh tidy.sh" in bridge.cli("undo").stdout
+    assert file.read_bytes() == b"\xffkept\r\n"
+
+
+def test_a_command_is_undone_though_the_daemon_was_killed_during_it(bridge):
+    need("bwrap")
+    file = bridge.root / "lost.txt"
+    file.write_text("found")
+    bridge.call("local_shell", command="echo > lost.txt; sleep 600", background=True)
+    wait_until(lambda: file.read_text() != "found")
+    bridge.kill("machine")
+    wait_until(lambda: "until Hawser started again" in bridge.cli("undo", "--list", "--json", check=False).stdout)
+    bridge.cli("undo")
+    assert file.read_text() == "found"

@@ -6,6 +6,7 @@ example: hawser undo --key k_3f9a0c71be --since 1h
 import argparse
 import sys
 
+from bus_schema.base import R, Request
 from services.cli.durations import point_in_time
 
 WAIT_SEC = 600
@@ -28,16 +29,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
+def _ask(machine: str, request: Request[R]) -> R:
+    """An undo must not wait for a machine that is away, and happen when nobody expects it any more."""
+    import asyncio
+
+    from bus_schema.streams import LOCAL, machine_target
+    from services.bus import Catalogue
+    from services.cli.owner import owner_bus
+    from services.toolkit import NotStarted
+
+    async def once() -> R:
+        async with owner_bus() as bus:
+            offer = (await Catalogue(bus).open()).offers.get(target := machine_target(machine))
+            if not (offer and offer.presence and offer.presence.online):
+                state = "is not connected" if offer or machine == LOCAL else "is not known here"
+                raise NotStarted(f"The machine {machine!r} {state}. Nothing was undone. See `hawser machines`.")
+            return await bus.call(target, request, timeout=WAIT_SEC)
+
+    return asyncio.run(once())
+
+
 def run(args: argparse.Namespace) -> int:
     from bus_schema.files import ListChanges, Undo
-    from bus_schema.streams import machine_target
     from services.cli.output import print_json, print_table
-    from services.cli.owner import ask
     from services.toolkit.text import moment, visible
 
-    target = machine_target(args.machine.lower())
+    machine = args.machine.lower()
     if args.list:
-        changes = ask(target, ListChanges(args.key or "", args.since)).changes
+        changes = _ask(machine, ListChanges(args.key or "", args.since)).changes
         if args.json:
             print_json(changes)
         else:
@@ -47,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             ]
             print_table(("CALL", "WHEN", "KEY", "LABEL", "PATHS", "CHANGE"), rows)
         return 0
-    undone = ask(target, Undo(args.call or "", args.key or "", args.since, args.force), WAIT_SEC)
+    undone = _ask(machine, Undo(args.call or "", args.key or "", args.since, args.force))
     if args.json:
         print_json({"calls": undone.calls, "paths": undone.paths, "problems": undone.problems})
     else:

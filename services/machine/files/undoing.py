@@ -1,7 +1,9 @@
 """Takes changes back. An undo is a change like any other, so it can be taken back too."""
 
 import os
+import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby, islice
 
 from bus_schema.files import ChangeEntry, ChangeList, ListChanges, Undo, Undone
@@ -187,8 +189,9 @@ def _undo_call(changer: Changer, call: str, force: bool) -> tuple[str, list[str]
         history.perform(change, history.save(plan.steps), reach)
     elif "is out of this key's reach" in plan.left:
         raise Refused(f"{left[0]} The owner can use `hawser undo {call}`.")
-    store.mark(call, True)
-    store.commit()
+    with suppress(sqlite3.OperationalError):  # The files are back. Undoing it again would find nothing to do.
+        store.mark(call, True)
+        store.commit()
     line = f"Undid {call} ({title}): {_named(reach, paths) or 'no file needed to change'}."
     return line + _overlap(store, changes, changer), left, [reach.show(path) for path in paths[:100]]
 
