@@ -26,7 +26,6 @@ _KEYWORDS = re.compile(
     "|let|declare|local|export|readonly|typeset|nameref"
 )
 _BRACES = re.compile(r"(?<!\\)\{(?=[^{}]*(?:,|\.\.))[^{}]*\}")
-_SUBSCRIPT_THAT_RUNS = re.compile(r"\w+\[[^\]]*(\$\(|`)")
 _PLAIN_NODES = {None, "File", "CallExpr", "BinaryCmd", "Lit", "SglQuoted", "DblQuoted"}
 _NOT_FILES = re.compile(r"/dev/(null|stdout|stderr|fd/[12])")
 
@@ -103,8 +102,6 @@ def _flatten(tree: Node) -> Script:
             place = replace(place, captured=True, stdin=Input(HOLE, "pipe") if node.get("Op") == ">(" else place.stdin)
         elif kind == "ParamExp" and node.get("Exp", {}).get("Op") == "@" and _text(node["Exp"].get("Word")) == "P":
             script.commands.append(Command(("${…@P}",), danger="opaque"))
-        elif kind == "SglQuoted" and _SUBSCRIPT_THAT_RUNS.match(node.get("Value", "")):
-            script.commands.append(Command((node["Value"],), danger="opaque"))
         elif kind in (None, "WordIter") and "Name" in node:
             script.assigned.append((node["Name"]["Value"], _text(node.get("Value"))))
             script.plain = False

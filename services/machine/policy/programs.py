@@ -1,5 +1,6 @@
 """Loads what is known about programs. `programs.toml` says what each field means."""
 
+import fnmatch
 import re
 from functools import cache
 from pathlib import Path
@@ -69,7 +70,7 @@ def known() -> Known:
 @cache
 def wildcards(choices: str) -> re.Pattern[str]:
     """For `fullmatch`: choices parted by `|` or blanks, in any letter case. `*` is any text and `?` one character."""
-    each = (re.escape(one).replace(r"\*", ".*").replace(r"\?", ".") for one in choices.replace("|", " ").split())
+    each = (fnmatch.translate(one.replace("[", "[[]")) for one in choices.replace("|", " ").split())
     return re.compile("|".join(each) or "(?!)", re.IGNORECASE | re.DOTALL)
 
 

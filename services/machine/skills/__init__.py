@@ -1,0 +1,1 @@
+"""Folders of instructions that the owner keeps for agents."""
