@@ -1,4 +1,5 @@
 """The daemon's end of `inside/runner.py`, which stays up so that a command costs only its own start."""
+# ruff: noqa: E402
 
 import asyncio
 import marshal
@@ -10,11 +11,11 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+assert sys.platform != "win32"
+
 from services.machine.shell.inside.runner import ENDING, LENGTH
 from services.machine.shell.launch import Ending, Launch
 from services.toolkit import Failed, NotStarted
-
-assert sys.platform != "win32"
 
 START_SEC = 30
 STOP_SEC = 7

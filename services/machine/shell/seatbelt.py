@@ -1,14 +1,19 @@
 """The sandbox on macOS. Its rules match names, so they hold for those that appear later too."""
+# ruff: noqa: E402
 
 import asyncio
 import os
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+assert sys.platform != "win32"
 
 from services.machine import guarded
 from services.machine.shell.launch import BARE_PYTHON, INSIDE, Place
 from services.machine.shell.layout import Layout, furnish
+from services.machine.shell.resident import Resident
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes"),
@@ -28,8 +33,6 @@ BASE = """(version 1)
 
 
 async def open_sandbox(layout: Layout) -> tuple[Place, dict[str, str]]:
-    from services.machine.shell.resident import Resident
-
     wish = layout.wish
     home, tmp, cache, given = (str(wish.private / name) for name in ("home", "tmp", "cache", "given"))
     await asyncio.to_thread(furnish, layout, given)

@@ -1,4 +1,5 @@
 """Starts a runner in bubblewrap. Nothing of the machine is there but what the layout names."""
+# ruff: noqa: E402
 
 import asyncio
 import ctypes
@@ -11,6 +12,8 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+assert sys.platform == "linux"
+
 from services.machine.paths import is_within
 from services.machine.shell.environment import search_path
 from services.machine.shell.inside.runner import LANDLOCK_CREATE
@@ -20,8 +23,6 @@ from services.machine.shell.linux.seccomp import CALLS, system_call_filter
 from services.machine.shell.resident import Resident
 from services.machine.shell.toolchains import SYSTEM
 from services.toolkit import NotStarted
-
-assert sys.platform == "linux"
 
 GIVEN, RUNNER, CACHE = "/run/hawser/given", "/run/hawser/runner.py", "/var/cache"
 IN_ETC = (

@@ -1,12 +1,16 @@
 """Puts mounts over the guarded names inside a sandbox, also while commands run in it."""
+# ruff: noqa: E402
 
 import marshal
 import os
 import stat
 import subprocess
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+assert sys.platform == "linux"
 
 from services.machine.shell.launch import BARE_PYTHON, INSIDE
 from services.machine.shell.layout import Layout

@@ -3,7 +3,10 @@
 import ctypes
 import os
 import struct
+import sys
 from typing import NamedTuple
+
+assert sys.platform == "linux"
 
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 OVERFLOW, IGNORED, ONLY_FOLDER, NO_FOLLOW, IS_FOLDER = 0x4000, 0x8000, 0x1000000, 0x2000000, 0x40000000

@@ -1,9 +1,11 @@
 """The guarded names in one tree, found by one scan and then kept up to date from the kernel's events."""
+# ruff: noqa: E402
 
 import asyncio
 import hashlib
 import os
 import stat
+import sys
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+
+assert sys.platform == "linux"
 
 from services.config.home import write_private
 from services.machine import guarded

@@ -1,11 +1,15 @@
 """A lasting sandbox, whose covers follow the roots as they change."""
+# ruff: noqa: E402
 
 import asyncio
 import logging
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
+
+assert sys.platform == "linux"
 
 from services.machine.shell.environment import search_path
 from services.machine.shell.launch import Ending, Launch
