@@ -2,6 +2,7 @@
 # ruff: noqa: E402
 
 import asyncio
+import errno
 import hashlib
 import os
 import stat
@@ -18,10 +19,9 @@ assert sys.platform == "linux"
 
 from services.config.home import write_private
 from services.machine import guarded
-from services.machine.inotify import sees_all_changes
+from services.machine.inotify import Inotify, sees_all_changes
 from services.machine.paths import is_within
 from services.machine.reach import Reach
-from services.machine.shell.linux.inotify import Change, Inotify
 from services.toolkit import NotStarted
 
 Guard = Literal["secret", "protected", "unlisted", "read-only", "pinned"]
@@ -30,6 +30,9 @@ PUBLISHED = ("/node_modules/", "/site-packages/")
 """Packages bring test keys and editor settings. A cover over one would keep the folder from being removed."""
 MAX_PATH_BYTES = 3000
 MAX_ROUNDS = 50
+MOVED, IS_FOLDER = 0xC0, 0x40000000  # in an event's mask
+
+Change = tuple[str, str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +54,12 @@ class Names:
         """Names that nobody may write unasked, and that appeared while a command could have made them."""
         self.writers = 0
         self.lock = asyncio.Lock()
-        self._inotify, self._scanned = Inotify(), False
-        self._inotify.is_complete &= sees_all_changes(tree)
-        weakref.finalize(self, self._inotify.close)
+        self._scanned = False
+        self._inotify: Inotify | None = None  # Without one, each refresh is a scan.
+        with suppress(OSError):
+            if sees_all_changes(tree):
+                self._inotify = Inotify()
+                self._release = weakref.finalize(self, self._inotify.close)
         self._unlisted: list[str] = []
         # A secret stays one when a command moves its folder to where its name would not count.
         self._memory = memory / f"secrets-1-{hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]}"
@@ -63,11 +69,24 @@ class Names:
 
     async def refresh(self) -> None:
         """Call it with `lock` held."""
-        changes = self._inotify.changes()
+        changes = self._changes()
         if changes != [] or not self._scanned or self._unlisted:
             scanned, self._scanned = self._scanned, False
             await asyncio.to_thread(self._update, changes if scanned else None)
             self._scanned = True
+
+    def _changes(self) -> list[Change] | None:
+        return self._inotify.events() if self._inotify else None
+
+    def _watch(self, folder: str) -> None:
+        try:
+            if self._inotify:
+                self._inotify.add(folder, names_only=True)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.ENOMEM):
+                raise
+            self._inotify = None
+            self._release()
 
     def _update(self, changes: list[Change] | None) -> None:
         found = dict(self.found)
@@ -76,11 +95,11 @@ class Names:
                 self._look_again(path, True, found)
         for _ in range(MAX_ROUNDS):
             self._apply(changes, found)
-            if not self._inotify.is_complete:
+            if not self._inotify:
                 break
             # A folder that moved during the look may have been missed at both its places.
-            changes = self._inotify.changes()
-            if changes is not None and not any(change.folder and change.moved for change in changes):
+            changes = self._changes()
+            if changes is not None and not any(mask & IS_FOLDER and mask & MOVED for _, _, mask in changes):
                 self._apply(changes, found)
                 break
         else:
@@ -91,9 +110,9 @@ class Names:
     def _apply(self, changes: list[Change] | None, found: dict[str, Found]) -> None:
         if changes is None:
             self._look_again(self.tree, True, found)
-        for change in dict.fromkeys(changes or ()):
-            if folder := self._inotify.folders.get(change.watch):
-                self._look_again(os.path.join(folder, change.name), change.folder, found)
+        for folder, name, is_folder in dict.fromkeys((*each[:2], each[2] & IS_FOLDER) for each in changes or ()):
+            if name:
+                self._look_again(os.path.join(folder, name), bool(is_folder), found)
 
     def _adopt(self, found: dict[str, Found]) -> None:
         before = {path: each for path, each in self.found.items() if path not in self.suspects}
@@ -125,7 +144,7 @@ class Names:
             path = ahead.pop()
             try:
                 if self._note(path, os.lstat(path), found):
-                    self._inotify.watch(path)
+                    self._watch(path)
                     with os.scandir(path) as entries:
                         ahead += [entry.path for entry in entries if self._may_matter(entry)]
             except (FileNotFoundError, NotADirectoryError):
