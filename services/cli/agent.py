@@ -133,7 +133,7 @@ def _proxy_for(url: str) -> tuple[str, dict[str, str]] | None:
     import urllib.request
 
     parts, proxies = urlsplit(url), urllib.request.getproxies()
-    named = proxies.get(parts.scheme) or proxies.get("all")
+    named = proxies.get(parts.scheme)
     if not named or urllib.request.proxy_bypass(parts.netloc):
         return None
     proxy = urlsplit(named if "//" in named else f"http://{named}")

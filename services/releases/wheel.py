@@ -66,12 +66,14 @@ def own_pins() -> str:
     """The versions that the running Hawser's dependencies have, as constraints."""
     versions, wanted = dict[str, str](), list(metadata.requires(NAME) or ())
     for requirement in wanted:
-        name = re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
-        if name not in versions:
-            try:
-                found = metadata.distribution(name)
-            except metadata.PackageNotFoundError:  # It is for another system, or for an extra.
-                continue
-            versions[name] = found.version
-            wanted += [each for each in found.requires or () if "extra" not in each.partition(";")[2]]
+        name, extras = re.findall(r"^([\w.-]+) *(?:\[(.*?)\])?", requirement)[0]
+        try:
+            found = metadata.distribution(name)
+        except metadata.PackageNotFoundError:  # It is for another system.
+            continue
+        versions[re.sub("[_.]", "-", name.lower())] = found.version
+        for each in found.requires or ():
+            extra = re.search(r"""extra *== *['"](.*?)['"]""", each)
+            if each not in wanted and (not extra or extra[1] in extras.replace(" ", "").split(",")):
+                wanted.append(each)
     return "".join(f"{name}=={version}\n" for name, version in sorted(versions.items()))

@@ -242,7 +242,3 @@ async def test_one_hub_bears_many_machines(bridge, bus):
         assert await asyncio.gather(*map(serve, range(MACHINES))) == list(range(MACHINES))
         assert sum(each["online"] for each in bridge.json("machines")) == MACHINES + 1
         print(f"{MACHINES} machines: the hub has {hub.memory_info().rss >> 20} MiB and took {hub.cpu_times().user} s")
-        await asyncio.sleep(10)
-        a = sum(hub.cpu_times()[:2])
-        await asyncio.sleep(10)
-        print("IDLE", sum(hub.cpu_times()[:2]) - a, sum(each["online"] for each in bridge.json("machines")))

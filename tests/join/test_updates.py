@@ -3,6 +3,7 @@
 So that no package index is needed, the wheels here require nothing, and find the dependencies where the tests do.
 """
 
+import asyncio
 import io
 import os
 import re
@@ -10,20 +11,25 @@ import site
 import subprocess
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from services.cli.join import updates
+from services.cli.join.login import Login
 from services.config.home import home_dir
+from services.config.live import LiveSettings
 from services.gateway.routes import install
+from services.machine.context import Machine
 from services.releases import signed
 from services.releases.installer import default_home
 from services.releases.shelf import is_newer
 from services.releases.wheel import own_pins, own_wheel, pack, read_wheel
 from services.toolkit import Refused
-from tests.support.system import need, wait_until
+from tests.support.system import eventually, need, wait_until
 
 PRIVATE = signed.new_private_key()
 PUBLIC = signed.public_key(PRIVATE)
@@ -56,7 +62,7 @@ def test_versions_compare_as_numbers():
 def test_the_bridge_packs_itself_with_the_versions_that_it_runs_on():
     assert own_wheel() == own_wheel()
     assert any(each.startswith("msgspec") for each in read_wheel(own_wheel())[1])
-    assert "pydantic-core==" in own_pins() and "pytest" not in own_pins()
+    assert "pydantic-core==" in own_pins() and "hiredis==" in own_pins() and "pytest" not in own_pins()
 
 
 def test_the_installer_knows_the_home_before_its_dependencies_are_there(monkeypatch):
@@ -84,10 +90,27 @@ def test_the_installer_installs_once_and_a_cut_download_runs_nothing(monkeypatch
     done = run(script)
     assert done.returncode == 0, done.stderr
     assert subprocess.check_output([command, "--version"]).startswith(b"hawser ")
+    repack = "import services.releases.wheel as w; print(w.__file__); w.read_wheel(w.own_wheel())"
+    assert str(home_dir()) in subprocess.check_output([command.resolve().with_name("python"), "-Ic", repack], text=True)
     assert b"installed already" in run(script).stdout
     command.unlink()
     command.write_text("someone else's")
     assert b"another way" in run(script).stderr and command.read_text() == "someone else's"
+
+
+async def test_an_update_waits_for_running_jobs_and_needs_a_pinned_key(monkeypatch):
+    monkeypatch.setattr(updates._Updater, "stage", lambda self: "2")
+    monkeypatch.setattr(updates, "POLL_SEC", 0)
+    machine, link = Machine("m", home_dir(), LiveSettings()), SimpleNamespace(trouble="", busy=True)
+    unpinned, pinned = (
+        asyncio.create_task(updates.await_update(Login("", "", release_key=key), machine, link)) for key in ("", PUBLIC)
+    )
+    await eventually(lambda: machine.toolbox.offer("").warnings)
+    for _ in range(10 * updates.QUIET_POLLS):
+        await asyncio.sleep(0)
+    assert not pinned.done()
+    link.busy = False
+    assert await pinned == "2" and unpinned.cancel()
 
 
 @pytest.fixture(scope="module")

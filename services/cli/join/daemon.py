@@ -57,7 +57,7 @@ class Daemon:
         try:
             self._hub = await asyncio.to_thread(find_hub, self._login)
         except GatewayError as error:
-            if error.status == 401 and not self._hub:
+            if error.status == 401:  # The hub may be out of reach by now, as its tunnel closes with the last such key.
                 raise Refused(str(error)) from None
             if not self._hub:
                 raise
