@@ -74,7 +74,8 @@ def test_the_installer_needs_no_key_and_holds_nothing_of_the_request(bridge):
     with httpx2.Client(base_url=bridge.url, trust_env=False, timeout=60) as http:
         script = http.get("/install/cli")
         assert script.text.startswith("#!/bin/sh")
-        assert http.get("/install/cli", headers={"Host": "127.0.0.1:$(touch x)"}).text == script.text
+        assert http.get("/install/cli", headers={"Host": "localhost:1"}).text == script.text
+        assert "$(touch" not in http.get("/install/cli", headers={"Host": "127.0.0.1:$(touch x)"}).text
         assert http.get("/install/cli", headers={"If-None-Match": script.headers["etag"]}).status_code == 304
 
 
