@@ -102,3 +102,4 @@ class Envelope(msgspec.Struct, Generic[B], frozen=True):
     reply_to: str = ""
     approved: tuple[str, ...] = ()  # digests of what the owner agreed to
     version: int = VERSION
+    seal_to: bytes = b""  # the caller's public key, for a reply that holds a secret

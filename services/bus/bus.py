@@ -18,13 +18,15 @@ from redis.exceptions import NoScriptError, ResponseError
 from bus_schema.base import OWNER, Caller, Envelope, Event, Note, R, Reply, Request
 from bus_schema.calls import Failure, Resync
 from bus_schema.codec import Undecodable, decode_envelope
-from bus_schema.streams import Streams
+from bus_schema.keys import Sealed
+from bus_schema.streams import GATEWAY, Streams
 from services.bus.step import Step
 from services.bus.wire import Argument, BusDown, Wire
 from services.config.addresses import own_redis_url
 from services.config.settings import Settings
 from services.toolkit import Failed, NotStarted, OutcomeUnknown
 from services.toolkit.errors import Conflict, as_exception
+from services.toolkit.sealing import own_seal, unseal
 from services.toolkit.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -152,7 +154,8 @@ class Bus:
     ) -> Envelope[Any]:
         """A call that must start `within` so many seconds."""
         now = time.time()
-        return Envelope(request, id or secrets.token_hex(8), "", target, now, now + within, caller, self.instance)
+        id, seal = id or secrets.token_hex(8), own_seal() if target == GATEWAY and "keys" in caller.grants else b""
+        return Envelope(request, id, "", target, now, now + within, caller, self.instance, seal_to=seal)
 
     @contextmanager
     def expecting(
@@ -227,6 +230,7 @@ class Bus:
             self._emit(body)
         elif waiter := self._waiting.get(envelope.parent):
             future, on_note = waiter
+            body = unseal(body) if isinstance(body, Sealed) else body
             if isinstance(body, Reply) and not future.done():
                 future.set_result(body)
             elif isinstance(body, Note) and on_note:

@@ -9,10 +9,12 @@ from bus_schema.audit import AUDIT_VERSION, AuditRecord
 from bus_schema.base import Caller, Envelope, Event, Message, Reply
 from bus_schema.calls import Halt, Job, JobEnded
 from bus_schema.codec import encode
+from bus_schema.keys import Secret
 from bus_schema.streams import Streams
 from services.bus.wire import Argument
 from services.toolkit.call import digest
 from services.toolkit.redact import redact, redact_text
+from services.toolkit.sealing import seal
 from services.toolkit.text import one_line
 
 EVENTS_KEPT = 10_000
@@ -80,6 +82,7 @@ class Step:
 
     def tell(self, call: Envelope[Any], message: Message) -> bytes:
         """Sends a note or a reply to whoever made the call, and returns it as encoded."""
+        message = seal(message, call.seal_to) if isinstance(message, Secret) else message
         data = encode(Envelope(message, parent=call.id, sent=time.time()))
         if call.reply_to:
             replies = self._streams.replies(call.reply_to)

@@ -11,7 +11,7 @@ import msgspec
 from bus_schema.base import Envelope, Note, Reply
 from bus_schema.calls import Failure, Text, ToolCall, job_id
 from bus_schema.codec import encode
-from bus_schema.keys import Key
+from bus_schema.keys import Key, Secret
 from services.bus import Conflict
 from services.bus.jobs import await_job, find_job, job_key
 from services.bus.step import job_of
@@ -20,6 +20,7 @@ from services.gateway.routing import JOB_TOOL, Route
 from services.gateway.usage import Origin
 from services.toolkit import Failed, Invalid, NotStarted, OutcomeUnknown, Refused
 from services.toolkit.call import digest
+from services.toolkit.sealing import seal
 
 BECOMES_JOB_SEC = 1
 """A call that lasts this long is kept, so that it can be found even if this gateway dies."""
@@ -115,8 +116,8 @@ class _Flight:
         await asyncio.wait([future], timeout=self._left())
         if not future.done():
             return None
-        step = bus.step()  # The reply may have passed the job's record on its way here.
-        step.keep_reply(call.id, encode(Envelope(future.result())))
+        step, reply = bus.step(), future.result()  # The reply may have passed the job's record on its way here.
+        step.keep_reply(call.id, encode(Envelope(seal(reply, call.seal_to) if isinstance(reply, Secret) else reply)))
         bus.spawn(bus.commit(step))
         return future.result()
 

@@ -89,7 +89,9 @@ class Router:
             hint = suggest(name, [spec.name for spec in self.listing(key)])
             raise NotFound(f"There is no tool {name[:80]!r}.{hint} List the tools to see what this key can call.")
         target, spec = next(iter(places.items()))
-        if takes_machine(target, spec) or (len(places) > 1 and "machine" not in spec.schema.get("properties", {})):
+        # A server's tool that is meant for a machine must not run on the bridge's own server of that name.
+        is_placed = machine_name(target) or len(places) > 1 or (spec.server and "machine" in args)
+        if is_placed and "machine" not in spec.schema.get("properties", {}):
             args = dict(args)
             target = self._choose(key, name, args.pop("machine", None))
             spec = places[target]

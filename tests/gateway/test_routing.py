@@ -56,3 +56,11 @@ def test_a_machine_cannot_take_over_or_reword_a_tool_of_the_bridge():
     theirs.tools[0].server = "posing"
     both = router(theirs, offer("task_board", "delegate"))
     assert list(both.tools["delegate"]) == ["task_board"]
+
+
+def test_a_servers_tool_meant_for_a_machine_does_not_run_on_the_bridge():
+    proxy = offer("mcp_proxy", "drop")
+    proxy.tools[0].server, proxy.tools[0].definition = "db", {}
+    assert router(proxy).route(key(), "drop", {"machine": "local"}).args == {}
+    with pytest.raises(NotFound, match="not offered on 'air'"):
+        router(proxy).route(key(), "drop", {"machine": "air"})
