@@ -57,6 +57,7 @@ class SearchAudit(Request[AuditPage]):
     since: float = 0
     until: float = 0
     before: int = 0  # a `seq`
+    before_entry: str = ""  # the same, for a record known by its id in the stream
     limit: int = 100
     whole_calls: bool = False  # also the other records of each call that is found
 

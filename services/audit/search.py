@@ -56,6 +56,8 @@ def search(folder: Path, query: SearchAudit) -> Iterator[LoggedRecord]:
 
 
 def page(folder: Path, query: SearchAudit) -> AuditPage:
+    if query.before_entry:
+        query = msgspec.structs.replace(query, before=_seq_of(folder, query.before_entry))
     records, size, found = [], 0, search(folder, query)
     for record in itertools.islice(found, max(1, min(query.limit, MAX_PAGE))):
         records.append(record)
@@ -64,6 +66,15 @@ def page(folder: Path, query: SearchAudit) -> AuditPage:
     more = size > MAX_PAGE_BYTES or len(records) >= min(query.limit, MAX_PAGE)
     before = records[-1].seq if more else 0
     return AuditPage(_with_their_calls(folder, records) if query.whole_calls else records, before)
+
+
+def _seq_of(folder: Path, entry: str) -> int:
+    """0 for an entry that is not on disk yet."""
+    mark = b'"entry":%s,"version"' % _encode(entry)
+    for block in _blocks(folder, SearchAudit()):
+        if (at := block.find(mark)) >= 0:
+            return _first_seq(block[block.rfind(b"\n", 0, at) + 1 :])
+    return 0
 
 
 def _with_their_calls(folder: Path, found: list[LoggedRecord]) -> list[LoggedRecord]:

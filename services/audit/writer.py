@@ -33,6 +33,7 @@ class Writer:
     def __init__(self, bus: Bus, settings: LiveSettings, counts: Counts) -> None:
         self._bus, self._settings, self._counts = bus, settings, counts
         self._acknowledged, self._acknowledged_at = b"", 0.0
+        self._break_told = 0
         self._pruned: tuple[int | None, float, float] = (None, time.monotonic(), time.time())
 
     async def run(self) -> None:
@@ -56,6 +57,10 @@ class Writer:
         # A stream without the files' last entry is another one, such as after Redis's data was lost.
         known = [entry for entry in (files.head.entry, acknowledged) if await audit_feed.holds(bus, entry)]
         written = known[0] if known else audit_feed.START
+        if not known and files.head.seq > self._break_told:
+            detail = "Redis no longer has the last entry on disk, so records may be missing here."
+            await bus.record(AUDIT, outcome="stream_lost", detail=detail)
+            self._break_told = files.head.seq
         async with Feed(bus, written) as feed:
             try:
                 while (entries := await feed.read()) is not None:

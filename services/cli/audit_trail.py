@@ -14,7 +14,7 @@ from nacl.signing import VerifyKey
 from bus_schema.audit import LoggedRecord, SearchAudit
 from bus_schema.streams import machine_name
 from services.audit.chain import signing_key
-from services.audit.files import audit_dir
+from services.audit.files import audit_dir, read_head
 from services.audit.search import matches, search
 from services.audit.verify import verify
 from services.bus import audit_feed
@@ -41,9 +41,12 @@ def show(query: SearchAudit, as_json: bool, *, follow: bool = False, say_if_more
     elif say_if_more and len(found) == most:
         print(f"These are the newest {query.limit}; --limit 0 shows all.", file=sys.stderr)
     shown = unwritten[-1].entry if unwritten else ""
+    head = None
     while follow:
         sys.stdout.flush()
-        time.sleep(FOLLOW_SEC)
+        while head == (newest := read_head(folder)):
+            time.sleep(FOLLOW_SEC)
+        head = newest
         for record in reversed(_newer(folder, seq)):
             if not shown or _order(record.entry) > _order(shown):
                 _print(record, as_json)

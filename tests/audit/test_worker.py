@@ -76,6 +76,14 @@ def test_follow_shows_each_new_record_once(bridge, tmp_path):
     assert [json.loads(line)["call"] for line in (tmp_path / "out").read_text().splitlines()] == ["0", "1", "2"]
 
 
+def test_a_stream_that_begins_again_at_lower_ids_is_followed(bridge):
+    record = json.dumps({"version": 1, "time": time.time(), "kind": "call", "tool": "anew", "call": "1"})
+    with redis.Redis.from_url(bridge.redis_url, protocol=2) as client:
+        client.pipeline().delete("hawser:audit").xadd("hawser:audit", {"record": record}, "5-0").execute()
+    wait_until(lambda: any(each.get("outcome") == "stream_lost" for each in on_disk(bridge)))
+    assert numbers(bridge, "anew") == [1]
+
+
 def test_it_goes_on_after_a_folder_that_could_not_be_written(bridge):
     folder = bridge.home / "audit"
     folder.rename(bridge.home / "aside")

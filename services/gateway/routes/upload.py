@@ -4,13 +4,13 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
-from bus_schema.files import Changed
 from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec.structs import asdict
 from starlette.requests import ClientDisconnect
 
 from bus_schema.board import BOARD, EVERYONE, PostMail
 from bus_schema.calls import Failure
+from bus_schema.files import Changed
 from bus_schema.keys import Key
 from bus_schema.streams import LOCAL, machine_target
 from bus_schema.transfer import MAX_PIECE, PUSH_TOOL, Push, PushPiece
