@@ -12,3 +12,9 @@ class MakeConsoleLink(Request[Text]):
     """Answered with an address that logs one browser in, once."""
 
     repeatable: ClassVar[bool] = True
+
+
+class EndConsoleLogins(Request[Text]):
+    """Logs every browser out, and voids the links that were not used yet."""
+
+    repeatable: ClassVar[bool] = True

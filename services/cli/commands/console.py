@@ -1,0 +1,45 @@
+"""Print a link that logs a browser in to the console, once.
+
+example: hawser console --open
+"""
+
+import argparse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--open", action="store_true", help="also open it in the default browser")
+    what.add_argument("--logout-all", action="store_true", help="log every browser out instead")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
+    from services.cli.output import print_json
+    from services.cli.owner import ask
+    from services.config.layers import load
+    from services.toolkit import Refused
+
+    if not load().console.enabled:
+        raise Refused("The console is off. Set `console: {enabled: true}` in the config file.")
+    said = ask(CONSOLE, EndConsoleLogins() if args.logout_all else MakeConsoleLink()).text
+    if args.json:
+        print_json({"message" if args.logout_all else "url": said})
+    else:
+        print(said)
+    if args.open:
+        _open(said)
+
+
+def _open(link: str) -> None:
+    """By way of a private file, since every user of this machine can read a browser's command line."""
+    import html
+    import webbrowser
+
+    from services.config.home import home_dir, write_private
+    from services.toolkit import Failed
+
+    page = home_dir() / "run" / "console.html"
+    write_private(page, f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">'.encode())
+    if not webbrowser.open(page.as_uri()):
+        raise Failed("No browser could be started. Open the link above yourself.")

@@ -1,0 +1,124 @@
+// One call or event in full: arguments, result, diff with Undo, and a running command's output with Stop.
+
+import { ask, post } from "../lib/api.js";
+import { fill, h, redraw } from "../lib/dom.js";
+import { capital, clock, machineOf, moment, took } from "../lib/format.js";
+import { icon } from "../lib/icons.js";
+import { Row } from "../lib/ledger.js";
+import { on, watch } from "../lib/store.js";
+import { button, code, confirm, diff, facts, panel, section, status } from "../lib/widgets.js";
+
+const LEADING = ["command", "pattern", "path", "src", "dst", "query", "url", "instruction", "text", "name", "id"];
+
+const asText = (value) =>
+  typeof value === "string" ? value : Array.isArray(value) ? value.map(asText).join(", ") : JSON.stringify(value);
+
+export const nameOf = ({ first, isCall }) => (isCall && first.tool) || capital(first.kind.replaceAll("_", " "));
+
+/** What a row is about, in one line. */
+export function gist({ first, isCall }) {
+  const args = first.args ?? {};
+  const leading = LEADING.filter((name) => args[name])
+    .slice(0, 2)
+    .map((name) => asText(args[name]));
+  const rest = () => Object.entries(args).map(([name, value]) => `${name}: ${asText(value)}`);
+  const words = isCall ? (leading.length ? leading : rest()) : [first.tool, first.detail ?? first.data?.os];
+  return words.filter(Boolean).join("  ").slice(0, 240).replaceAll("\n", " ↵ ");
+}
+
+export function stopButton(row, style = "") {
+  return button("Stop", () => post("stop", { call: row.id }).then(() => "Asked it to stop."), `danger.${style}`);
+}
+
+function undoButton(row) {
+  async function undo(force) {
+    const { text, problems = [] } = await ask("Undo", { call: row.id, force }, row.first.target);
+    if (problems.length) throw new Error([text, ...problems].join(" "));
+    return text;
+  }
+  async function carefully() {
+    try {
+      return await undo(false);
+    } catch (error) {
+      if (!error.message.includes("force")) throw error;
+      confirm("Overwrite later changes?", error.message, "Undo anyway", () => undo(true));
+    }
+  }
+  return button([icon("undo"), "Undo"], carefully);
+}
+
+function values(object) {
+  const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+  return h(
+    "dl.values",
+    Object.entries(object).map(([name, value]) => [h("dt", name), h("dd", code(shown(value)))]),
+  );
+}
+
+function drawCall(row) {
+  const { first, result } = row;
+  const { client, address, ...about } = first.data ?? {};
+  const { diff: change, undo, ...data } = result?.data ?? about;
+  const said = (result ?? first).detail;
+  const steps = row.records.filter((record) => record !== first && record !== result);
+  return [
+    h(
+      ".actions.spread",
+      row.outcome && status(row.outcome),
+      row.isOpen && stopButton(row),
+      (undo || "exit_code" in data) && undoButton(row),
+    ),
+    facts([
+      ["Time", moment(row.time)],
+      ["Agent", first.label && [first.label, " ", h("code.hint", first.key)]],
+      ["Client", [client, address].filter(Boolean).join(" from ")],
+      ["Machine", machineOf(first.target)],
+      ["Took", result && took(result.duration_ms ?? 0)],
+      ["Call", first.call && h("code", first.call)],
+      ...Object.entries(data).map(([name, value]) => [capital(name.replaceAll("_", " ")), asText(value)]),
+    ]),
+    change && section("Change", diff(change)),
+    Object.keys(first.args ?? {}).length > 0 && section("Arguments", values(first.args)),
+    steps.length > 0 &&
+      section(
+        "Steps",
+        facts(
+          steps.map((step) => [clock(step.time), `${capital(step.kind)} ${step.outcome ?? ""}. ${step.detail ?? ""}`]),
+        ),
+      ),
+    said && section(result ? "Result" : "Details", code(said)),
+  ];
+}
+
+export function openCall(listed) {
+  const [row, details, output] = [new Row(listed.id), h("div.stack"), h("div")];
+  const { show, signal } = panel("drawer", nameOf(listed));
+  const { key, target } = listed.first;
+  let outputEnded = !machineOf(target) || !listed.isCall;
+
+  function take(records) {
+    for (const record of records) row.add(record);
+    redraw(details, row.version, () => drawCall(row));
+  }
+
+  async function readOutput() {
+    if (outputEnded) return;
+    outputEnded = !row.isOpen;
+    const { text } = await post("output", { call: row.id, key, target }).catch(() => ({}));
+    if (!text || output.querySelector("pre")?.textContent === text) return;
+    const pane = h("pre.code.output", { tabindex: "0", role: "log", "aria-label": "Output" }, text);
+    fill(output, section("Output", pane));
+    pane.scrollTop = pane.scrollHeight;
+  }
+
+  show(details, output);
+  take(listed.records);
+  on("rows", (rows) => take(rows.find((each) => each.id === row.id)?.records ?? []), signal);
+  watch(["tick"], readOutput, signal);
+  if (listed.first.call && (!listed.first.entry || listed.first.kind !== "call")) {
+    ask("SearchAudit", { call: row.id }).then(
+      (page) => take(page.records ?? []),
+      () => {},
+    );
+  }
+}

@@ -1,0 +1,64 @@
+"""The console in a real browser."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.system import need
+
+AXE = Path(__file__).parents[2] / ".tools/node_modules/axe-core/axe.min.js"
+VIEWS = ("Activity", "Approvals", "Board", "Agents", "Machines", "Tools", "Settings")
+SIZES = {"wide": {"width": 1360, "height": 860}, "phone": {"width": 390, "height": 800}}
+
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def chromium():
+    program = need("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        yield browser
+        browser.close()
+
+
+class Tab:
+    def __init__(self, bridge, browser, **options):
+        permissions = ["clipboard-read", "clipboard-write", "notifications"]
+        self.context = browser.new_context(viewport=SIZES["wide"], permissions=permissions, **options)
+        self.page, self.errors = self.context.new_page(), []
+        self.page.on("console", lambda said: said.type == "error" and self.errors.append(said.text))
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack))
+        self.link = bridge.json("console")["url"]
+        self.page.goto(self.link)
+        self.rows, self.dialog = self.page.locator("button.row"), self.page.get_by_role("dialog").last
+        self.page.get_by_role("navigation").wait_for()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.context.close()
+
+    def open(self, view):
+        self.page.get_by_role("navigation").get_by_role("link", name=view).click()
+        expect(self.page.get_by_role("heading", level=1)).to_contain_text(view)
+
+    def press(self, name, within=None):
+        (within or self.page).get_by_role("button", name=name, exact=True).click()
+
+    def sees(self, text):
+        expect(self.page.get_by_text(text).first).to_be_visible()
+
+    def faults(self):
+        """What axe rates serious or critical, and content wider than the window."""
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(AXE.read_text() if AXE.exists() else pytest.skip("needs axe-core"))
+        found = self.page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")["violations"]
+        serious = [each for each in found if each["impact"] in ("serious", "critical")]
+        too_wide = self.page.evaluate("document.documentElement.scrollWidth > innerWidth")
+        return [(each["id"], each["nodes"][0]["html"], each["nodes"][0]["failureSummary"]) for each in serious] + [
+            "too wide"
+        ] * too_wide
