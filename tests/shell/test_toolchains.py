@@ -75,6 +75,17 @@ def test_a_projects_environment_finds_its_python(bridge):
     assert sh(bridge, ".venv/bin/python -m json.tool --help").endswith("[exit 0]")
 
 
+def test_a_python_that_is_not_on_path_is_shown_with_its_library(bridge):
+    prefix = bridge.user / ".local/share/uv/python/cpython-3"
+    for name, text in {"bin/python3": f"#!/bin/sh\ncat {prefix}/lib/*/os.py", "lib/python3/os.py": "library"}.items():
+        (prefix / name).parent.mkdir(parents=True)
+        (prefix / name).write_text(text)
+        (prefix / name).chmod(0o755)
+    (bridge.root / "env/bin").mkdir(parents=True)
+    (bridge.root / "env/bin/python").symlink_to(prefix / "bin/python3")
+    assert sh(bridge, "env/bin/python app.py") == "library\n[exit 0]"
+
+
 def test_a_link_that_a_command_makes_widens_nothing(bridge):
     script(bridge, "mkdir -p venv/bin; ln -s ~/Documents/diary venv/bin/python")
     assert "No such file" in sh(bridge, "cat venv/bin/python")

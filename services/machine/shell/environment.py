@@ -25,6 +25,8 @@ SOURCES = (
 )
 """Where packages come from."""
 UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0")
+"""Without a network, npm would try for over a minute before the agent learns why."""
 IN_CACHE = {
     "XDG_CACHE_HOME": "",
     "XDG_DATA_HOME": "share",
@@ -50,10 +52,12 @@ def owners_environment() -> dict[str, str]:
 def clean_environment(more: Iterable[str], network: bool) -> dict[str, str]:
     """`more` are the owner's entries: a name, a glob or NAME=value."""
     own = owners_environment()
-    clean = {"LANG": "C.UTF-8"} | _named(own, HARMLESS) | UNATTENDED
+    clean = {"LANG": "C.UTF-8", "SHELL": "/bin/bash"} | _named(own, HARMLESS) | UNATTENDED
     if network:
         sources = _named(_package_settings(Path.home()), SOURCES) | _named(own, SOURCES)
         clean |= {name: without_credentials(value) for name, value in sources.items()}
+    else:
+        clean |= NO_RETRIES
     for entry in more:
         name, is_set, value = entry.partition("=")
         clean |= {name: value} if is_set else _named(own, [name.upper()])

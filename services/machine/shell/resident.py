@@ -70,6 +70,8 @@ class Resident:
             threading.Thread(target=self._process.wait, daemon=True).start()
 
     async def run(self, launch: Launch, environment: dict[str, str]) -> Ending:
+        if launch.stop.is_set():  # while the sandbox was being made ready
+            return Ending(137)
         loop, keeper = asyncio.get_running_loop(), self._keeper()
         pipes = [os.pipe(), os.pipe()]
         for stream, (reader, _) in enumerate(pipes):

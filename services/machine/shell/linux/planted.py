@@ -14,7 +14,7 @@ from services.machine.guarded import fold
 SUFFIX = ".unapproved"
 PLAIN_GIT_SETTING = re.compile(
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf"
-    r"|worktree|sparsecheckout\w*)|extensions\.(objectformat|refstorage|partialclone)|user\.(name|email)"
+    r"|sparsecheckout\w*)|extensions\.(objectformat|refstorage|partialclone)|user\.(name|email)"
     r"|remote\..+\.(url|fetch|tagopt|promisor|partialclonefilter)|branch\..+\.(remote|merge|rebase)"
     r"|submodule\.(.+\.)?(url|active)|(commit|tag)\.gpgsign|init\.defaultbranch|pull\.(rebase|ff)"
 )
@@ -65,5 +65,7 @@ def _is_plain(path: str, parts: list[str], search_path: str) -> bool:
             argv = [shutil.which("git", path=search_path) or "false", "config", "-f", "-", "-lz", "--name-only"]
             listed = subprocess.run([*argv, "--no-includes"], input=content, cwd="/", capture_output=True)
             names = os.fsdecode(listed.stdout).split("\0")[:-1]
+            if "modules" in parts[parts.index(".git") :]:
+                names = [name for name in names if name != "core.worktree"]
             return not listed.returncode and all(map(PLAIN_GIT_SETTING.fullmatch, names))
     return False

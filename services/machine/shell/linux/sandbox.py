@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 assert sys.platform == "linux"
 
+from services.machine.paths import is_within
 from services.machine.shell.environment import search_path
 from services.machine.shell.launch import Ending, Launch
 from services.machine.shell.layout import Layout, outermost
@@ -53,7 +54,7 @@ class Sandbox:
     def __init__(self, layout: Layout, resident: Resident, pid: int) -> None:
         self._layout, self._resident, self._pid = layout, resident, pid
         self._trees = [_names_in(tree, layout) for tree in outermost(layout.writable + layout.readable)]
-        self._written = [names for names in self._trees if any(p.startswith(names.tree) for p in layout.writable)]
+        self._written = [names for names in self._trees if any(is_within(p, names.tree) for p in layout.writable)]
         self._covered: dict[str, dict[str, Found]] = {names.tree: {} for names in self._trees}
         self._running: list[Launch] = []
         self._patrol: asyncio.Task[None] | None = None

@@ -1,0 +1,81 @@
+"""Output, the system call filter and the Seatbelt profile, each by itself."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from services.machine import guarded
+from services.machine.reach import Reach
+from services.machine.shell import seatbelt
+from services.machine.shell.layout import Layout, Wish
+from services.machine.shell.linux.seccomp import system_call_filter
+from services.machine.shell.output import MAX_BYTES, MAX_LINES, Output, prune
+
+chunks = st.lists(st.tuples(st.text("aé✓\n", min_size=1, max_size=9), st.integers(1, 9000)), max_size=5)
+
+
+@given(chunks)
+def test_pages_give_back_all_and_an_excerpt_is_bounded(chunks):
+    with tempfile.TemporaryDirectory() as folder:
+        output, whole = Output(Path(folder, "log"), 1 << 20), "".join(text * times for text, times in chunks)
+        for text, times in chunks:
+            output.add(0, (text * times).encode())
+        read, offset = "", 0
+        while offset < output.size:
+            page = output.page(offset)
+            read, offset = read + page.text, page.next_offset
+    assert read == whole
+    excerpt = output.streams[0].excerpt()
+    assert excerpt.count("\n") <= MAX_LINES + 1 and len(excerpt.encode()) < MAX_BYTES + 100
+    assert (excerpt != whole) == output.streams[0].is_long
+
+
+def test_output_that_cannot_be_written_is_declared(tmp_path):
+    output = Output(Path("/dev/full"), 1 << 20)
+    output.add(0, b"x" * 100_000 + b"end")
+    assert "bytes were not kept" in output.page(0).text and output.page(-3).text == "end" and not output.save()
+
+
+def test_the_oldest_output_goes_first(tmp_path):
+    for age, name in enumerate(["new", "middle", "old", "running"]):
+        (tmp_path / name).write_bytes(bytes(100_000))
+        os.utime(tmp_path / name, (1e9 - age,) * 2)
+    prune(tmp_path, 1e10, 250_000, {tmp_path / "running"})
+    assert sorted(os.listdir(tmp_path)) == ["middle", "new", "running"]
+
+
+@pytest.mark.parametrize(
+    ("unix_sockets", "code", "allowed"),
+    [
+        (True, "socket(AF_UNIX)", True),
+        (False, "socket(AF_UNIX)", False),
+        (False, "socketpair()", True),
+        (False, "socketpair(AF_UNIX, SOCK_DGRAM)", False),
+        (True, "import ctypes; exit(ctypes.CDLL(None).unshare(0x10000000))", False),
+    ],
+)
+def test_the_system_call_filter(unix_sockets, code, allowed):
+    argv = ["bwrap", "--ro-bind", "/", "/", "--unshare-all", "--seccomp", "0", sys.executable, "-c"]
+    done = subprocess.run([*argv, f"from socket import *; {code}"], input=system_call_filter(unix_sockets))
+    assert (done.returncode == 0) == allowed
+
+
+@given(st.sampled_from(guarded.SENSITIVE_FILES), st.text("a.E_", max_size=3), st.text("a.", max_size=1))
+def test_seatbelts_patterns_match_as_the_globs_do(glob, filling, tail):
+    name = glob.replace("*", filling).upper() + tail
+    assert bool(re.fullmatch(seatbelt._pattern(glob), name)) == fnmatchcase(name.lower(), glob)
+
+
+def test_a_path_stays_text_in_seatbelts_profile():
+    root = '/work/a")(allow default)("'
+    wish = Wish(Reach((root,), True, True), False, Path("/own"))
+    bare = re.sub(r'"(\\.|[^"\\])*"', "", seatbelt.profile(Layout(wish, [root], [], [], {}, {})))
+    assert "allow default" not in bare and bare.count("(") == bare.count(")")
