@@ -96,6 +96,20 @@ async def test_any_run_of_commands_and_tools_unwinds_step_by_step(desk, seed):
     assert (await desk.undo()).outcome == "not_found"
 
 
+async def test_permissions_that_a_command_took_away_come_back(desk):
+    file = desk.put("src/a", "1")
+    before = desk.picture()
+
+    def lock_up():
+        desk.put("src/new/b").parent.chmod(0o555)
+        file.chmod(0)
+        file.parent.chmod(0o555)
+
+    await desk.command(lock_up)
+    said = await desk.undo()
+    assert desk.picture() == before, said
+
+
 async def test_an_edit_comes_back_after_tests_and_a_commit(desk):
     file = desk.put("app.py", "x = 1\r\n")
     desk.git("init")

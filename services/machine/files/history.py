@@ -99,13 +99,14 @@ class History:
         except sqlite3.OperationalError as error:
             log.warning("The undo store could not be trimmed: %s", error)
 
-    def save(self, steps: list[Step]) -> list[Step]:
+    def save(self, steps: list[Step], pass_unreadable: bool = False) -> list[Step]:
         """The same steps, with what they replace in the store, as far as there is room for one change."""
         room, saved = self.max_change_bytes, []
         for step in steps:
             before = step.before
             if before and before.kind == "file" and before.chunks is None and before.size <= room:
-                before, room = with_content(step.path, before, self.store.keep), room - before.size
+                with suppress(*[PermissionError] * pass_unreadable):
+                    before, room = with_content(step.path, before, self.store.keep), room - before.size
             saved.append(Step(step.raw_path, before, step.after, step.raw_source))
         return saved
 

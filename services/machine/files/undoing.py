@@ -80,7 +80,11 @@ class Reversal:
         for step in newest_first:
             history.setdefault(step.path, []).append(step)
         differences = [found for path in sorted(history) if (found := self._difference(path, history[path]))]
+        for path, now, _ in differences:
+            if now and now.kind == "folder" and not now.mode & 0o200:  # Nothing in it can change until it is writable.
+                self._add(path, now, State("folder", now.mode | 0o700, now.owner))
         for path, now, wanted in reversed(differences):
+            now = self._planned.get(path, now)
             if now and (not wanted or (now.kind == "folder") != (wanted.kind == "folder")):
                 if now.kind == "folder" and any(self._now(os.path.join(path, name)) for name in os.listdir(path)):
                     self.left.setdefault("holds other files", []).append(path)
@@ -106,7 +110,8 @@ class Reversal:
             return None
         seen = now
         if now and now.size in [state.size for state in (wanted, steps[0].after) if state and state.chunks]:
-            seen = now if path in self._planned else with_content(path, now, chunk_name)
+            with suppress(PermissionError):
+                seen = now if path in self._planned else with_content(path, now, chunk_name)
         elif now and now.kind == "file" and not now.size:
             seen = State("file", now.mode, chunks=(), modified=now.modified)
         if is_same(seen, wanted):
@@ -186,7 +191,7 @@ def _undo_call(changer: Changer, call: str, force: bool) -> tuple[str, list[str]
         changer.ask("delete" if deletes else "write", plan.steps, f"undo {title}: {_named(reach, paths, 200)}", guarded)
         change = change_by(changer.call, f"undo {title}"[:200])
         change.reverts = call
-        history.perform(change, history.save(plan.steps), reach)
+        history.perform(change, history.save(plan.steps, pass_unreadable=True), reach)
     elif "is out of this key's reach" in plan.left:
         raise Refused(f"{left[0]} The owner can use `hawser undo {call}`.")
     with suppress(sqlite3.OperationalError):  # The files are back. Undoing it again would find nothing to do.
