@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+import os
 import re
 import shutil
+import sys
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable
@@ -45,9 +47,11 @@ class Draft:
 
     def append(self, data: bytes | memoryview) -> None:
         with self.path.open("ab") as file:
-            in_step = file.tell() == self._hashed
+            start = file.tell()
             file.write(data)
-        if in_step:
+            if sys.platform == "linux":  # This starts the write to disk now, and leaves little for the final sync.
+                os.posix_fadvise(file.fileno(), start, len(data), os.POSIX_FADV_DONTNEED)
+        if start == self._hashed:
             self._hash.update(data)
             self._hashed += len(data)
 
