@@ -5,7 +5,7 @@ import re
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx2
@@ -76,6 +76,20 @@ def test_a_reader_that_stalls_holds_up_no_call_and_hears_of_the_gap(bridge, key)
         gap, following = next(events), next(events)
     assert (gap["event"], json.loads(gap["data"])["after"]) == ("gap", seen)
     assert json.loads(following["data"])["tool"] == "unknown"
+
+
+def test_a_key_has_only_so_many_feeds_and_closing_frees_them(bridge):
+    headers = {"authorization": f"Bearer {bridge.key(allow='audit')['key']}"}
+    with httpx2.Client(base_url=bridge.url, headers=headers, trust_env=False, timeout=30) as http:
+
+        def status(stack):
+            return stack.enter_context(http.stream("GET", "/api/audit/stream")).status_code
+
+        with ExitStack() as stack:
+            assert [status(stack) for _ in range(17)] == [200] * 16 + [503]
+        with ExitStack() as stack:
+            for _ in range(16):
+                wait_until(lambda: status(stack) == 200)
 
 
 def test_the_consumer_in_the_docs_works(bridge, key, tmp_path):

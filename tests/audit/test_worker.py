@@ -42,7 +42,7 @@ def test_a_call_shows_at_once_even_while_the_worker_is_stopped(bridge):
         os.kill(worker, signal.SIGCONT)
     assert "no_such_tool" in shown
     assert "\x1b" not in shown
-    assert json.loads(bridge.cli("audit", "tail", "-n", 1, "--json").stdout)["kind"] == "refusal"
+    assert bridge.cli("audit", "tail", "--json").stdout.count('"kind":"refusal"') == 1
 
 
 def test_killed_again_and_again_it_writes_each_record_once_and_trims(bridge):
@@ -65,15 +65,16 @@ def test_garbage_is_set_aside(bridge):
 def test_follow_shows_each_new_record_once(bridge, tmp_path):
     add(bridge, "followed", [0])
     with (tmp_path / "out").open("w") as out:
-        tail = subprocess.Popen([HAWSER, "audit", "tail", "-f", "-n", "1", "--json"], env=bridge.env, stdout=out)
+        tail = subprocess.Popen([HAWSER, "audit", "tail", "-f", "--json"], env=bridge.env, stdout=out)
     try:
         wait_until((tmp_path / "out").read_text)
         add(bridge, "followed", [1, 2])
-        wait_until(lambda: (tmp_path / "out").read_text().count("\n") >= 3)
+        wait_until(lambda: (tmp_path / "out").read_text().count("followed") >= 3)
     finally:
         tail.terminate()
         tail.wait()
-    assert [json.loads(line)["call"] for line in (tmp_path / "out").read_text().splitlines()] == ["0", "1", "2"]
+    lines = (tmp_path / "out").read_text().splitlines()
+    assert [json.loads(line)["call"] for line in lines if "followed" in line] == ["0", "1", "2"]
 
 
 def test_a_stream_that_begins_again_at_lower_ids_is_followed(bridge):

@@ -102,7 +102,8 @@ def test_the_page_catches_up_after_its_worker_dies(bridge, browser):
         wait_until(lambda: len(bridge.records()) < 500)
         tab.context.set_offline(False)
         expect(tab.rows.first).to_contain_text(f"f{first + 649}.py")
-        while (count := tab.rows.count()) < 660:
+        while len(shown(tab)) < 650:
+            count = tab.rows.count()
             tab.press("Show older")
             expect(tab.rows).not_to_have_count(count)
         assert shown(tab)[:650] == list(range(first + 649, first - 1, -1))
