@@ -46,11 +46,13 @@ class Link:
         self._settled: list[str] = []
         self._notes, self._strays = Allowance(NOTES_PER_SEC, NOTES_AT_ONCE), Allowance(STRAYS_PER_SEC, STRAYS_AT_ONCE)
         self._tasks, self._pulls, self._removed = Tasks(), 0, False
+        self._listening = False
         self.ended = asyncio.Event()
 
     async def run(self) -> None:
         """Until the socket closes. Calls in flight then stay on the bus, for the next link."""
         self._tasks.spawn(serve(self._bus, self.target, self._relay, sole=True))
+        self._listening = True
         try:
             with suppress(ConnectionClosed, Undecodable):
                 while True:
@@ -58,6 +60,7 @@ class Link:
                     if self._removed or not self._receive(decode_frame(data), len(data)):
                         await asyncio.sleep(self._strays.borrow(1 + len(data) / UNIT))
         finally:
+            self._listening = False
             for future in self._direct.values():
                 _resolve(future, TRY_AGAIN)
             await self._tasks.close()
@@ -89,10 +92,12 @@ class Link:
 
     async def ask(self, call: Envelope[Any]) -> Raw:
         """Runs a repeatable request that never touches the bus."""
+        if not self._listening:
+            return TRY_AGAIN
         future = self._direct[call.id] = asyncio.get_running_loop().create_future()
         try:
             await self.send(Run(encode(call)))
-            return TRY_AGAIN if self.ended.is_set() else await future
+            return await future
         finally:
             del self._direct[call.id]
 

@@ -22,7 +22,7 @@ from tests.support.system import free_port, wait_until
 
 MIB = 1 << 20
 LINE_PORT = free_port()
-SETTINGS = {"shell_hub": {"public_url": f"ws://127.0.0.1:{LINE_PORT}"}, "gateway": {"patience_sec": 150}}
+SETTINGS = {"shell_hub": {"public_url": f"ws://127.0.0.1:{LINE_PORT}"}, "gateway": {"patience_sec": 80}}
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +84,13 @@ def test_a_transfer_goes_on_after_a_drop(bridge, laptop, line):
         assert not bridge.call(tool, **arguments).failed
         assert line.accepted > dials and line.passed - before < 32 * MIB
     assert (laptop.root / "cut2.bin").read_bytes() == data
+
+
+def test_a_piece_that_is_asked_for_as_the_link_closes_is_asked_for_again(bridge, laptop, line):
+    for number in range(12):
+        (laptop.root / "often.bin").write_bytes(content(6 * MIB + number))
+        line.cut_after = line.passed + (1 + number % 4) * MIB
+        assert "Wrote" in bridge.call("request_upload", laptop_path="often.bin")
 
 
 def test_other_calls_pass_a_transfer_on_a_slow_line_and_a_changed_file_is_not_saved(bridge, laptop, line):
