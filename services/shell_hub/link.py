@@ -94,7 +94,8 @@ class Link:
         """Runs a repeatable request that never touches the bus."""
         if not self._listening:
             return TRY_AGAIN
-        future = self._direct[call.id] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
+        self._direct[call.id] = future
         try:
             await self.send(Run(encode(call)))
             return await future
