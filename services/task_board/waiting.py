@@ -39,7 +39,8 @@ async def _news(store: Store, name: str) -> str:
         store.read("ZCARD", ready_index(name)),
         mail.unread(store, name),
     )
-    lines, steps = fill_page(map(render.mail_text, messages), PREVIEW_BYTES)[0], []
+    lines, cut = fill_page((line for each in messages for line in render.mail_text(each).split("\n")), PREVIEW_BYTES)
+    lines, steps = lines + ["…"] * cut, []
     if messages:
         steps.append(f"{len(messages)}{'+' * more} unread: call read_messages, or the next wait ends at once.")
     if (tasks := for_anyone - own + for_name) > 0:

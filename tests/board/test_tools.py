@@ -8,8 +8,7 @@ import pytest
 
 from bus_schema.board import BOARD, AddTask, ChangeTask, ListMail, ListTasks, PostMail, ShowTask
 from bus_schema.keys import RevokeKey
-from bus_schema.mcp import McpRequest
-from services.cli.agent import GatewayError
+from services.cli.agent import Agent, GatewayError
 from tests.board.members import ask
 from tests.support.system import wait_until
 
@@ -251,11 +250,20 @@ def test_the_command_and_the_console_steer_as_the_owner(bridge, member):
 
 
 def test_prompts_teach_both_parts(bridge, member):
+    inside, outside = (Agent(bridge.url, member(grants=(grant,)).key) for grant in ("board", "chat"))
+    assert [prompt["name"] for prompt in inside.mcp("prompts/list", {})["prompts"]] == ["delegate", "work"]
+    assert outside.mcp("prompts/list", {})["prompts"] == []
     for name, argument, tool in (("delegate", "task", "delegate_task"), ("work", "name", "take_task")):
-        asked = McpRequest("prompts/get", {"name": name, "arguments": {argument: "{zebra}"}})
-        text = ask(bridge, BOARD, asked).result["messages"][0]["content"]["text"]
-        assert tool in text
+        prompt = inside.mcp("prompts/get", {"name": name, "arguments": {argument: "{zebra}"}})
+        assert tool in (text := prompt["messages"][0]["content"]["text"])
         assert "{zebra}" in text
+
+
+def test_a_wait_shows_only_the_start_of_a_long_message(member):
+    sender, reader = member(), member()
+    sender("send_message", to=reader.name, text="z" * 60_000)
+    assert len(reader("wait_for_work")) < 3200
+    assert reader("read_messages").count("z") == 60_000
 
 
 def test_a_message_to_all_reaches_each_other_reader_once(member):
