@@ -6,3 +6,4 @@ audit: hawser worker audit
 mcp_proxy: hawser worker mcp_proxy
 task_board: hawser worker task_board
 tunnel: hawser worker tunnel
+console: hawser worker console

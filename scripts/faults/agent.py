@@ -42,6 +42,7 @@ class Agent:
             self.ledger.hung.append(f"{tool} {arguments}")
             return UNKNOWN, ""
         except FAILURES as error:
+            self.ledger.errors[f"{type(error).__name__}: {str(error)[:60]}"] += 1
             await asyncio.sleep(0.2)
             return NOT_DONE if isinstance(error, ConnectionRefusedError) else UNKNOWN, ""
         text = "\n".join(block["text"] for block in result["content"])

@@ -21,7 +21,7 @@ from tests.support.bridge import Bridge
 from tests.support.machines import UNASKED, JoinedMachine, Line
 from tests.support.system import wait_until
 
-VICTIMS = ("redis", "gateway", "shell_hub", "machine", "task_board", "mcp_proxy", "audit")
+VICTIMS = ("redis", "gateway", "shell_hub", "machine", "task_board", "mcp_proxy", "audit", "console")
 AGENTS = 8
 LONGEST_FREEZE_SEC = 6
 SPARE_DESCRIPTORS = 40

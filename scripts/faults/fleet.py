@@ -44,8 +44,8 @@ class Mark(Args):
 
 
 @tool("write")
-async def mark(args: Mark, call: Call, happened: Counter) -> str:
-    """Counts its text."""
+async def write_file(args: Mark, call: Call, happened: Counter) -> str:
+    """Counts its text, in place of writing it."""
     happened[args.text] += 1
     await asyncio.sleep(0.1)  # So that calls are in flight when a worker goes.
     return "marked"
@@ -66,7 +66,7 @@ class Fleet:
 
     async def machine(self, name, settings):
         machine = Machine(name, self.hosts.base, settings, joined=True)
-        machine.toolbox.put("marks", Part(bind(self.happened, mark)))
+        machine.toolbox.put("marks", Part(bind(self.happened, write_file)))
         self.links.append(link := Link(machine, Journal(Path(":memory:"))))
 
         async def locate():
@@ -83,7 +83,9 @@ class Fleet:
             if chance.random() < 0.1:
                 await agent.work_the_board(chance)
                 continue
-            await agent.act(text, "mark", text=text, request_id=text, machine=f"m{chance.randrange(len(self.links))}")
+            await agent.act(
+                text, "write_file", text=text, request_id=text, machine=f"m{chance.randrange(len(self.links))}"
+            )
             self.seconds.append(time.monotonic() - began)
             self.outcomes[self.ledger.told[text]] += 1
 
@@ -135,7 +137,7 @@ class Fleet:
         self.happened.update(await self.board_marks())
 
     async def lose_a_session(self):
-        """A client of an older revision keeps to one gateway, gets 404 when that is gone, and starts again."""
+        """A client of an older revision keeps its session when its gateway is gone."""
         url, complaints = f"{SITE}/k/{await self.key('old')}/mcp", []
         for name in ("gateway-1", "gateway-2"):
             async with Client(url, timeout=60) as client:
@@ -146,11 +148,11 @@ class Fleet:
                 try:
                     await client.call("get_status")
                 except FAILURES as error:
-                    complaints.append(str(error)[:8])
+                    complaints.append(str(error))
             self.hosts.start(name)
             await self.hosts.listening(name)
             await asyncio.sleep(2.5)  # Caddy's `fail_duration`.
-        if set(complaints) != {"HTTP 404"}:
+        if complaints:
             self.ledger.wrong.append(f"a session whose gateway left got {complaints}")
 
     async def board_marks(self):
