@@ -26,7 +26,6 @@ from services.gateway.mcp.wire import (
     CANCELLED,
     HANDSHAKES,
     INTERNAL_ERROR,
-    INVALID_PARAMS,
     INVALID_REQUEST,
     Json,
     Message,
@@ -40,6 +39,7 @@ log = logging.getLogger(__name__)
 Headers = dict[bytes, bytes]
 
 SESSION_HEADER = b"mcp-session-id"
+STREAM_QUERY = b"stream="
 MAX_BATCH = 32
 _WITH_SESSION = {None, *(revision.encode() for revision in HANDSHAKES)}
 
@@ -89,8 +89,33 @@ class McpEndpoint:
             if scope["method"] == "GET" and exchange.can_stream:
                 await self._changes.hold(scope["key"], session.listener, exchange, lambda: exchange.write(b":\n\n"))
                 return None, 200
+        if scope["method"] == "GET" and exchange.can_stream and b"mcp-protocol-version" not in headers:
+            return await self._open_event_stream(scope, exchange)
         exchange.headers.append((b"allow", b"POST"))
         raise RpcError(INVALID_REQUEST, "This is an MCP address: send JSON-RPC by POST.", status=405)
+
+    async def _open_event_stream(self, scope: Scope, exchange: Exchange) -> tuple[None, int]:
+        """The transport of 2024-11-05: every answer comes on this stream, whose first event says where to post."""
+        id, session = self._sessions.open(scope["key"].id, Greeting(HANDSHAKES[0]))
+        endpoint = b"event: endpoint\ndata: ?%s%s\n\n" % (STREAM_QUERY, id.encode())
+        try:
+            await self._changes.hold(scope["key"], session.listener, exchange, lambda: exchange.write(endpoint))
+        finally:
+            session.end()
+        return None, 200
+
+    async def _post_to_stream(self, scope: Scope, headers: Headers, exchange: Exchange, message: Message) -> None:
+        id = scope["query_string"].removeprefix(STREAM_QUERY).decode("latin-1")
+        session = self._sessions.find(scope["key"].id, id)
+        if not session or not session.listener.stream:
+            raise RpcError(INVALID_REQUEST, "That event stream has ended. Connect again.", status=404)
+        stream = session.listener.stream[0]
+        if message.method == "initialize":
+            session.greeting = read_greeting(message.params or {})
+        scope["origin"].client = session.greeting.client
+        await exchange.finish(None, 202)
+        if answer := (await self._answer(scope, headers, stream, session, message))[0]:
+            stream.tell(answer)
 
     async def _post(self, scope: Scope, headers: Headers, exchange: Exchange) -> tuple[Json | list[Json] | None, int]:
         if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
@@ -98,6 +123,9 @@ class McpEndpoint:
         message = parse(scope["body"])
         if isinstance(message, list):
             return await self._batch(scope, headers, exchange, message)
+        if scope["query_string"].startswith(STREAM_QUERY):
+            await self._post_to_stream(scope, headers, exchange, message)
+            return None, 202
         revision, meta = headers.get(b"mcp-protocol-version"), member(message.params, "_meta")
         if revision not in _WITH_SESSION or (revision is None and f"{META}protocolVersion" in meta):
             scope["origin"].client = client_name(member(meta, f"{META}clientInfo"))
@@ -150,9 +178,6 @@ class McpEndpoint:
             return {"jsonrpc": "2.0", "id": id, "result": await _until_cancelled(message.method, asking)}, 200
         except RpcError as error:
             return error.answer(id), error.status
-        except (OverflowError, RecursionError):
-            fault = "It holds a whole number past 64 bits, or is nested too deeply. Send such a value as a string."
-            return RpcError(INVALID_PARAMS, fault).answer(id), 200
         except Exception:
             log.exception("%.100s crashed", message.method)
             return RpcError(INTERNAL_ERROR, "Hawser failed inside. Its log says more.").answer(id), 200
@@ -188,8 +213,9 @@ async def _until_cancelled(method: str, asking: Asking) -> Json:
             raise
         raise RpcError(CANCELLED, "The request was cancelled.") from None
     finally:
-        asking.exchange.stop_watching()
-        if session:
+        if not session:
+            asking.exchange.stop_watching()
+        else:
             session.running[asking.id].remove(cancel)
             if not session.running[asking.id]:
                 del session.running[asking.id]

@@ -209,7 +209,7 @@ def _state(upstream: Upstream, tools: int, prompts: list[Json]) -> ServerState:
         pid=upstream.connection.transport.pid if upstream.connection else 0,
         tools=tools,
         prefix=prefix_of(server),
-        instructions=upstream.launch.hide(listing.instructions),
+        instructions=listing.instructions,
         capabilities=listing.capabilities,
         prompts=prompts,
         resources=listing.resources,

@@ -94,8 +94,10 @@ class Stdio:
         """What one turn of the loop sends goes in one write."""
         if not self._unsent:
             unread = self._stdin.get_write_buffer_size() if self._stdin and not self._stdin.is_closing() else 0
-            if unread > MAX_UNREAD and "method" in message and "id" in message:
-                return self._receiver.fail(message["id"], NotStarted("It has stopped reading. Try again later."))
+            if unread > MAX_UNREAD:
+                if "method" in message and "id" in message:
+                    self._receiver.fail(message["id"], NotStarted("It has stopped reading. Try again later."))
+                return
             self._loop.call_soon(self._flush)
         self._unsent.append(_encode(message) + b"\n")
 

@@ -99,7 +99,9 @@ class Upstream:
                 self._settle()
                 tasks.spawn(self._follow_lists(connection))
                 self._fail(await asyncio.shield(connection.lost))
-        except (Failed, OSError) as error:
+        except Exception as error:
+            if not isinstance(error, Failed | OSError):
+                log.exception("server %s could not be kept", self.server.name)
             self._fail(str(error))
             self._settle()
         finally:
@@ -124,6 +126,7 @@ class Upstream:
         seconds = self.server.timeout_sec
         listing: Listing = await with_tools(self.listing, connection, seconds)
         listing = await with_the_rest(listing, connection, min(seconds, SIDE_LISTS_SEC))
+        listing.instructions = self.launch.hide(listing.instructions)
         if listing != self.listing and not connection.lost.done():
             self.listing = listing
             await asyncio.to_thread(remember, self._memory, identity(self.server), listing)

@@ -29,7 +29,7 @@ def test_every_required_scenario_passes(new_bridge, tmp_path, revision, flags, s
     required = yaml.safe_load(requirements.read_text())["server"]
     assert len(required) == scenarios
     faults = {}
-    for name in required:
+    for name in required + ["http-custom-header-server-validation"] * (revision == "2026-07-28"):
         (path,) = tmp_path.glob(f"server-{name}-20*/checks.json")
         checks = json.loads(path.read_text())
         assert any(check["status"] == "SUCCESS" for check in checks), (name, checks)

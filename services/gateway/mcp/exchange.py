@@ -61,11 +61,9 @@ class Exchange:
         if self._watcher:
             self._watcher.cancel()
 
-    @property
-    def is_stream(self) -> bool:
-        return self._writer is not None
-
     async def finish(self, answer: Json | list[Json] | None, status: int = 200) -> None:
+        if self._ending:
+            return None
         self.stop_watching()
         self._ending = True
         if self._writer and self._backlog is not None:

@@ -16,15 +16,18 @@ ASKED_TOO_LATE = Failure("error", "The server asked for input after this call ha
 
 
 async def list_tools(asking: Asking) -> Json:
-    specs = asking.view.tools
+    view = asking.view
     asking.note_listed("tools")
-    own = [as_tool(spec) for spec in specs if spec.definition is None]
-    others = await rules.well_formed("tools/list", "tools", [as_tool(spec) for spec in specs if spec.definition])
-    if asking.session:  # These revisions know only objects as structured results.
-        for tool in others:
-            if member(tool, "outputSchema").get("type") != "object":
-                tool.pop("outputSchema", None)
-    return {"tools": own + others}
+    others = await view.server_tools()
+    own = [as_tool(spec) for spec in view.tools if spec.definition is None]
+    return {"tools": own + [_for_session(tool) if asking.session else tool for tool in others]}
+
+
+def _for_session(tool: Json) -> Json:
+    """The revisions with sessions know only objects as structured results."""
+    if "outputSchema" not in tool or member(tool, "outputSchema").get("type") == "object":
+        return tool
+    return {name: value for name, value in tool.items() if name != "outputSchema"}
 
 
 async def call(asking: Asking) -> Json:

@@ -10,6 +10,7 @@ from bus_schema.catalogue import ToolSpec
 from bus_schema.keys import Key
 from bus_schema.mcp import SERVERS, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name, machine_target
+from services.gateway.mcp.rules import well_formed
 from services.gateway.mcp.wire import Json, encode, member
 from services.gateway.routing import Router, absence, may_reach
 from services.toolkit.call import digest
@@ -48,6 +49,13 @@ class View:
     def __init__(self, router: Router, key: Key) -> None:
         self._router, self._key = router, key
         self._mirrors: dict[str, bool] = {}
+        self._server_tools: list[Json] | None = None
+
+    async def server_tools(self) -> list[Json]:
+        if self._server_tools is None:
+            tools = [as_tool(spec) for spec in self.tools if spec.definition is not None]
+            self._server_tools = await well_formed("tools/list", "tools", tools)
+        return self._server_tools
 
     @cached_property
     def tools(self) -> list[ToolSpec]:

@@ -45,13 +45,11 @@ encode = msgspec.json.Encoder().encode
 
 def parse(body: bytes) -> Message | list[Message]:
     try:
-        parsed: Message | list[Message] = _decode(body.removeprefix(b"\xef\xbb\xbf"))
+        parsed: Message | list[Message] = _decode(body)
     except msgspec.ValidationError as error:
         raise RpcError(INVALID_REQUEST, f"This is not a JSON-RPC message: {error}.", status=400) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RpcError(PARSE_ERROR, f"The body is not JSON in UTF-8: {error}.", status=400) from None
-    except RecursionError:
-        raise RpcError(PARSE_ERROR, "The body is nested too deeply.", status=400) from None
     return parsed
 
 

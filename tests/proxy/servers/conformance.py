@@ -29,6 +29,10 @@ for name, result in {
     server.tool(lambda _, result=result: result, f"test_{name}")
 
 
+MIRRORED = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+server.tool(lambda request: str(request.args), "test_custom_header", inputSchema=MIRRORED)
+
+
 @server.tool
 def test_tool_with_logging(request):
     for words in ("Tool execution started", "Tool processing data", "Tool execution completed"):
