@@ -1,8 +1,10 @@
 """The proxy's process."""
 
+from bus_schema.calls import Halt
 from bus_schema.mcp import PROXY, ServerState, servers_of
 from bus_schema.streams import LOCAL
 from services.bus import Bus, Catalogue, serve_toolbox
+from services.bus.step import EVERY_AGENT
 from services.bus.turns import take_turns
 from services.config.home import home_dir
 from services.config.live import LiveSettings
@@ -37,12 +39,16 @@ async def _serve(bus: Bus, settings: LiveSettings) -> None:
                 bus.spawn(bus.record("server", target=target, tool=name, outcome=outcome, detail=detail))
         host.publish()
 
-    serving = True
+    def heed(halt: Halt) -> None:
+        host.relayer.halt(lambda key: key in halt.subjects or EVERY_AGENT in halt.subjects)
+
+    serving, unsubscribe = True, bus.on(Halt, heed)
     catalogue.on_change(follow_catalogue)
     try:
         await serve_toolbox(bus, PROXY, toolbox, atomic=False)
     finally:
         serving = False
+        unsubscribe()
         await host.close()
 
 

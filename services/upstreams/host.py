@@ -51,7 +51,7 @@ class Host:
         """`reserved` gives the names of Hawser's own tools, which no server may take."""
         self._toolbox, self._settings, self._folder = toolbox, settings, home / "servers"
         self._machine, self._reserved = machine, reserved
-        self._tasks, self._relayer = Tasks(), Relayer()
+        self._tasks, self.relayer = Tasks(), Relayer()
         self._running: dict[str, tuple[Upstream, asyncio.Task[None]]] = {}
         self._prompts: dict[tuple[str, str], str] = {}
         self._offered: tuple[list[ToolSpec], list[ServerState], list[Upstream]] | None = None
@@ -116,7 +116,7 @@ class Host:
         return self._offered[1] if self._offered else []
 
     async def _call(self, upstream: Upstream, tool: str, args: dict[str, Any], call: Call) -> Reply:
-        return await self._relayer.request(upstream, "tools/call", {"name": tool, "arguments": args}, call)
+        return await self.relayer.request(upstream, "tools/call", {"name": tool, "arguments": args}, call)
 
     async def _serve(self, request: McpRequest, call: Call) -> Reply:
         upstream, method, params = self._upstream(request.server, call), request.method, request.params
@@ -133,7 +133,7 @@ class Host:
                 params = params | {"ref": self._with_true_name(request.server, params["ref"])}
         elif method != "resources/read":
             raise Invalid(f"Hawser does not relay {method}.")
-        return await self._relayer.request(upstream, method, params, call)
+        return await self.relayer.request(upstream, method, params, call)
 
     def _with_true_name(self, server: str, params: Json) -> Json:
         if (server, params["name"]) not in self._prompts:

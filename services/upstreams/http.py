@@ -144,9 +144,12 @@ class Streamable(_Http):
             answered, last_event = await self._read(response, id, message["method"] == "initialize")
         while not answered and last_event:  # It may hang up on purpose, and expects the client back.
             await asyncio.sleep(REDIAL_SEC)
-            async with self._open("GET", self._url, self._session | {"last-event-id": last_event}) as response:
-                answered, newer = await self._read(response, id)
-                last_event = (newer or last_event) if response.is_success else ""
+            try:
+                async with self._open("GET", self._url, self._session | {"last-event-id": last_event}) as resumed:
+                    answered, newer = await self._read(resumed, id) if resumed.is_success else (False, "")
+                    last_event = (newer or last_event) if resumed.is_success else ""
+            except NotStarted:  # True of this request, but not of the call.
+                raise OutcomeUnknown("It went away during the call, which may have run.") from None
         if not answered:
             if response.is_client_error:
                 raise WrongTransport(f"It answered HTTP {response.status_code}. The owner must check its `url`.")

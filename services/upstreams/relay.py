@@ -6,6 +6,7 @@ An older server's call is parked meanwhile, and goes on when the client repeats 
 
 import asyncio
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -73,6 +74,11 @@ class Relayer:
             ticket = digest(call.caller.key, name, method, params, reply.result.get("requestState"))
             self._park(ticket, call.caller.key, connection, flight)
         return reply
+
+    def halt(self, is_halted: Callable[[str], bool]) -> None:
+        """Cancels the parked calls of some keys."""
+        for ticket in [ticket for ticket, parked in self._parked.items() if is_halted(parked.key)]:
+            self._give_up(ticket)
 
     def _park(self, ticket: str, key: str, connection: Connection, flight: Flight) -> None:
         self._give_up(ticket)

@@ -6,7 +6,9 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
@@ -188,6 +190,39 @@ async def test_servers_over_http(new_bridge):
         assert bridge.call(f"mcp__{kind}__add", a=1, b=1).failed
     with http_server(port):
         assert [bridge.call(f"mcp__{kind}__add", a=2, b=2) for kind in kinds] == ["4"] * 3
+
+
+class HangsUp(BaseHTTPRequestHandler):
+    """Ends a call's stream early, as 2025-11-25 allows, and gives the result to a client that comes back."""
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if message["method"] == "tools/call":
+            self.server.calls.append(message["id"])
+            return self.event("id: 1\ndata:")
+        result = {"protocolVersion": "2025-11-25", "tools": [{"name": "slow"}]}
+        self.event("data: " + json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result}))
+
+    def do_GET(self):
+        if self.headers["last-event-id"] != "1" or len(self.server.calls) > 1:
+            return self.send_error(405)
+        result = {"content": [{"type": "text", "text": "resumed"}]}
+        self.event("data: " + json.dumps({"jsonrpc": "2.0", "id": self.server.calls[-1], "result": result}))
+
+    def event(self, text):
+        self.wfile.write(f"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{text}\n\n".encode())
+
+
+def test_a_stream_that_ends_early_is_resumed_and_the_call_is_never_sent_again(new_bridge):
+    with ThreadingHTTPServer(("127.0.0.1", 0), HangsUp) as server:
+        server.calls = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        bridge = new_bridge({"servers": [{"name": "h", "url": f"http://127.0.0.1:{server.server_port}"}]}).start()
+        wait_for_tools(bridge, "mcp__h__slow")
+        assert bridge.call("mcp__h__slow") == "resumed"
+        assert "may have run" in bridge.call("mcp__h__slow")
+        server.shutdown()
+    assert len(server.calls) == 2
 
 
 @pytest.mark.parametrize(

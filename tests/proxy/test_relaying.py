@@ -14,7 +14,7 @@ from tests.support.system import eventually
 
 SETTINGS = {
     "servers": [
-        *(fixture(name, "unruly") for name in ("u", "shared", "left", "cancelled")),
+        *(fixture(name, "unruly") for name in ("u", "shared", "left", "cancelled", "revoked")),
         fixture("old", "conformance"),
         fixture("new", "conformance", "--stateless"),
     ]
@@ -26,7 +26,7 @@ ASKABLE = {"elicitation": {}, "sampling": {}}
 
 @pytest.fixture(scope="module", autouse=True)
 def started(bridge):
-    unruly = [f"mcp__{name}__echo" for name in ("u", "shared", "left", "cancelled")]
+    unruly = [f"mcp__{name}__echo" for name in ("u", "shared", "left", "cancelled", "revoked")]
     wait_for_tools(bridge, *unruly, "mcp__old__touch", "mcp__new__touch")
 
 
@@ -227,9 +227,11 @@ async def test_a_pause_stops_prompts_and_resources(bridge):
         bridge.cli("resume")
 
 
-async def test_revoking_a_key_ends_its_stream(bridge):
+async def test_revoking_a_key_ends_its_stream_and_its_call_that_waits_for_input(bridge):
     key = bridge.key()
-    async with Wire(bridge, STATELESS, key["key"]) as wire:
+    async with Wire(bridge, STATELESS, key["key"], ASKABLE) as wire:
+        assert "inputRequests" in (await wire.call("mcp__revoked__ask"))["result"]
         events = await listening(wire, toolsListChanged=True)
         bridge.cli("key", "revoke", key["id"])
         assert [event async for event in events] == []
+    await eventually(lambda: bridge.call("mcp__revoked__cancelled") != "[]")

@@ -79,9 +79,10 @@ class Sessions:
             greeting = msgspec.msgpack.decode(base64.urlsafe_b64decode(id.rpartition(".")[2] + "=="), type=Greeting)
         except (ValueError, RecursionError):
             return None
-        if greeting.revision not in HANDSHAKES:
-            return None
-        return self._keep(key, id, Session(greeting, Listener(has_missed=True)))
+        # A client can write any id, so it is read with the same care as a handshake.
+        info = {"name": greeting.client}
+        said = {"protocolVersion": greeting.revision, "capabilities": greeting.capabilities, "clientInfo": info}
+        return self._keep(key, id, Session(read_greeting(said), Listener(has_missed=True)))
 
     def forget(self, key: str) -> None:
         self._by_key.pop(key, None)
