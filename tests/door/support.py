@@ -29,6 +29,14 @@ def hello(http, token, path="/mcp", **headers):
     return http.post(path, json=HELLO, headers=ACCEPT | {"authorization": f"Bearer {token}"} | headers)
 
 
+def open_stream(http, key):
+    """A session's event stream, which stays open."""
+    session = hello(http, key).headers.get("mcp-session-id", "none")
+    return http.send(
+        http.build_request("GET", f"/k/{key}/mcp", headers=ACCEPT | {"mcp-session-id": session}), stream=True
+    )
+
+
 class Edge:
     """Installs the stand-in as `cloudflared` for a bridge that is not yet started."""
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from services.clients import CLIENTS
+from tests.support.real_clients import ClaudeCode, Codex, RealClient
 
 
 def pastes(guide, kind):
@@ -36,3 +37,22 @@ def test_a_dev_container_gets_the_declared_tools_and_the_flags(bridge):
     assert "allows tools." in text
     assert f"http://host.docker.internal:{bridge.port}/mcp" in text
     assert "--allowed-hosts host.docker.internal" in text and "--add-host=host.docker.internal:host-gateway" in text
+
+
+@pytest.mark.parametrize(("name", "kind"), [("claude-code", ClaudeCode), ("codex", Codex)])
+def test_the_command_works_as_pasted_in_the_real_client(bridge, name, kind):
+    (bridge.root / "note.txt").write_text("pasted and read")
+    (line,) = [line for line in bridge.cli("connect", name).stdout.splitlines() if " mcp add " in line]
+    client = kind(bridge)
+    client.isolated("sh", "-c", line)
+    assert "pasted and read" in client.run([("read_file", {"path": "note.txt"})])[0]
+
+
+def test_claude_desktops_settings_work_as_pasted_in_the_inspector(bridge):
+    (bridge.root / "note.txt").write_text("pasted and read")
+    client = type("Inspector", (RealClient,), {"program": "mcp-inspector"})(bridge)
+    (client.home / "config.json").write_text(pastes(bridge.json("connect", "claude-desktop"), "json")[0])
+    call = ("--method", "tools/call", "--tool-name", "read_file", "--tool-arg", "path=note.txt")
+    assert "pasted and read" in client.isolated(
+        "mcp-inspector", "--cli", "--config", "config.json", "--server", "hawser", *call
+    )

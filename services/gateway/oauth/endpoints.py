@@ -49,7 +49,7 @@ async def server_metadata(request: Request) -> Response:
             "code_challenge_methods_supported": ["S256"],
             "token_endpoint_auth_methods_supported": AUTH_METHODS,
             "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
-            "client_id_metadata_document_supported": False,
+            "client_id_metadata_document_supported": True,
             "authorization_response_iss_parameter_supported": True,
         }
     )

@@ -1,0 +1,91 @@
+"""Slow senders, stalled readers and too many connections, on a real server with shortened limits."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from services.toolkit import connections
+from services.toolkit.http import listen, serve_http
+
+REQUEST = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
+POST = b"POST / HTTP/1.1\r\nhost: x\r\n"
+
+
+@pytest.fixture
+async def dial():
+    cut = asyncio.Event()
+
+    async def app(scope, receive, send):
+        while (await receive()).get("more_body"):
+            pass
+        await send({"type": "http.response.start", "status": 200})
+        await send(
+            {"type": "http.response.body", "body": bytes(30 << 20 if scope["path"] == "/big" else 0), "more_body": True}
+        )
+        await send({"type": "http.response.body"})
+        cut.set()
+
+    listener, writers = listen("127.0.0.1", 0, ""), []
+    port = listener.getsockname()[1]
+    serving = asyncio.create_task(serve_http(app, listener))
+
+    async def dial(sent=b""):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(sent)
+        writers.append(writer)
+        return reader, writer
+
+    dial.app_ended = cut
+    yield dial
+    for writer in writers:
+        writer.close()
+    serving.cancel()
+    await asyncio.wait([serving])
+
+
+async def status(reader):
+    return int((await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 30)).split()[1])
+
+
+async def test_a_slow_head_or_body_is_cut_however_it_drips(dial, monkeypatch):
+    monkeypatch.setattr(connections, "HEAD_SEC", 0.5)
+    monkeypatch.setattr(connections, "BODY_SEC", 0.5)
+
+    async def drip(start):
+        reader, writer = await dial(start)
+        answer = asyncio.create_task(status(reader))
+        while start and not (await asyncio.wait([answer], timeout=0.13))[0]:
+            writer.write(b"x")
+        with suppress(ConnectionResetError):  # A drop that crosses the refusal resets the connection.
+            assert await answer == 408
+
+    await asyncio.gather(drip(b""), drip(POST + b"slow: "), drip(POST + b"content-length: 9999\r\n\r\n"))
+
+
+async def test_endless_trailers_are_refused(dial):
+    _, writer = await dial(POST + b"transfer-encoding: chunked\r\n\r\n0\r\n")
+    with pytest.raises(ConnectionError):
+        async with asyncio.timeout(30):
+            while True:
+                writer.write(b"a: " + b"x" * 9000 + b"\r\n")
+                await writer.drain()
+                await asyncio.sleep(0.005)
+
+
+async def test_a_reader_that_stalls_is_dropped(dial, monkeypatch):
+    monkeypatch.setattr(connections, "STALLED_READER_SEC", 0.5)
+    await dial(REQUEST.replace(b"/ ", b"/big "))
+    await asyncio.wait_for(dial.app_ended.wait(), 30)
+
+
+async def test_idle_connections_make_room_for_a_newcomer(dial, monkeypatch):
+    monkeypatch.setattr(connections, "most_connections", lambda: 3)
+    served, again = await dial(REQUEST)
+    assert await status(served) == 200
+    await served.readuntil(b"0\r\n\r\n")
+    idle = [await dial() for _ in range(5)]
+    assert await status((await dial(REQUEST))[0]) == 200
+    assert await status(idle[0][0]) == 503
+    again.write(REQUEST)
+    assert await status(served) == 200
