@@ -28,6 +28,11 @@ class McpResult(Reply):
 
     result: dict[str, Any]
     recorded: str = ""  # stands for it in the audit record, where it holds a secret
+    structured: bytes = b""  # a large `structuredContent`, left as JSON: parsing it would hold up other calls
+
+    def whole(self) -> dict[str, Any]:
+        """The result with its structured content, ready to be encoded as JSON."""
+        return self.result | ({"structuredContent": msgspec.Raw(self.structured)} if self.structured else {})
 
     def render(self) -> str:
         return "The server asks the client for input." if self.needs_input else text_of(self.result)

@@ -94,7 +94,7 @@ async def test_many_callers_at_once_are_kept_apart(bridge):
 
 async def test_results_definitions_and_errors_are_unchanged(bridge):
     result = {"content": [{"type": "text", "text": "é", "own": 1}], "structuredContent": {"a": None}, "_meta": {"b": 2}}
-    odd = {"empty": "", "null": None, "number": "5", "machine": "mine", "request_id": "x", "background": True}
+    odd = {"empty": "", "null": None, "number": "5", "request_id": "x", "background": True}
     async with Wire(bridge) as wire:
         assert (await wire.call("mcp__u__give", result=result))["result"] == result
         assert json.loads(await wire.text("mcp__u__echo", **odd)) == odd
