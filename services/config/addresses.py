@@ -7,10 +7,13 @@ import stat
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from services.config.home import home_dir, home_secret, write_private
+
+if TYPE_CHECKING:  # `hawser call` imports this module, and reads no settings.
+    from services.config.settings import Settings
 
 MAX_SOCKET_PATH = 100
 
@@ -37,6 +40,15 @@ def dialable(host: str) -> str:
     """The host part of an address that reaches a listener on `host` from this machine."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"[{host}]" if ":" in host else host
+
+
+def listening_ports(settings: "Settings") -> list[tuple[str, int, str]]:
+    """Each host and port that a bridge listens on, with the flag that changes it."""
+    return [
+        (settings.gateway.host, settings.gateway.port, "--port"),
+        (settings.shell_hub.host or settings.gateway.host, settings.shell_hub.port, "--hub-port"),
+        *[("127.0.0.1", settings.console.port, "--console-port")] * settings.console.enabled,
+    ]
 
 
 def save_addresses(gateway: str, redis_url: str | None, prefix: str) -> None:

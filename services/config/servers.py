@@ -6,18 +6,18 @@ from services.config.section import Seconds, Section
 
 
 class Server(Section, frozen=True):
-    name: str
+    name: str  # what agents and commands call it
     command: str | None = None  # the program of a stdio server
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}  # beside HOME, LOGNAME, PATH, SHELL, TERM and USER
-    cwd: str | None = None  # by default an empty folder of its own
+    args: tuple[str, ...] = ()  # the program's arguments
+    env: dict[str, str] = {}  # its variables, beside HOME, LOGNAME, PATH, SHELL, TERM and USER
+    cwd: str | None = None  # where it runs; by default an empty folder of its own
     url: str | None = None  # the address of a Streamable HTTP or SSE server
-    headers: dict[str, str] = {}
-    enabled: bool = True
+    headers: dict[str, str] = {}  # sent with each request to `url`
+    enabled: bool = True  # false: keep the entry, and run nothing
     timeout_sec: Seconds = 120  # for its start, and for each call
     prefix: str | None = None  # before its tools' names; by default `mcp__<name>__`
     include: tuple[str, ...] = ()  # globs; only these tools
-    exclude: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()  # globs; never these tools
     listed: bool = True  # false: its tools are found with `agent_list_tools` only
     stateless: bool = False  # speak revision 2026-07-28 even if it also shakes hands
 

@@ -10,7 +10,7 @@ from services.cli.checkup.sandbox import probe_sandbox
 from services.cli.launcher.outside_redis import check_redis, without_password
 from services.cli.launcher.processes import running
 from services.cli.launcher.redis_server import find_server
-from services.config.addresses import saved_addresses
+from services.config.addresses import listening_ports, saved_addresses
 from services.config.home import config_path, home_dir
 from services.config.layers import ConfigError, load
 from services.config.roots import check_roots
@@ -69,12 +69,7 @@ def _roots(settings: Settings) -> Iterator[Finding]:
 
 
 def _ports(settings: Settings) -> Iterator[Finding]:
-    ports = [
-        (settings.gateway.host, settings.gateway.port, "--port"),
-        (settings.shell_hub.host or settings.gateway.host, settings.shell_hub.port, "--hub-port"),
-        *[("127.0.0.1", settings.console.port, "--console-port")] * settings.console.enabled,
-    ]
-    held = []
+    ports, held = listening_ports(settings), []
     for port in ports:
         try:
             held.append(listen(*port))
