@@ -64,6 +64,8 @@ class Hello(Frame):
 
 
 class Welcome(Frame):
+    """Hub to machine: first, and again when either clock has jumped."""
+
     now: float  # the hub's clock, by which deadlines are set
     journal_since: float = 0  # a call sent earlier may have gone to a daemon with another journal
 

@@ -1,7 +1,6 @@
 """Gives each admitted machine its link, and keeps the catalogue true to who is there."""
 
 import asyncio
-import secrets
 import time
 from collections import deque
 from contextlib import suppress
@@ -16,7 +15,7 @@ from bus_schema.calls import Failure, Resync
 from bus_schema.catalogue import Offer, OfferChanged, Presence
 from bus_schema.codec import Undecodable, decode_frame, encode
 from bus_schema.keys import KeysChanged
-from bus_schema.link import MACHINE_NAME, MAX_FRAME, Hello, LinkDropped, Welcome
+from bus_schema.link import MACHINE_NAME, MAX_FRAME, Hello, LinkDropped
 from bus_schema.link import Refused as Farewell
 from bus_schema.streams import LOCAL, machine_name, machine_target
 from services.bus import Bus, Catalogue
@@ -24,6 +23,7 @@ from services.shell_hub.admission import LOCAL_KEY, Socket
 from services.shell_hub.announcer import Announcer, away
 from services.shell_hub.link import TRY_AGAIN, Link
 from services.shell_hub.names import Names
+from services.shell_hub.replicas import new_link_id
 from services.shell_hub.vetting import own_tools, vet_offer
 from services.toolkit import Failed, NotStarted, Refused
 
@@ -68,7 +68,7 @@ class Hub:
             return said if socket.key is LOCAL_KEY else vet_offer(said, socket.key.offers, self._own)
 
         target, own = machine_target(_name(socket, hello)), self._own
-        presence = Presence(socket.key.id, True, time.time(), socket.address, secrets.token_hex(6))
+        presence = Presence(socket.key.id, True, time.time(), socket.address, new_link_id(self._bus))
         announcer = Announcer(target, presence, hello.offer, vet)
         claim = await self._names.claim(announcer.offer, socket.key_hash, hello.journal[:64])
         link = Link(self._bus, socket, claim, announcer, self._fetch)
@@ -84,7 +84,7 @@ class Hub:
                 await self._names.release(claim.name, "revoked", claim.key)
                 raise Refused(KEY_ENDED)
             self._review(target)
-            await link.send(Welcome(time.time(), claim.journal_since))
+            await link.tell_the_time()
             await link.run()
         finally:
             link.ended.set()

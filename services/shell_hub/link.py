@@ -1,6 +1,7 @@
 """One machine's socket. The machine's journal makes it safe to send a call again, so the hub keeps no state."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,20 @@ from websockets.exceptions import ConnectionClosed
 from bus_schema.base import Envelope, Note, Reply
 from bus_schema.calls import Failure, NeedsApproval, ToolCall
 from bus_schema.codec import Undecodable, decode_frame, decode_message, encode
-from bus_schema.link import MAX_HELLO, Answer, Frame, Hello, Pull, Pulled, Refused, Run, Settled, Stop, capability_for
+from bus_schema.link import (
+    MAX_HELLO,
+    Answer,
+    Frame,
+    Hello,
+    Pull,
+    Pulled,
+    Refused,
+    Run,
+    Settled,
+    Stop,
+    Welcome,
+    capability_for,
+)
 from bus_schema.streams import LOCAL, machine_target
 from bus_schema.transfer import MAX_PIECE, ReadPiece, ReceiveFile
 from services.bus import Bus, Delivery, serve
@@ -20,6 +34,7 @@ from services.shell_hub.allowance import Allowance
 from services.shell_hub.announcer import Announcer
 from services.shell_hub.names import Claim, orphaned
 from services.shell_hub.vetting import vet_reply
+from services.toolkit.call import TOO_LATE
 from services.toolkit.tasks import Tasks
 
 SETTLE_SEC = 1
@@ -70,6 +85,9 @@ class Link:
         with suppress(ConnectionClosed):  # `run` notices that too, and ends the calls' tasks.
             await self._socket.send(encode(frame))
 
+    async def tell_the_time(self) -> None:
+        await self.send(Welcome(time.time(), self.claim.journal_since))
+
     def drop(self) -> None:
         self._socket.transport.abort()
 
@@ -104,9 +122,11 @@ class Link:
 
     def _objection(self, call: Delivery) -> Failure | None:
         name, request = self.claim.name, call.envelope.body
+        if not call.again and time.time() > call.envelope.deadline:
+            return TOO_LATE
         if name == LOCAL:
             return None
-        if self._removed or call.envelope.sent < self.claim.key_since:
+        if self._removed or self.claim.came_after(call.entry):
             return orphaned(name, call.again)
         if (capability := capability_for(request)) and capability not in self._socket.key.offers:
             return Failure("refused", f"The key of machine {name} does not let it offer its {capability}.")
@@ -118,25 +138,31 @@ class Link:
     async def _relay(self, call: Delivery) -> Reply:
         if objection := self._objection(call):
             return objection
-        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._in_flight[call.id] = call, future
-        try:
-            try:
-                await self.send(Run(call.data, call.again, call.stop_reason))
-                reply = await asyncio.shield(future)
-            except asyncio.CancelledError:
-                if not call.stop_reason:
-                    raise
-                reply = await self._stop(call, future)
-        finally:
-            if self._in_flight.get(call.id) == (call, future):
-                del self._in_flight[call.id]
+        reply = await self._exchange(call)
+        if reply == TOO_LATE and time.time() < call.envelope.deadline:  # One of the two clocks has jumped.
+            reply = await self._exchange(call, with_time=True)
         await call.settle(reply)
         if not isinstance(reply, NeedsApproval) and reply.outcome != "not_started":
             if not self._settled:
                 self._tasks.spawn(self._report_settled())
             self._settled.append(call.id)
         return reply
+
+    async def _exchange(self, call: Delivery, with_time: bool = False) -> Reply:
+        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._in_flight[call.id] = call, future
+        try:
+            if with_time:
+                await self.tell_the_time()
+            await self.send(Run(call.data, call.again, call.stop_reason))
+            return await asyncio.shield(future)
+        except asyncio.CancelledError:
+            if not call.stop_reason:
+                raise
+            return await self._stop(call, future)
+        finally:
+            if self._in_flight.get(call.id) == (call, future):
+                del self._in_flight[call.id]
 
     async def _stop(self, call: Delivery, future: asyncio.Future[Reply]) -> Reply:
         try:

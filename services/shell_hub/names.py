@@ -24,8 +24,16 @@ class Claim(msgspec.Struct):
     key_hash: str
     link: str
     journal: str
-    key_since: float  # an earlier call was meant for whoever had the name before
+    inherited: bytes  # the last entry that waited when the key took the name; no clock is steady enough for this
     journal_since: float
+
+    def came_after(self, entry: bytes) -> bool:
+        """Whether that call was meant for whoever had the name before."""
+        return _place(entry) <= _place(self.inherited)
+
+
+def _place(entry: bytes) -> list[int]:
+    return [int(part) for part in entry.split(b"-")]
 
 
 _decode = msgspec.msgpack.Decoder(Claim).decode
@@ -55,18 +63,20 @@ class Names:
         assert offer.presence
         name, key, now = machine_name(offer.target), offer.presence.key, time.time()
         step, owned = self._bus.step(), self._bus.key("names", key_hash)
-        claim = Claim(name, key, key_hash, offer.presence.link, journal, now, now)
+        claim = Claim(name, key, key_hash, offer.presence.link, journal, b"0-0", now)
         if not (held := await self.get(name)):
             if (count := await self._bus.read("SCARD", owned)) >= MAX_NAMES_PER_KEY:
                 raise Refused(f"This key has {count} machines already. Ask the owner for a bundle of its own.")
             step.expect(count, "SCARD", owned)
+            if last := await self._bus.read("XREVRANGE", self._bus.streams.calls(offer.target), "+", "-", "COUNT", 1):
+                claim.inherited = last[0][0]
         elif held.key != key:
             raise Refused(
                 f"The name {name} belongs to another key ({held.key}). Pick another with --name, "
                 f"or have the owner free it with `hawser machines forget {name}`."
             )
         else:
-            claim.key_since = held.key_since
+            claim.inherited = held.inherited
             claim.journal_since = held.journal_since if held.journal == journal else now
         step.expect(encode(held) if held else None, "HGET", self._table, name)
         step.write("HSET", self._table, name, encode(claim))

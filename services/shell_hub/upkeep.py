@@ -10,10 +10,11 @@ from bus_schema.keys import ListKeys
 from bus_schema.link import ForgetMachine, LinkDropped, ReconnectMachine
 from bus_schema.streams import GATEWAY, LOCAL, machine_name, machine_target
 from services.bus import Bus, Catalogue, Delivery
-from services.bus.serving import is_served, turn_away
+from services.bus.serving import turn_away
 from services.shell_hub.announcer import away
 from services.shell_hub.hub import Hub
 from services.shell_hub.names import Names
+from services.shell_hub.replicas import Replicas, hub_of
 from services.toolkit import Failed, NotFound, NotStarted, Refused, Toolbox
 
 SWEEP_SEC = 5
@@ -60,23 +61,30 @@ class Upkeep:
             else:
                 await doubt.wait()
 
-    async def sweep_forever(self) -> None:
+    async def sweep_forever(self, replicas: Replicas) -> None:
         """Notices machines whose hub died, and answers the calls of those that are away or gone."""
         while True:
             await asyncio.sleep(SWEEP_SEC)
             with suppress(Failed):
                 await self._names.end_orphaned_calls()
-                for offer in list(self._catalogue.offers.values()):
-                    if offer.presence and offer.target not in self._hub.links:
-                        await self._sweep(offer, offer.presence)
+                offers = self._catalogue.offers.values()
+                gone = await replicas.gone_among(hub_of(each.presence.link) for each in offers if each.presence)
+                for target in list(self._catalogue.offers):
+                    if (offer := self._catalogue.offers.get(target)) and offer.presence:
+                        await self._sweep(offer, offer.presence, gone)
 
-    async def _sweep(self, offer: Offer, presence: Presence) -> None:
+    async def _sweep(self, offer: Offer, presence: Presence, gone_hubs: set[str]) -> None:
         name, since = machine_name(offer.target), time.time() - presence.since
-        if since < SWEEP_SEC or await is_served(self._bus, offer.target):
+        if link := self._hub.links.get(offer.target):
+            if not presence.online:  # Another hub took this one for dead.
+                await self._names.update(link.claim, link.announcer.offer, "connected")
             return
         if presence.online:
-            if (claim := await self._names.get(name)) and claim.link == presence.link:
+            unheld = hub_of(presence.link) in (self._bus.instance, *gone_hubs)
+            if unheld and (claim := await self._names.get(name)) and claim.link == presence.link:
                 await self._names.update(claim, away(offer), "left")
+            return
+        if 0 <= since < SWEEP_SEC:
             return
         await turn_away(self._bus, offer.target, Failure("not_started", f"Machine {name} is away, so nothing ran."))
         if since > GIVE_UP_SEC:

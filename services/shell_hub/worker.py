@@ -13,6 +13,7 @@ from services.config.live import LiveSettings
 from services.shell_hub.admission import Admission, Socket
 from services.shell_hub.hub import Hub
 from services.shell_hub.names import Names
+from services.shell_hub.replicas import Replicas
 from services.shell_hub.upkeep import Upkeep
 from services.toolkit.http import listen
 
@@ -27,7 +28,7 @@ async def run(settings: LiveSettings) -> None:
     async with Bus.of(now, HUB) as bus:
         catalogue, names = await Catalogue(bus).open(), Names(bus)
         hub = Hub(bus, catalogue, names)
-        upkeep = Upkeep(bus, catalogue, names, hub)
+        upkeep, replicas = Upkeep(bus, catalogue, names, hub), Replicas(bus)
         async with serve(
             hub.attend,
             sock=listener,
@@ -44,7 +45,8 @@ async def run(settings: LiveSettings) -> None:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(serve_toolbox(bus, HUB, upkeep.toolbox))
                     group.create_task(upkeep.check_keys_forever())
-                    group.create_task(upkeep.sweep_forever())
+                    group.create_task(upkeep.sweep_forever(replicas))
+                    group.create_task(replicas.stay_known())
             finally:
                 hub.closing = True
 

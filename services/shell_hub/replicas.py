@@ -1,0 +1,47 @@
+"""Which hubs are alive. Each keeps a key from expiring, and names itself in the links that it holds."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from services.bus import Bus
+from services.toolkit import Failed
+
+RENEW_SEC = 3
+GONE_SEC = 15
+"""Long enough for the machines of a lost hub to reach another, so that their calls only wait."""
+
+
+def new_link_id(bus: Bus) -> str:
+    return f"{bus.instance}/{secrets.token_hex(6)}"
+
+
+def hub_of(link_id: str) -> str:
+    return link_id.partition("/")[0]
+
+
+class Replicas:
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._heard_since = bus, time.monotonic()
+
+    async def stay_known(self) -> None:
+        bus, key = self._bus, self._bus.key("alive", self._bus.instance)
+        while True:
+            step = bus.step()
+            step.write("DEL", key)  # A first write that frees memory lets the step pass a full Redis.
+            step.write("SET", key, 1, "EX", GONE_SEC)
+            with suppress(Failed):
+                if not await bus.read("EXISTS", key):
+                    self._heard_since = time.monotonic()
+                await bus.commit(step)
+            await asyncio.sleep(RENEW_SEC)
+
+    async def gone_among(self, hubs: Iterable[str]) -> set[str]:
+        """None just after this hub's own key lapsed: an outage of Redis or a jump of its clock ends them all."""
+        bus, named = self._bus, list({*hubs})
+        own, *found = await bus.read("MGET", *(bus.key("alive", hub) for hub in (bus.instance, *named)))
+        if not own or time.monotonic() - self._heard_since < RENEW_SEC + 1:
+            return set()
+        return {hub for hub, alive in zip(named, found, strict=True) if not alive}
