@@ -1,4 +1,4 @@
-# Run `deploy/prepare https://your.host` once, then `docker compose -f deploy/compose.yaml up -d`.
+# Run `deploy/prepare https://your.host` once, then `docker compose -f deploy/compose.yaml up -d --build`.
 name: hawser
 
 x-worker: &worker
@@ -42,6 +42,7 @@ services:
     <<: *worker
     command: [worker, shell_hub]
     env_file: private/shell_hub.env
+    networks: {default: {aliases: [hub]}}
     volumes: [*config, *certificate, machine:/var/lib/hawser]
   hub-2: *hub
 
@@ -56,7 +57,7 @@ services:
     <<: *worker
     command: [worker, machine]
     env_file: private/machine.env
-    environment: {HAWSER_SHELL_HUB__HOST: hub-1}
+    environment: {HAWSER_SHELL_HUB__HOST: hub}
     volumes: [*config, machine:/var/lib/hawser, files:/srv/files]
 
   proxy:

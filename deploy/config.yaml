@@ -1,4 +1,5 @@
 # Shared by every worker. Addresses and passwords come from each one's file in private/.
+redis_max_mb: 2048  # as `maxmemory` in redis.conf
 gateway:
   host: 0.0.0.0
   wait_for: [task_board]

@@ -14,18 +14,21 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import redis
+import uvloop
 
+from bus_schema.calls import Describe
 from bus_schema.keys import CreateKey
 from bus_schema.link import LINK_PATH
+from bus_schema.mcp import PROXY
 from bus_schema.streams import GATEWAY
 from scripts.benchmark.client import FAILURES, Client
 from scripts.faults import checker
 from scripts.faults.agent import DONE, Agent, Ledger
-from scripts.faults.hosts import SITE, WORKERS, Hosts
+from scripts.faults.hosts import SITE, STANDBYS, WORKERS, Hosts
 from services.bus import Bus, Catalogue
 from services.config.live import LiveSettings
 from services.machine.context import Machine
@@ -36,6 +39,7 @@ from tests.support.bridge import HAWSER
 from tests.support.system import eventually
 
 AWAY_SEC = 120
+SERVED = "mcp__marks__mark"
 
 
 class Mark(Args):
@@ -57,7 +61,7 @@ class Fleet:
     def __init__(self, hosts, bus, options):
         self.hosts, self.bus, self.options = hosts, bus, options
         self.happened, self.ledger, self.links, self.seconds, self.over = Counter(), Ledger(), [], [], False
-        self.outcomes = Counter()
+        self.catalogue = Catalogue(bus)
 
     async def key(self, label, **allowed):
         while True:
@@ -79,81 +83,87 @@ class Fleet:
         chance = random.Random(number)
         while not self.over:
             await asyncio.sleep(chance.random() * self.options.agents / self.options.rate * 2)
-            text, began = agent.mark("machine"), time.monotonic()
-            if chance.random() < 0.1:
+            text, began = agent.mark("call"), time.monotonic()
+            if (kind := chance.random()) < 0.1:
                 await agent.work_the_board(chance)
-                continue
-            await agent.act(
-                text, "write_file", text=text, request_id=text, machine=f"m{chance.randrange(len(self.links))}"
-            )
-            self.seconds.append(time.monotonic() - began)
-            self.outcomes[self.ledger.told[text]] += 1
+            elif kind < 0.2:
+                await agent.act(text, SERVED, text=text)
+            else:
+                once = {"request_id": text} if kind < 0.6 else {}
+                await agent.act(text, "write_file", text=text, machine=f"m{chance.randrange(len(self.links))}", **once)
+                self.seconds.append(time.monotonic() - began)
 
-    async def all_there(self, catalogue):
+    async def all_serve(self):
+        """Each machine has a link and is listed as online, and each kind of worker answers."""
+
         def online():
-            return sum(bool(offer.presence and offer.presence.online) for offer in catalogue.offers.values())
+            return sum(bool(offer.presence and offer.presence.online) for offer in self.catalogue.offers.values())
 
-        await eventually(
-            lambda: online() == self.options.machines and not any(each.trouble for each in self.links), AWAY_SEC
-        )
+        await eventually(lambda: not any(each.trouble for each in self.links) and online() == len(self.links), AWAY_SEC)
+        await asyncio.gather(*(self.bus.call(role, Describe(), timeout=AWAY_SEC) for role in set(WORKERS.values())))
 
-    async def lose(self, name, how, catalogue):
-        """Everything must work again while the worker is still away."""
-        process, before = self.hosts.processes[name], self.outcomes.copy()
-        process.send_signal(how)
-        began = time.monotonic()
-        await asyncio.to_thread(process.wait)
+    async def lose(self, names, how):
+        """Everything must work again while these workers are still away."""
+        hosts, ledger = self.hosts, self.ledger
+        calls, errors, began = ledger.calls, ledger.errors.copy(), time.monotonic()
+        for name in names:
+            hosts.processes[name].send_signal(how)
+        for name in names:
+            await asyncio.to_thread(hosts.processes[name].wait)
         await asyncio.sleep(self.options.pause / 2)
-        await self.all_there(catalogue)
-        served = self.outcomes[DONE]
-        await eventually(lambda: self.outcomes[DONE] > served + 10, AWAY_SEC)
-        took = time.monotonic() - began
-        self.hosts.start(name)
+        await self.all_serve()
+        took, served = time.monotonic() - began, len(self.seconds)
+        await eventually(lambda: len(self.seconds) > served + 10, AWAY_SEC)
+        for name in names:
+            hosts.start(name)
+        for name in names:
+            if name.startswith(("gateway", "hub")):
+                await hosts.listening(name)
         await asyncio.sleep(self.options.pause / 2)
-        if name.startswith(("gateway", "hub")):
-            await self.hosts.listening(name)
-        outcomes = self.outcomes - before
-        print(f"{how.name} {name}: all machines served by {took:.0f} s; calls {dict(outcomes)}", flush=True)
-        if how == signal.SIGTERM and set(outcomes) != {DONE}:
-            self.ledger.wrong.append(f"restarting {name} lost calls: {dict(outcomes)}")
+        errors = ledger.errors - errors
+        report = f"all serve by {took:.0f} s; {errors.total()} of {ledger.calls - calls} calls failed"
+        print(f"{how.name} {', '.join(names)}: {report}", flush=True)
+        if how == signal.SIGTERM and errors:
+            ledger.wrong.append(f"restarting {', '.join(names)} lost calls: {dict(errors)}")
 
     async def run(self):
         bus, options, settings, began = self.bus, self.options, LiveSettings(), time.monotonic()
-        catalogue = await Catalogue(bus).open()
+        await self.catalogue.open()
         for name in ("gateway-1", "gateway-2", "hub-1", "hub-2"):
             await self.hosts.listening(name)
+        await self.all_serve()
+        await eventually(lambda: any(spec.name == SERVED for spec in self.catalogue.offers[PROXY].tools), AWAY_SEC)
+        for name in STANDBYS:
+            self.hosts.start(name)
         for number in range(options.machines):
             bus.spawn(self.machine(f"m{number}", settings))
             await asyncio.sleep(0.01)
-        await self.all_there(catalogue)
+        await eventually(lambda: len(self.links) == options.machines, AWAY_SEC)
+        await self.all_serve()
         print(f"{options.machines} machines joined {time.monotonic() - began:.0f} s after the start", flush=True)
         agents = asyncio.gather(*map(self.agent, range(options.agents)))
-        for how in (signal.SIGKILL, signal.SIGTERM):
-            for name in options.victims:
-                await self.lose(name, how, catalogue)
-        await self.lose_a_session()
+        await eventually(lambda: self.seconds, AWAY_SEC)
+        for how, victims in ((signal.SIGKILL, options.kill), (signal.SIGTERM, options.restart)):
+            for names in victims:
+                await self.lose(names, how)
         self.over = True
         await agents
-        self.happened.update(await self.board_marks())
+        await self.lose_a_session()
+        self.happened.update([*await self.board_marks(), *self.hosts.served.read_text().split()])
 
     async def lose_a_session(self):
         """A client of an older revision keeps its session when its gateway is gone."""
-        url, complaints = f"{SITE}/k/{await self.key('old')}/mcp", []
-        for name in ("gateway-1", "gateway-2"):
-            async with Client(url, timeout=60) as client:
-                for _ in range(10):
-                    await client.call("get_status")
-                self.hosts.processes[name].terminate()
-                await asyncio.to_thread(self.hosts.processes[name].wait)
+        async with AsyncExitStack() as stack:
+            # Caddy spreads keys by their hash, so some of these are on each gateway.
+            urls = [f"{SITE}/k/{await self.key(f'old{number}')}/mcp" for number in range(12)]
+            clients = [await stack.enter_async_context(Client(url, timeout=60)) for url in urls]
+            self.hosts.processes["gateway-1"].terminate()
+            await asyncio.to_thread(self.hosts.processes["gateway-1"].wait)
+            for client in clients:
                 try:
                     await client.call("get_status")
                 except FAILURES as error:
-                    complaints.append(str(error))
-            self.hosts.start(name)
-            await self.hosts.listening(name)
-            await asyncio.sleep(2.5)  # Caddy's `fail_duration`.
-        if complaints:
-            self.ledger.wrong.append(f"a session whose gateway left got {complaints}")
+                    self.ledger.wrong.append(f"a session whose gateway left got {error}")
 
     async def board_marks(self):
         reader, marks = Agent("reader", f"{SITE}/k/{await self.key('reader', grants=('board',))}/mcp", Ledger()), []
@@ -198,13 +208,21 @@ async def run(base, options):
     return faults
 
 
+def workers(text):
+    if not set(names := text.split("+")) <= set(WORKERS):
+        raise argparse.ArgumentTypeError(f"the workers are {', '.join(WORKERS)}")
+    return names
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/fleet", description=__doc__)
     parser.add_argument("--machines", type=int, default=1000)
     parser.add_argument("--agents", type=int, default=200)
     parser.add_argument("--rate", type=float, default=100, help="acts a second, at most")
-    parser.add_argument("--pause", type=float, default=6, help="seconds between faults, at least")
-    parser.add_argument("--victims", nargs="+", choices=WORKERS, default=WORKERS)
+    parser.add_argument("--pause", type=float, default=4, help="seconds between faults, at least")
+    for flag, how in (("--kill", "by SIGKILL"), ("--restart", "by SIGTERM, which must lose no call")):
+        each, help = [[name] for name in WORKERS], f"workers to end in turn {how}; hub-1+board-1 ends two at once"
+        parser.add_argument(flag, nargs="*", type=workers, default=each, metavar="NAME", help=help)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.inside:
@@ -212,7 +230,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     base = Path(tempfile.mkdtemp(prefix="hawser-fleet-"))
     os.environ["HAWSER_HOME"] = str(base / "machines")
-    if faults := asyncio.run(run(base, options)):
+    if faults := uvloop.run(run(base, options)):
         sys.exit("\n".join([*faults[:30], f"The checker found {len(faults)} faults. Everything is kept in {base}."]))
     shutil.rmtree(base)
     print("The checker is clean.")

@@ -1,10 +1,13 @@
 """The files of deploy/, run as plain processes: each on a host of its own, which is a network namespace."""
 
+import json
 import os
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
+from scripts.faults import server
 from tests.support.bridge import HAWSER
 from tests.support.system import eventually
 
@@ -20,8 +23,11 @@ WORKERS = {
     "board-2": "task_board",
     "audit-1": "audit",
     "audit-2": "audit",
-    "proxy": "mcp_proxy",
+    "proxy-1": "mcp_proxy",
+    "proxy-2": "mcp_proxy",
 }
+STANDBYS = ("audit-2", "proxy-2")
+"""Started late, so that the first of each pair has the turn."""
 PORTS = {"redis": 6379, "gateway": 8080, "hub": 8081}
 ADDRESS = {name: f"192.0.2.{number}" for number, name in enumerate(("redis", *WORKERS), 10)}
 
@@ -35,6 +41,8 @@ class Hosts:
 
     def __init__(self, base):
         self.base, self.private, self.processes, self._holders = base, base / "private", {}, {}
+        self.served = base / "served"
+        """What the MCP server behind the proxies was sent."""
         self._log = (base / "hosts.log").open("ab")
 
     def __enter__(self):
@@ -50,8 +58,12 @@ class Hosts:
             ip("link", "add", name, "up", "master", "switch", "type", "veth", "peer", "eth0", "netns", holder.pid)
             ip("address", "add", f"{address}/24", "dev", "eth0", host=holder.pid)
             ip("link", "set", "eth0", "up", host=holder.pid)
+        marks = {"name": "marks", "command": sys.executable, "args": [server.__file__, str(self.served)]}
+        with (self.private / "config.yaml").open("a") as config:
+            print("servers:", json.dumps([marks]), file=config)
         for name in (*WORKERS, "redis", "caddy"):
-            self.start(name)
+            if name not in STANDBYS:
+                self.start(name)
         return self
 
     def __exit__(self, *_):
