@@ -9,6 +9,8 @@ from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from services.toolkit.gathering import gathering
+
 MAX_CONNECTIONS = 4096
 SPARE_FILES = 128
 MAX_HEAD = 64 << 10
@@ -46,7 +48,7 @@ class Connection(HttpToolsProtocol):
     _unsent = (0, 0.0)  # bytes that wait for the reader, and since when that many
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(gathering(transport))
         self._since = time.monotonic()
         if len(self.connections) > most_connections():
             # Refusing the newcomer would let idle connections lock everybody out.

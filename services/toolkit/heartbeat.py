@@ -10,12 +10,17 @@ from contextlib import suppress
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed
 
+from services.toolkit.gathering import gathering
+
 PING_SEC = 5.0
 MISSED_PINGS = 3
 
 
 class Heartbeat(Connection):
     _missed = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(gathering(transport))
 
     def data_received(self, data: bytes) -> None:
         self._missed = 0

@@ -1,6 +1,7 @@
 """What every long-lived process does: log, run its loop, and end soon when told to."""
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -16,6 +17,8 @@ from services.toolkit.text import visible
 
 LOG_BYTES = 5 << 20
 EXIT_SEC = 4
+YOUNG_OBJECTS = 10_000
+"""Before a collection. With the default of 700, calls in flight are walked again and again."""
 
 
 class _JsonLines(logging.Formatter):
@@ -64,6 +67,7 @@ def run_until_stopped(*jobs: Callable[[], Coroutine[Any, Any, object]]) -> None:
         if not first.cancelled():
             first.result()
 
+    gc.set_threshold(YOUNG_OBJECTS)
     if sys.platform == "win32":
         asyncio.run(main())
     else:

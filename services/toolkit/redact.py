@@ -7,6 +7,7 @@ MASK = "[redacted]"
 MAX_TEXT = 8192
 MAX_ITEMS = 100
 MAX_DEPTH = 6
+SHORTEST_SECRET = len("://:x@")
 
 _NAME = r"(?:secret|token|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|credentials?|cookie)"
 _SECRET_NAME = re.compile(rf"(?:{_NAME}|authorization)$", re.IGNORECASE)
@@ -40,12 +41,16 @@ _PATTERNS = [
 
 
 def redact_text(text: str, limit: int = MAX_TEXT) -> str:
+    if len(text) < SHORTEST_SECRET:
+        return text
     # A secret that straddles the cut is still recognised in the margin.
     kept = text[: limit + 256]
     lower = kept.lower()
     for clues, pattern in _PATTERNS:
-        if any(clue in lower for clue in clues):
-            kept = pattern.sub(rf"\1{MASK}", kept)
+        for clue in clues:
+            if clue in lower:
+                kept = pattern.sub(rf"\1{MASK}", kept)
+                break
     return f"{kept[:limit]}… ({len(text)} characters)" if len(text) > limit else kept
 
 
