@@ -29,10 +29,7 @@ TEXT = "a line to read\n" * 250
 
 WITHOUT = {
     "journal": "from services.machine.journal import Journal; Journal.find = Journal.begin = lambda *_: None",
-    "durability": (
-        "from services.cli.launcher import redis_server as r; made = r.server_config; "
-        "r.server_config = lambda *a: made(*a).replace('appendonly yes', 'appendonly no')"
-    ),
+    "record": "from services.bus import Step; Step.begin = lambda step, call, *_: step.send(call)",
 }
 
 
@@ -51,7 +48,7 @@ class Run:
         bridge.env["HAWSER_SHELL_HUB__PUBLIC_URL"] = f"http://127.0.0.1:{self.line.port}"
         (bridge.root / "text").write_text(TEXT)
         stack.callback(bridge.stop)
-        broken = f"{WITHOUT.get(options.without)}; from services.cli.main import main; main()"
+        broken = "; ".join([*map(WITHOUT.get, options.without), "from services.cli.main import main; main()"])
         bridge.start(command=[sys.executable, "-P", "-c", broken, "up"] if options.without else None)
         self.far = stack.enter_context(JoinedMachine(bridge, base / "far", "far", UNASKED).join())
         wait_until(lambda: "mcp__marks__mark" in bridge.tools(), 60)
@@ -178,10 +175,14 @@ def main():
         "--ways", nargs="+", choices=("kill", "freeze", "cut"), default=("kill", "kill", "freeze", "cut")
     )
     parser.add_argument("--soak", type=int, metavar="CALLS", help="make this many calls, with no fault")
-    parser.add_argument("--without", choices=WITHOUT, help="take a guarantee out, to see the checker fail")
+    parser.add_argument(
+        "--without", nargs="+", choices=WITHOUT, default=(), help="take guarantees out, to see the checker fail"
+    )
+    parser.add_argument("--folder", default="/var/tmp", help="where to work: on a real disk, as a home is")
     options = parser.parse_args()
     options.rate = options.rate or (float("inf") if options.soak else 100)
-    base = Path(tempfile.mkdtemp(prefix="hawser-chaos-"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    base = Path(tempfile.mkdtemp(prefix="hawser-chaos-", dir=options.folder))
     with ExitStack() as stack:
         run = Run(base, options, stack)
         descriptors = {name: process.num_fds() for name, process in run.workers().items()}

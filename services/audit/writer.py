@@ -27,6 +27,8 @@ RETRY_SEC = 0.5
 DRAIN_SEC = 3
 PRUNE_SEC = 3600
 CLOCK_JUMP_SEC = 600
+TAIL_SHARE = 1 / 16
+"""Of Redis's memory, for records that are on disk already."""
 
 
 class Writer:
@@ -85,14 +87,19 @@ class Writer:
         while entries := await audit_feed.entries_after(self._bus, after):
             await self._append(files, entries)
             after = entries[-1][0]
-        await audit_feed.acknowledge(self._bus, after, files.sealed, self._settings.now.audit.stream_tail)
+        await self._acknowledge(files, after)
+
+    async def _acknowledge(self, files: Log, written: str) -> None:
+        now = self._settings.now
+        room = int((now.redis_max_mb << 20) * TAIL_SHARE)
+        await audit_feed.acknowledge(self._bus, written, files.sealed, now.audit.stream_tail, room)
 
     async def _tidy(self, files: Log, written: str) -> None:
         now = time.monotonic()
         if files.sealed != self._acknowledged and now - self._acknowledged_at >= ACKNOWLEDGE_SEC:
             self._acknowledged_at = now
             with suppress(Failed):  # A Redis that refuses writes can still be read.
-                await audit_feed.acknowledge(self._bus, written, files.sealed, self._settings.now.audit.stream_tail)
+                await self._acknowledge(files, written)
                 self._acknowledged = files.sealed
         keep_days, (kept_days, then, wall_then) = self._settings.now.audit.keep_days, self._pruned
         if keep_days != kept_days or now - then > PRUNE_SEC:

@@ -17,7 +17,6 @@ from services.toolkit.redact import redact_text
 
 START = "0-0"
 BATCH = 1000
-TAIL_MAX_BYTES = 64 << 20
 LAST_TIME = 253_402_300_799  # the end of the year 9999
 
 Entry = tuple[str, AuditRecord]
@@ -103,12 +102,12 @@ async def acknowledged(bus: Bus) -> tuple[str, bytes]:
     return entry.decode() if entry else START, head or b""
 
 
-async def acknowledge(bus: Bus, entry: str, head: bytes, tail: int) -> None:
+async def acknowledge(bus: Bus, entry: str, head: bytes, tail: int, max_bytes: int) -> None:
     """Notes that all up to `entry` is on disk, and trims what is both on disk and beyond the tail."""
     length = await bus.read("XLEN", bus.streams.audit)
     with suppress(ResponseError):  # An ACL may hide this.
-        if (size := await bus.read("MEMORY", "USAGE", bus.streams.audit, "SAMPLES", 50) or 0) > TAIL_MAX_BYTES:
-            tail = min(tail, length * TAIL_MAX_BYTES // size)
+        if (size := await bus.read("MEMORY", "USAGE", bus.streams.audit, "SAMPLES", 50) or 0) > max_bytes:
+            tail = min(tail, length * max_bytes // size)
     step = bus.step()
     step.write("DEL", _progress_key(bus))  # A first write that frees memory lets the step pass a full Redis.
     step.write("HSET", _progress_key(bus), "entry", entry, "head", head)

@@ -41,6 +41,7 @@ OUTAGE_SEC = 10
 """How long an operation waits for a Redis that is restarting."""
 BLOCK_MS = 2000
 BATCH = 256
+TRIM_AFTER_BYTES = 1 << 20
 
 _SCRIPT = resources.files("services.bus").joinpath("step.lua").read_bytes()
 _SCRIPT_ID = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
@@ -207,10 +208,11 @@ class Bus:
                     if stream.decode() == events:
                         last_event = entries[-1][0]
                     else:
-                        last_reply, untrimmed = entries[-1][0], untrimmed + len(entries)
+                        last_reply = entries[-1][0]
+                        untrimmed += sum(len(payload(fields)) for _, fields in entries)
                     for _, fields in entries:
                         self._receive(payload(fields))
-                if untrimmed >= BATCH or (untrimmed and not found):
+                if untrimmed >= TRIM_AFTER_BYTES or (untrimmed and not found):
                     milliseconds, serial = last_reply.split(b"-")
                     await self._inbox.execute("XTRIM", replies, "MINID", b"%s-%d" % (milliseconds, int(serial) + 1))
                     # From the start again, in case the stream expires and the clock then steps back.

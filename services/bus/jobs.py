@@ -19,8 +19,9 @@ def job_key(bus: Bus, call_id: str) -> str:
 
 async def find_job(bus: Bus, call_id: str) -> tuple[Job, Reply | None] | None:
     """The job, and its reply if it has ended."""
-    job, reply = await bus.read("HMGET", job_key(bus, call_id), "job", "reply")
-    return (_decode(job), decode_envelope(reply).body if reply else None) if job else None
+    key = job_key(bus, call_id)
+    (job, reply), large = await asyncio.gather(bus.read("HMGET", key, "job", "reply"), bus.read("GET", f"{key}:large"))
+    return (_decode(job), decode_envelope(large or reply).body if reply else None) if job else None
 
 
 async def recent_jobs(bus: Bus, key: str, count: int) -> list[tuple[Job, Reply | None]]:

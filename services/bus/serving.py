@@ -29,6 +29,7 @@ DRAIN_SEC = 2
 GONE_CONSUMER_MS = 600_000
 REJECTED_KEPT = 1000
 _CLERK = b"clerk"
+_AFTER_ALL = f"{2**64 - 1}-0"
 
 INTERRUPTED = Failure(
     "unknown", "Outcome unknown: the worker died during this call, which was not run again. Check before you repeat it."
@@ -159,6 +160,8 @@ class _Server:
                     await bus.read("XCLAIM", self._stream, GROUP, bus.instance, 0, *entries, "JUSTID")
                     await asyncio.gather(*map(self._heed_halts, slow))
                 await self._take_over(ABANDONED_MS)
+                if not self._sole:  # A sign of life, which on Redis 7.0 a blocking read that finds nothing is not.
+                    await bus.read("XREADGROUP", "GROUP", GROUP, bus.instance, "STREAMS", self._stream, _AFTER_ALL)
 
     async def _take_over(self, idle_ms: int) -> None:
         cursor = b"0"

@@ -7,7 +7,7 @@ import msgspec
 
 from bus_schema.audit import AUDIT_VERSION, AuditRecord
 from bus_schema.base import Caller, Envelope, Event, Message, Reply
-from bus_schema.calls import Halt, Job, JobEnded
+from bus_schema.calls import Halt, Job, JobEnded, Text
 from bus_schema.codec import encode
 from bus_schema.keys import Secret
 from bus_schema.streams import Streams
@@ -15,11 +15,13 @@ from services.bus.wire import Argument
 from services.toolkit.call import digest
 from services.toolkit.redact import redact, redact_text
 from services.toolkit.sealing import seal
-from services.toolkit.text import one_line
+from services.toolkit.text import one_line, span
 
 EVENTS_KEPT = 10_000
 REPLIES_KEPT_SEC = 300
 JOB_KEPT_SEC = 86_400
+LARGE_REPLY = 64 << 10
+LARGE_REPLY_KEPT_SEC = 900
 RUNNING_JOB_KEPT_SEC = 30 * 86_400
 JOBS_PER_KEY = 10_000
 SUMMARY_LENGTH = 400
@@ -121,8 +123,14 @@ class Step:
 
     def keep_reply(self, call_id: str, data: bytes) -> None:
         job = f"{self._prefix}:job:{call_id}"
+        commands: list[tuple[Argument, ...]] = []
+        if len(data) > LARGE_REPLY:  # A day of screenshots must not fill Redis. The job itself stays, and never reruns.
+            seconds = max(LARGE_REPLY_KEPT_SEC, JOB_KEPT_SEC * LARGE_REPLY // len(data))
+            commands.append(("SET", f"{job}:large", data, "NX", "EX", seconds))
+            gone = Text(f"This call has ended. Its result was large, and was kept for only {span(seconds)}.")
+            data = encode(Envelope(gone))
         ended = self._publication(JobEnded(call_id))
-        for command in (("HSETNX", job, "reply", data), ("EXPIRE", job, JOB_KEPT_SEC), ended):
+        for command in (*commands, ("HSETNX", job, "reply", data), ("EXPIRE", job, JOB_KEPT_SEC), ended):
             self._writes += ("if", len(command) + 1, job, *command)
 
     def halt(self, reason: str, *subjects: str) -> None:

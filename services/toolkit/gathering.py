@@ -1,4 +1,4 @@
-"""A transport whose small writes of one turn of the loop leave together, since each costs a system call and a wake-up."""
+"""A transport whose small writes of one turn of the loop leave together: each costs a system call and a wake-up."""
 
 import asyncio
 from typing import Any, cast

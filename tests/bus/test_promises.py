@@ -12,10 +12,11 @@ import msgspec
 import pytest
 
 from bus_schema.base import OWNER, Caller, Envelope
-from bus_schema.calls import Describe, Resync, ToolCall
+from bus_schema.calls import Describe, Resync, Text, ToolCall
 from bus_schema.codec import encode
 from services.bus import Bus, Catalogue, serve_toolbox
 from services.bus.jobs import await_job, find_job, recent_jobs
+from services.bus.serving import is_served
 from services.bus.turns import take_turns
 from services.toolkit import Failed, NotStarted, OutcomeUnknown, Refused
 from tests.bus import worker
@@ -250,3 +251,31 @@ async def test_a_second_worker_waits_its_turn(server):
         assert working == ["one"]
         first.cancel()
         await eventually(lambda: working == ["one", "two"])
+
+
+async def test_a_large_result_is_kept_for_less_time_and_its_job_stays(server):
+    async with server.bus() as bus:
+        job, step = bus.envelope("worker", ToolCall("act", {}), AGENT, 60), bus.step()
+        step.keep(job)
+        step.end(job, Text("x" * (1 << 20)))
+        await bus.commit(step)
+        assert (await find_job(bus, job.id))[1] == Text("x" * (1 << 20))
+        large = f"hawser:job:{job.id}:large"
+        assert 900 < server.client.ttl(large) <= 86400 / 16 < server.client.ttl(f"hawser:job:{job.id}")
+        server.client.delete(large)
+        assert "has ended. Its result was large" in (await find_job(bus, job.id))[1].render()
+
+
+async def test_an_idle_worker_counts_as_there_and_a_gone_one_does_not(server, monkeypatch):
+    monkeypatch.setattr("services.bus.serving.BLOCK_MS", 200)
+    monkeypatch.setattr("services.bus.serving.RENEW_SEC", 0.05)
+    async with server.bus() as bus:
+        async with serving(server):
+            await call(bus, "look")
+            await asyncio.sleep(0.6)
+            await eventually(lambda: is_served(bus, "worker"))
+
+        async def is_gone():
+            return not await is_served(bus, "worker")
+
+        await eventually(is_gone)

@@ -72,10 +72,23 @@ def become_server(settings: Settings) -> NoReturn:
         raise Failed(f"Another Redis is using {folder}. Stop it first, with `hawser down`.")
     os.set_inheritable(lock, True)
     write_private(folder / "redis.conf", server_config(folder, settings.redis_max_mb).encode())
+    for log in folder.glob("appendonlydir/*.incr.aof"):
+        _drop_unwritten_end(log)
     program = find_server()
     write_private(home_dir() / "run" / "redis-program", os.fsencode(program))
     sys.stderr.flush()
     os.execve(program, [program, str(folder / "redis.conf")], {"LC_ALL": "C"})
+
+
+def _drop_unwritten_end(log: Path) -> None:
+    """A power cut can leave zeros where the last write was to go. Redis mends a log that ends early, but not those."""
+    with log.open("r+b") as file:
+        end, kept = file.seek(0, os.SEEK_END), 0
+        while end and not kept:
+            start = file.seek(max(0, end - 65536))
+            kept = len(file.read(end - start).rstrip(b"\0"))
+            end = start + kept
+        file.truncate(end)
 
 
 def wait_for_lock(path: Path, seconds: float) -> int | None:
