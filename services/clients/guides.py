@@ -185,14 +185,19 @@ CLIENTS = {
 }
 
 
+def _client(name: str, remote: bool) -> Client:
+    """On another machine Claude Desktop has no bridge to start, and takes a connector as Claude on the web does."""
+    return CLIENTS["claude-web" if remote and name == "claude-desktop" else name]
+
+
 def invitation(name: str, key: CreateKey | None = None, remote: bool = False) -> InviteClient:
     """The request for the gateway. A `remote` client runs on another machine, so it gets the public address."""
-    client = CLIENTS[name]
+    client = _client(name, remote)
     return InviteClient(key or CreateKey(name, client.grants), client.pairs, remote or client.on_the_web)
 
 
 def guide(name: str, invited: ClientInvited, remote: bool = False) -> Guide:
-    client, base, notes = CLIENTS[name], invited.local_url, []
+    client, base, notes = _client(name, remote), invited.local_url, []
     if name == "devcontainer" and not remote:
         base = f"http://{CONTAINER_HOST}:{urlsplit(base).port}"
         notes.append(
@@ -206,7 +211,7 @@ def guide(name: str, invited: ClientInvited, remote: bool = False) -> Guide:
                 f"Run `hawser tunnel start` or set gateway.public_url, then `hawser connect {name}` again."
             )
         elif invited.temporary:
-            notes.append("This address lasts until the tunnel stops. docs/public.md shows how to get one that stays.")
+            notes.append("This address lasts until the tunnel stops. For one that stays, see docs/public.md.")
     way = _Way(base, invited)
     allows = describe_key(invited.key)
     return Guide(name, invited.key.id, invited.secret, way.url, allows, client.steps(way), notes, invited.pairing_code)

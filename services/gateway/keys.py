@@ -82,6 +82,9 @@ class Keys:
     def all(self) -> list[Key]:
         return sorted((each.key for each in self._by_id.values() if not each.key.owner), key=lambda key: key.issued)
 
+    def __contains__(self, id: str) -> bool:
+        return id in self._by_id
+
     def get(self, id: str) -> Key:
         if id not in self._by_id:
             raise NotFound(f"There is no key {redact_text(id, 40)!r}. List the keys to see their ids.")

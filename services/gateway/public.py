@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from bus_schema.tunnel import TUNNEL
 from services.bus.catalogue import withdraw
@@ -11,6 +12,7 @@ from services.gateway.context import Gateway
 from services.toolkit import Failed
 
 CHECK_SEC = 2
+MAX_PUBLIC_WAIT_SEC = 100  # Cloudflare cuts a response after about 125 s of silence.
 
 
 def _tunnel(gateway: Gateway, which: str) -> str:
@@ -40,6 +42,13 @@ def is_temporary(gateway: Gateway) -> bool:
 def public_hub_url(gateway: Gateway) -> str:
     """Empty where the hub has no address but its own port."""
     return (gateway.settings.now.shell_hub.public_url or _tunnel(gateway, "hub")).rstrip("/")
+
+
+def shorten_wait(args: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a tool that waits, for a call that came by the public address."""
+    asked = args.get("timeout_sec")
+    is_long = isinstance(asked, int | float) and asked > MAX_PUBLIC_WAIT_SEC
+    return args | {"timeout_sec": MAX_PUBLIC_WAIT_SEC} if is_long else args
 
 
 def install(gateway: Gateway) -> None:

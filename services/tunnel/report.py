@@ -42,10 +42,15 @@ def state_of(settings: Settings, on: bool, gateway: Keeper, hub: Keeper, keys: K
     state.gateway, state.hub = named or gateway.address, hub.address
     state.problem = gateway.problem or (hub.problem and f"The hub's tunnel: {hub.problem}")
     if state.gateway:
-        state.stranded = [
-            f"{key.label} ({key.id})" for key in keys.keys if keys.use[key.id].via not in ("", state.gateway)
-        ]
+        state.stranded = stranded(keys, state.gateway)
     return state
+
+
+def stranded(keys: KeyList, address: str) -> list[str]:
+    """Those who know only an earlier address. A login is not named beside the key that it ends with."""
+    left = {key.id: key for key in keys.keys if keys.use[key.id].via not in ("", address)}
+    shown = [key for key in left.values() if key.parent not in left or left[key.parent].label != key.label]
+    return [f"{key.label} ({key.id})" for key in shown]
 
 
 def reconnect_notice(state: TunnelState) -> str:
@@ -53,9 +58,7 @@ def reconnect_notice(state: TunnelState) -> str:
         return ""
     more = len(state.stranded) - NAMES_SHOWN
     names = ", ".join(state.stranded[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-    return (
-        f"The public address has changed. Connect these again (`hawser connect`), and revoke their old keys: {names}."
-    )
+    return f"The public address has changed. Revoke these keys, then `hawser connect` their clients again: {names}."
 
 
 def part_of(state: TunnelState) -> Part:

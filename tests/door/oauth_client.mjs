@@ -31,5 +31,5 @@ console.log(await read());
 kept.tokens.access_token += "0"; // As if it had expired.
 console.log(await read());
 await lines.next();
-console.log(await read().catch(() => "cut off"));
+console.log(await read().catch(String));
 process.exit(0);

@@ -3,6 +3,7 @@
 Like them it takes a new address at each start, gives it at /quicktunnel, ends TLS, adds the forwarding headers, holds
 an event stream back until it closes, cuts a silent response, logs a failed request's address, and lingers on SIGTERM.
 STAND_IN names a folder with `edge.pem`, and optionally `name` (the address to claim) and `fail` (an error to end with).
+STAND_IN_SILENCE_SEC shortens the silence that it bears.
 """
 
 import argparse

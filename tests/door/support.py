@@ -14,6 +14,8 @@ import httpx2
 import psutil
 import trustme
 
+from services.cli.stdio.link import routing_headers
+from tests.support.bridge import Result
 from tests.support.system import wait_until
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
@@ -27,6 +29,15 @@ HELLO = {
 
 def hello(http, token, path="/mcp", **headers):
     return http.post(path, json=HELLO, headers=ACCEPT | {"authorization": f"Bearer {token}"} | headers)
+
+
+def call(http, token, tool, **arguments):
+    """The tool's text, by the revision that needs no session."""
+    meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
+    params = {"name": tool, "arguments": arguments, "_meta": meta}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    headers = ACCEPT | routing_headers(message) | {"authorization": f"Bearer {token}"}
+    return Result.of(http.post("/mcp", json=message, headers=headers).raise_for_status().json()["result"])
 
 
 def open_stream(http, key):

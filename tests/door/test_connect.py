@@ -32,6 +32,16 @@ def test_the_prompt_follows_the_grants_and_has_no_secret(bridge):
     assert "hawser tunnel start" in done.stderr
 
 
+def test_without_a_client_it_names_them(bridge):
+    done = bridge.cli("connect", check=False)
+    assert done.returncode and all(name in done.stderr for name in CLIENTS)
+
+
+def test_claude_desktop_on_another_machine_gets_a_connector_and_no_local_path(bridge):
+    guide = bridge.json("connect", "claude-desktop", "--remote")
+    assert pastes(guide, "code") == [guide["pairing_code"]] != [""] and not pastes(guide, "json")
+
+
 def test_a_dev_container_gets_the_declared_tools_and_the_flags(bridge):
     text = bridge.cli("connect", "devcontainer").stdout
     assert "allows tools." in text

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from services.console.api import ENDPOINTS
 from services.gateway.bodies import MAX_BODY, MAX_DEPTH, MAX_VALUES, json_flaw
 from services.gateway.hosts import base_url
 from tests.door.support import ACCEPT, HELLO, hello, open_stream, stored_bytes
@@ -128,6 +129,14 @@ def test_without_a_key_no_route_of_any_port_tells_or_does_anything(bridge, http)
         for headers in ({}, upgrade):
             answer = http.get(f"http://127.0.0.1:{bridge.hub_port}{path}", headers=headers)
             assert answer.is_client_error or path == "/healthz"
+
+    console = f"http://127.0.0.1:{bridge.console_port}"
+    for method in METHODS:
+        for name in (*ENDPOINTS, "logout"):
+            assert http.request(method, f"{console}/api/{name}", json={}).status_code in (401, 404)
+    assert "value" not in http.post(f"{console}/api/login", json={"code": "guess"}).json()
+    for page in (f"{console}/", "/.well-known/oauth-authorization-server", "/.well-known/oauth-protected-resource"):
+        assert str(bridge.base) not in http.get(page).raise_for_status().text
     assert {record["kind"] for record in bridge.records()[len(before) :]} <= {"login_failed"}
 
 

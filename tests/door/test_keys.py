@@ -140,6 +140,14 @@ def test_a_key_given_in_place_of_an_id_is_not_repeated(bridge):
     assert done.returncode == 1 and key[:20] not in done.stderr
 
 
+def test_a_label_given_in_place_of_an_id_leads_to_the_ids_and_the_list_shows_parents(bridge):
+    parent = bridge.key(label="twin")
+    child = bridge.key("--parent", parent["id"], label="twin")
+    assert f"{parent['id']}, {child['id']}" in bridge.cli("key", "revoke", "twin", check=False).stderr
+    (row,) = [line for line in bridge.cli("key", "list").stdout.splitlines() if line.startswith(child["id"])]
+    assert row.endswith(parent["id"])
+
+
 def test_replacing_the_owners_own_key_ends_the_old_one(new_bridge):
     bridge = new_bridge().start()
     old = bridge.own_key

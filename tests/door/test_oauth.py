@@ -1,6 +1,7 @@
 """OAuth by hand, on two gateways: each check of the specification, and what a stranger can't do."""
 
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from services.gateway.oauth import clients, grants
 from services.toolkit import Invalid
 from services.toolkit.secret import hash_secret
-from tests.door.support import HELLO, Login, answer_in, hello, stored_bytes
+from tests.door.support import HELLO, Login, answer_in, call, hello, stored_bytes
 from tests.support.system import wait_until
 
 SETTINGS = {"gateway": {"allowed_hosts": ["other.example"]}}
@@ -58,6 +59,43 @@ def test_a_grant_is_one_child_key_on_any_gateway(bridge, http, replica, invited)
     bridge.cli("key", "revoke", invited["id"])
     wait_until(lambda: {whoami(each, second).status_code for each in (http, replica)} == {401})
     assert login.refresh(second["refresh_token"]).json()["error"] == "invalid_grant"
+
+
+def test_a_refresh_keeps_the_jobs_the_board_name_and_the_working_folder(bridge, http):
+    (bridge.root / "inner").mkdir()
+    login = Login(http)
+    first = login.tokens(bridge.json("connect", "chatgpt", "--label", "refresher")["pairing_code"])
+    before = first["access_token"]
+    call(http, before, "local_shell", command="cd inner")
+    call(http, before, "local_shell", command="echo from-before", background=True)
+    assert not call(http, before, "read_messages", agent="chosen").failed
+    assert not call(http, before, "read_messages").failed
+    bridge.call("send_message", to="refresher", text="for the same agent")
+
+    after = login.refresh(first["refresh_token"]).json()["access_token"]
+    assert str(bridge.root / "inner") in call(http, after, "local_shell", command="pwd")
+    (job,) = re.findall(r"(job_\w+).*from-before", call(http, after, "get_job"))
+    assert "from-before" in call(http, after, "get_job", id=job)
+    assert "for the same agent" in call(http, after, "read_messages")
+    assert not call(http, after, "read_messages", agent="chosen").failed
+    assert bridge.call("read_messages", bridge.key()["key"], agent="chosen").failed
+
+
+def test_a_made_up_access_token_is_a_failed_login_and_a_lapsed_one_is_not(bridge, http, invited):
+    token = Login(http).tokens(invited["pairing_code"])["access_token"]
+    before = len(bridge.records(kind="login_failed"))
+    assert "expired" in hello(http, token + "0").json()["error"]
+    assert "not known" in hello(http, "hwk_a-k_1-1").json()["error"]
+    assert len(bridge.records(kind="login_failed")) == before + 1
+
+
+def test_a_secret_in_a_basic_header_serves(http, invited):
+    login = Login(http, token_endpoint_auth_method="client_secret_basic")
+    code, credentials, login.client = login.code(invited["pairing_code"]), tuple(login.client.values()), {}
+    http.auth = (credentials[0], "guess")
+    assert login.trade(code).json()["error"] == "invalid_client"
+    http.auth = credentials
+    assert "access_token" in login.refresh(login.trade(code).json()["refresh_token"]).json()
 
 
 def test_a4_processes_that_share_a_refresh_token_all_keep_access(http, replica, invited):

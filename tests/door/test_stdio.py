@@ -2,18 +2,22 @@
 
 import asyncio
 import json
+import socket
 
 import pytest
 from mcp import Client, StdioServerParameters
 
 from services.cli.agent import is_healthy
+from services.cli.stdio.bridge import start_bridge
 from tests.door.support import HELLO
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 async def test_it_starts_the_last_bridge_and_outlasts_restarts(new_bridge, tmp_path, mode):
-    bridge = new_bridge().start()
-    (bridge.root / "note.txt").write_text("from the project")
+    bridge = new_bridge()
+    (chosen := bridge.root / "chosen").mkdir()
+    bridge.start("--root", chosen)
+    (chosen / "note.txt").write_text("from the project")
     guide = bridge.json("connect", "claude-desktop", "--allow", "read")
     server = json.loads(guide["steps"][0]["paste"])["mcpServers"]["hawser"]
     bridge.stop()
@@ -29,7 +33,7 @@ async def test_it_starts_the_last_bridge_and_outlasts_restarts(new_bridge, tmp_p
             bridge.kill("gateway")
             assert all("from the project" in text for text in await asyncio.gather(read(client), read(client)))
             bridge.cli("down")
-            bridge.start()
+            bridge.start("--root", chosen)
             assert "from the project" in await read(client)
             bridge.cli("key", "revoke", guide["id"])
             with pytest.raises(Exception, match="revoked"):
@@ -44,6 +48,21 @@ def test_it_never_serves_the_folder_that_it_happens_to_be_in(new_bridge):
     done = bridge.cli("stdio", input='{"jsonrpc":"2.0","id":7,"method":"initialize","params":{}}\n')
     answer = json.loads(done.stdout)
     assert answer["id"] == 7 and "hawser up" in answer["error"]["message"] and not is_healthy(bridge.url)
+
+
+def test_it_says_why_the_bridge_could_not_start(new_bridge):
+    bridge = new_bridge()
+    bridge.configure({"files": {"roots": [str(bridge.root)]}})
+    with socket.create_server(("127.0.0.1", bridge.port)):
+        done = bridge.cli("stdio", input=json.dumps(HELLO))
+    assert "--port" in json.loads(done.stdout)["error"]["message"]
+
+
+def test_a_bridge_that_another_client_has_just_started_will_do(bridge, monkeypatch):
+    monkeypatch.setenv("HAWSER_HOME", str(bridge.home))
+    gateway = bridge.pid("gateway")
+    start_bridge()
+    assert bridge.pid("gateway") == gateway
 
 
 def test_piped_lines_are_all_answered_and_bad_ones_too(bridge):

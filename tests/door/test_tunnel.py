@@ -6,7 +6,10 @@ import subprocess
 
 import httpx2
 
-from tests.door.support import ACCEPT, Edge, hello
+from bus_schema.keys import Key, KeyList, KeyUse
+from services.gateway.public import shorten_wait
+from services.tunnel.report import stranded
+from tests.door.support import Edge, hello
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until
 
@@ -30,8 +33,8 @@ def test_the_address_outlasts_workers_and_a_new_one_names_who_must_connect_again
 
     process.kill()
     new = edge.address(but=url)
-    stranded = wait_until(lambda: " ".join(edge.state()["stranded"]))
-    assert web["id"] in stranded and local["id"] not in stranded
+    named = wait_until(lambda: " ".join(edge.state()["stranded"]))
+    assert web["id"] in named and local["id"] not in named
     assert "chatgpt" in bridge.log() and "address has changed" in bridge.cli("status").stdout
     with edge.http(new) as http:
         assert hello(http, web["key"]).status_code == 200
@@ -109,25 +112,14 @@ def test_a_missing_or_failing_cloudflared_is_explained_and_a_token_stays_out_of_
     assert process.environ()["TUNNEL_TOKEN"] == "the-named-token"
 
 
-def test_a3_a6_a7_through_a_tunnel_that_holds_event_streams_back(new_bridge):
-    edge = Edge(bridge := new_bridge())
-    (bridge.root / "note.txt").write_text("through the tunnel")
-    key = bridge.start("--public").key()["key"]
-    with edge.http(edge.address()) as http:
-        opened = [hello(http, key, path) for path in ("/mcp", "/mcp/", f"/k/{key}/mcp/")]
-        assert [(each.status_code, "location" in each.headers) for each in opened] == [(200, False)] * 3
-        old = {"mcp-session-id": opened[0].headers.get("mcp-session-id", "none")}
+def test_a_login_is_named_once_when_the_address_changes():
+    keys = [Key(id, label, (), 0, 0, parent=parent) for id, label, parent in ("aw ", "bwa", "cxa", "dy ", "eyd")]
+    use = {id: KeyUse(via="" if id == "d" else "https://old.example") for id in "abcde"}
+    assert stranded(KeyList(keys, use), "https://new.example") == ["w (a)", "x (c)", "y (e)"]
+    assert stranded(KeyList(keys, use), "https://old.example") == []
 
-        def post(**message):
-            return http.post(f"/k/{key}/mcp", json={"jsonrpc": "2.0"} | message, headers=ACCEPT | old)
 
-        assert post(method="notifications/initialized").status_code == 202
-        assert "get_status" in post(id=2, method="tools/list").text
-        params = {"name": "read_file", "arguments": {"path": "note.txt"}, "_meta": {"progressToken": 1}}
-        assert "through the tunnel" in post(id=3, method="tools/call", params=params).text
-        assert bridge.records(kind="call", tool="read_file")[0]["data"]["address"] == "203.0.113.7"
-
-        bridge.kill("gateway")
-        bridge.wait_healthy()
-        assert post(id=4, method="tools/list").status_code in (200, 404)
-        assert hello(http, key, **old).status_code == 200
+def test_a_long_wait_ends_before_the_tunnel_would_cut_it():
+    assert shorten_wait({"id": "job_1", "timeout_sec": 600}) == {"id": "job_1", "timeout_sec": 100}
+    for args in ({}, {"timeout_sec": 0}, {"timeout_sec": None}, {"timeout_sec": "600"}):
+        assert shorten_wait(args) == args

@@ -1,4 +1,4 @@
-"""Both SDKs' clients log in through the stand-in tunnel, over TLS, with the consent page in Chromium."""
+"""Clients behind the stand-in tunnel, over TLS. Both SDKs' log in, with the consent page in Chromium."""
 
 import asyncio
 from urllib.parse import parse_qsl, urlsplit
@@ -11,17 +11,17 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.auth import OAuthClientMetadata
 from playwright.async_api import async_playwright
 
-from tests.door.support import Edge
+from tests.door.support import ACCEPT, Edge, call, hello
 from tests.support.bridge import Bridge
 from tests.support.real_clients import TOOLS
-from tests.support.system import need
+from tests.support.system import need, wait_until
 
 NOTE = "read from the web"
 
 
 @pytest.fixture(scope="module")
 def edge(tmp_path_factory):
-    edge = Edge(Bridge(tmp_path_factory.mktemp("bridge")))
+    edge = Edge(Bridge(tmp_path_factory.mktemp("bridge"), env={"STAND_IN_SILENCE_SEC": "30"}))
     (edge.bridge.root / "note.txt").write_text(NOTE)
     try:
         edge.bridge.start("--public")
@@ -123,7 +123,39 @@ async def test_the_typescript_sdk(edge, callback, request):
         assert bridge.records(kind="oauth", outcome="refreshed", key=grant)
         bridge.cli("key", "revoke", grant)
         node.stdin.write(b"\n")
-        assert await hear() == "cut off"
+        assert "was revoked" in await hear()
     finally:
         node.stdin.close()
         await node.wait()
+
+
+def test_a3_a6_a7_through_a_tunnel_that_holds_event_streams_back(edge):
+    bridge, made = edge.bridge, edge.bridge.key()
+    key = made["key"]
+    with edge.http(edge.address()) as http:
+        opened = [hello(http, key, path) for path in ("/mcp", "/mcp/", f"/k/{key}/mcp/")]
+        assert [(each.status_code, "location" in each.headers) for each in opened] == [(200, False)] * 3
+        old = {"mcp-session-id": opened[0].headers.get("mcp-session-id", "none")}
+
+        def post(**message):
+            return http.post(f"/k/{key}/mcp", json={"jsonrpc": "2.0"} | message, headers=ACCEPT | old)
+
+        assert post(method="notifications/initialized").status_code == 202
+        assert "get_status" in post(id=2, method="tools/list").text
+        params = {"name": "read_file", "arguments": {"path": "note.txt"}, "_meta": {"progressToken": 1}}
+        assert NOTE in post(id=3, method="tools/call", params=params).text
+        assert bridge.records(kind="call", key=made["id"])[0]["data"]["address"] == "203.0.113.7"
+
+        bridge.kill("gateway")
+        bridge.wait_healthy()
+        assert post(id=4, method="tools/list").status_code in (200, 404)
+        assert hello(http, key, **old).status_code == 200
+
+
+def test_a_silent_command_becomes_a_job_before_the_tunnel_cuts_it(edge):
+    bridge, key = edge.bridge, edge.bridge.key()["key"]
+    bridge.configure({"gateway": {"patience_sec": 1, "allowed_hosts": ["applied.example"]}})
+    with edge.http(edge.address()) as http:
+        wait_until(lambda: hello(http, key, host="applied.example").is_success)
+        assert "job_" in call(http, key, "local_shell", command="sleep 600")
+    bridge.configure({})

@@ -11,10 +11,11 @@ import sys
 from services.cli.key_options import add_key_options, key_request
 from services.cli.output import print_json
 from services.clients import CLIENTS, guide, invitation
+from services.toolkit import Invalid
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("client", metavar="CLIENT", type=str.lower, choices=CLIENTS, help=", ".join(CLIENTS))
+    parser.add_argument("client", nargs="?", metavar="CLIENT", type=str.lower, choices=CLIENTS, help=", ".join(CLIENTS))
     parser.add_argument("--label", metavar="L", help="the key's label, and the agent's name on the board (CLIENT)")
     parser.add_argument("--remote", action="store_true", help="the client runs elsewhere: use the public address")
     add_key_options(parser)
@@ -24,6 +25,8 @@ def run(args: argparse.Namespace) -> None:
     from bus_schema.streams import GATEWAY
     from services.cli.owner import ask
 
+    if not args.client:
+        raise Invalid(f"Name the client, as in `hawser connect chatgpt`. It is one of: {', '.join(CLIENTS)}.")
     key = key_request(args, args.client if args.label is None else args.label, CLIENTS[args.client].grants)
     made = guide(args.client, ask(GATEWAY, invitation(args.client, key, args.remote)), args.remote)
     if args.json:

@@ -70,10 +70,11 @@ def _list(args: argparse.Namespace) -> None:
                 f"ended {moment(key.revoked)}" if key.revoked else moment(key.expires),
                 use.uses,
                 moment(use.last) if use.last else "never",
+                key.parent,
             )
             for key, use in pairs
         ]
-        print_table(("ID", "LABEL", "GRANTS", "ISSUED", "EXPIRES", "USES", "LAST USE"), rows)
+        print_table(("ID", "LABEL", "GRANTS", "ISSUED", "EXPIRES", "USES", "LAST USE", "PARENT"), rows)
 
 
 def _revoke(args: argparse.Namespace) -> None:

@@ -10,7 +10,8 @@ from services.cli.agent import Agent, GatewayError, is_healthy
 from services.config.addresses import saved_addresses
 from services.config.home import home_dir
 
-WAIT_SEC = 30
+WAIT_SEC = 60
+START_AGAIN_SEC = 10
 _NOT_REPEATED = ("HAWSER_KEY", "HAWSER_TUNNEL__ENABLED")  # Only the owner opens the bridge to the web.
 
 
@@ -22,22 +23,23 @@ def find_agent() -> Agent:
 
 def wait_for_bridge(start_after: float | None) -> Agent:
     """Starts the bridge if it is not there after so many seconds. One on another machine is only waited for."""
-    began, complaint = time.monotonic(), ""
+    began = time.monotonic()
     is_local = not (home_dir() / "login.json").exists() and sys.platform != "win32"
     while True:
         with suppress(GatewayError):
             if is_healthy((agent := find_agent()).url):
                 return agent
         waited = time.monotonic() - began
+        if waited > WAIT_SEC:
+            raise GatewayError("The bridge does not answer. Its owner can see why with `hawser doctor`.")
         if is_local and start_after is not None and waited >= start_after:
-            complaint, start_after = _start(), None  # It fails if another has just started one, which will do.
-        elif waited > WAIT_SEC:
-            raise GatewayError(complaint or "The bridge does not answer. Its owner can start it with `hawser up`.")
+            start_bridge()
+            start_after = time.monotonic() - began + START_AGAIN_SEC  # The one in its way may have been stopping.
         time.sleep(0.1)
 
 
-def _start() -> str:
-    """Returns what `hawser up` had against it."""
+def start_bridge() -> None:
+    """Raises what `hawser up` had against it, unless that is another bridge: one that is just starting will do."""
     saved = saved_addresses()
     if saved:
         folder = saved["cwd"]
@@ -61,4 +63,5 @@ def _start() -> str:
         text=True,
         errors="replace",
     )
-    return done.stderr.strip().removeprefix("hawser: ") if done.returncode else ""
+    if done.returncode and "already running" not in done.stderr:
+        raise GatewayError(done.stderr.strip().removeprefix("hawser: "))

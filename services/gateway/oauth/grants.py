@@ -83,6 +83,8 @@ class Grants:
                 self._seen.clear()
             self._seen[hash] = key_id(access_token), found[0].base_url, found[0].access[hash]
         id, bound_to, expires = self._seen.get(hash, ("", "", 0))
+        if not id and key_id(access_token) not in self._keys:
+            raise Refused("This access token is not known here. Log in again.")
         if expires <= time.time():
             raise TokenLapsed("This access token has expired. Refresh it, or log in again.")
         if bound_to != base_url:

@@ -43,7 +43,8 @@ def consent_page(name: str, publisher: str, destination: str, problem: str = "",
         + '<form method="post"><label for="code">Pairing code</label>'
         '<input id="code" name="pairing_code" required autofocus autocomplete="off" spellcheck="false" maxlength="64">'
         '<button>Allow</button><button name="deny" value="1" formnovalidate>Deny</button></form>'
-        "<p><code>hawser connect</code> prints a code, and says what it allows. "
+        "<p>On the bridge's machine, <code>hawser connect generic</code> (or <code>chatgpt</code>, or "
+        "<code>claude-web</code>) prints a code, and says what it allows. "
         "<code>hawser key revoke</code> takes that back.</p>"
     )
     return _page("Connect to Hawser", content, status)

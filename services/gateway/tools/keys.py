@@ -104,6 +104,9 @@ def install(gateway: Gateway) -> None:
 
     async def revoke(request: RevokeKey, call: Delivery) -> KeyList:
         await keys.load()
+        named = [key.id for key in keys.all() if key.label == request.id and not keys.why_ended(key)]
+        if named and request.id not in keys:  # Labels need not be unique, so the owner picks.
+            raise NotFound(f"{request.id!r} is a label. Give the key's id: {', '.join(named[:10])}.")
         return KeyList(keys.revoke(request.id, call.caller, call.step))
 
     async def list_all(request: ListKeys, call: Delivery) -> KeyList:
