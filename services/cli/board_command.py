@@ -19,6 +19,8 @@ STDERR_KEPT = 1000
 LAST_OUTPUT_SEC = 3
 """How long to read on after the exit, where a process left behind holds the pipes open."""
 STOP_SEC = 3
+_GUARD = f'read -r _; kill -s TERM -- "-$0" && sleep {STOP_SEC} && kill -s KILL -- "-$0"'
+"""Ends a process group once its own input closes, which even `kill -9` of this process brings about."""
 
 
 class Command:
@@ -36,6 +38,7 @@ class Command:
                 env=os.environ | env,
                 start_new_session=True,
             )
+        self._guard = None if sys.platform == "win32" else _guard(self._process.pid)
         self._on_news = on_news
         self.output: list[str] = []
         self.last_errors = ""
@@ -59,6 +62,9 @@ class Command:
         for reader in readers:
             reader.start()
         code = self._process.wait()
+        if self._guard:
+            self._guard.kill()
+            self._guard.communicate()
         for reader in readers:
             reader.join(LAST_OUTPUT_SEC)
         self.exit_code = code
@@ -78,6 +84,11 @@ class Command:
             self.last_errors = (self.last_errors + text)[-STDERR_KEPT:]
             with suppress(OSError):
                 print(visible(text.replace("\r\n", "\n")), end="", file=sys.stderr, flush=True)
+
+
+def _guard(group: int) -> subprocess.Popen[bytes]:
+    words, nowhere = ["/bin/sh", "-c", _GUARD, str(group)], subprocess.DEVNULL
+    return subprocess.Popen(words, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True)
 
 
 def _texts(pipe: IO[bytes] | None) -> Iterator[str]:

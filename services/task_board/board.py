@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from bus_schema.base import Reply
@@ -28,7 +29,12 @@ class Board:
         self.store = Store(bus)
         self.names, self.presence, self.bell = Names(self.store), Presence(self.store), Bell(bus)
         self._lock = asyncio.Lock()
-        self._head: bytes | None = None  # as this worker last saw it, which saves a read
+        self._head: bytes | None = None  # as this worker's latest change leaves it, which saves a read
+        self._in_flight = 0
+        self._landed = asyncio.Event()
+        self.may_claim = asyncio.Event()
+        """Not while tasks of a revoked key may still be open."""
+        self.may_claim.set()
 
     @property
     def lease_sec(self) -> float:
@@ -50,9 +56,12 @@ class Board:
         self.presence.mark(heard("name", actor.name))
         return actor
 
-    async def answer(self, call: Delivery, decide: Callable[[Change], Awaitable[R]]) -> R:
-        """Commits what `decide` changes together with its reply. It is run again if another worker came between."""
-        return await self._change(decide, call)
+    async def answer(self, call: Delivery, decide: Callable[[Change], Awaitable[R]], *, reads: bool = True) -> R:
+        """Commits what `decide` changes together with its reply. It is run again if another worker came between.
+
+        One that `reads` nothing but the head need not wait for earlier changes, so many share one write to disk.
+        """
+        return await self._change(decide, call, reads)
 
     async def maintain(self, decide: Callable[[Change], Awaitable[None]]) -> None:
         """The same, for a change that no call asked for."""
@@ -61,30 +70,42 @@ class Board:
             await decide(change)
             return Text()
 
-        await self._change(unasked, None)
+        await self._change(unasked, None, True)
 
-    async def _change(self, decide: Callable[[Change], Awaitable[R]], call: Delivery | None) -> R:
-        async with self._lock:
-            while True:
-                seen, self._head = self._head or await self.store.head(), None
+    async def _change(self, decide: Callable[[Change], Awaitable[R]], call: Delivery | None, reads: bool) -> R:
+        while True:
+            async with self._lock:
+                while reads and self._in_flight:
+                    self._landed.clear()
+                    await self._landed.wait()
+                seen = self._head or await self.store.head()
                 change = Change(self.store, self.bus.step(), seen, self.capacity)
                 try:
                     reply = await decide(change)
                 except Failed:
                     if await self.store.head() == seen:  # The refusal rests on one state of the board.
                         raise
+                    self._head = None
                     continue
-                head = change.seal()
-                try:
-                    if call:
-                        call.step = change.step
-                    applied = await (call.settle(reply) if call else self.bus.commit(change.step))
-                except Conflict:
-                    continue
-                if applied:
-                    self._head = head
-                    self.bell.announce(change.event)  # Sooner than the event comes back from Redis.
+                self._head = change.seal()
+            with suppress(Conflict):
+                await self._commit(change, call, reply)
                 return reply
+
+    async def _commit(self, change: Change, call: Delivery | None, reply: Reply) -> None:
+        """If it fails, so do the changes sent after it: each expects the head that the one before leaves."""
+        self._in_flight, applied = self._in_flight + 1, False
+        try:
+            if call:
+                call.step = change.step
+            applied = await (call.settle(reply) if call else self.bus.commit(change.step))
+        finally:
+            self._in_flight -= 1
+            self._landed.set()
+            if applied:
+                self.bell.announce(change.event)  # Sooner than the event comes back from Redis.
+            else:
+                self._head = None
 
 
 def wait_ends(call: Delivery, timeout_sec: float | None) -> float:

@@ -1,5 +1,6 @@
 """One change to the board, gathered into a step with its indexes and its event. Nothing here reads."""
 
+import secrets
 import time
 
 import msgspec
@@ -89,7 +90,7 @@ class Change:
         self.step.expect(self._stored_head, "GET", self.store.key("head"))
         if not self._written:
             return self._stored_head
-        self.head.revision += 1
+        self.head.revision = secrets.randbits(63)
         head = msgspec.json.encode(self.head)
         self.write("SET", "head", head)
         if self.event.tasks or self.event.inboxes:

@@ -24,7 +24,7 @@ async def post(board: Board, call: Delivery, to: str, text: str, agent: str = ""
         change.require_room(len(text))
         return MailPage([change.send(actor.name, to or EVERYONE, text)], text=f"Sent to {to or EVERYONE}.{hint}")
 
-    return await board.answer(call, decide)
+    return await board.answer(call, decide, reads=False)
 
 
 async def unread(store: Store, name: str) -> tuple[list[Mail], int, bool]:

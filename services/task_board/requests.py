@@ -28,7 +28,7 @@ async def add_task(board: Board, call: Delivery, asked: AddTask, agent: str = ""
         then = f" {task.reason}" if task.reason else render.THEN_WAIT
         return TaskShown(task, text=f"{task.id} is {rules.standing(task)}.{hint}{then}")
 
-    return await board.answer(call, decide)
+    return await board.answer(call, decide, reads=bool(asked.after))
 
 
 async def change_task(board: Board, call: Delivery, asked: ChangeTask, result: str = "", agent: str = "") -> TaskShown:

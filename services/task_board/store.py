@@ -23,7 +23,7 @@ class Head(msgspec.Struct):
     """Every change replaces the head and expects the one that it read, so changes happen one after another."""
 
     format: int = FORMAT
-    revision: int = 0
+    revision: int = 0  # random, so that no two changes leave the same head
     tasks: int = 0  # the last number given out
     mail: int = 0
     size: int = 0
@@ -46,6 +46,7 @@ def indexes(task: Task) -> dict[str, float]:
         found["finished"] = task.updated
     else:
         found |= {f"awaiting:{id}": task.number for id in task.waits_for}
+        found[f"sent:{task.sender_key}"] = task.number
     if task.thread:
         found[f"thread:{task.thread}"] = task.number
     return found

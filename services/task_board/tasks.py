@@ -115,6 +115,12 @@ async def lapse(change: Change, task: Task, why: str) -> None:
     await move(change, THE_BOARD, task, change.note(new, THE_BOARD, detail), new.reason, grown)
 
 
+async def withdraw(change: Change, task: Task, why: str) -> None:
+    """Cancels it in its delegator's name, so that only its holder is told."""
+    cancelled = rules.updated(task, delegator := Actor(task.sender, task.sender_key), "cancelled", why, 0, change.now)
+    await move(change, delegator, task, change.note(cancelled, THE_BOARD, why), why)
+
+
 async def move(change: Change, actor: Actor, old: Task, new: Task, report: str, grown: int = 0) -> Task:
     """Stores a task, tells those whom its new status concerns, and lets the tasks that wait for it follow."""
     new = change.put(old, new, grown)

@@ -46,6 +46,7 @@ async def take_task(args: TakeTask, call: Delivery, board: Board) -> Reply:
     """Claims a task, or the next one for you. Any call renews the claim. Report with update_task."""
     actor, store = await board.actor(call, args.agent), board.store
     board.presence.mark(listens(actor.name), LISTENS_ON_SEC)
+    await board.may_claim.wait()
 
     async def decide(change: Change) -> Reply:
         if not (id := task_id(args.id) if args.id else await tasks.next_ready(store, actor.name)):

@@ -33,23 +33,21 @@ BATCH = 200
 class Upkeep:
     def __init__(self, board: Board) -> None:
         self._board, self._store = board, board.store
-        self._ended_keys: set[str] = set()
-        self._missed_keys = asyncio.Event()
+        self._keys_changed = asyncio.Event()
         self._reachable_since = time.monotonic()
-        self._missed_keys.set()
         board.bus.on(KeysUsed, self._keys_used)
-        board.bus.on(KeysChanged, lambda changed: self._ended_keys.update(changed.ids if changed.ended else ()))
+        board.bus.on(KeysChanged, lambda changed: self._look_at_keys() if changed.ended else None)
         board.bus.on(Resync, self._resync)
 
     async def run(self) -> None:
         board, cleared = self._board, 0.0
-        board.bus.spawn(self._find_ended_keys())
+        self._look_at_keys()
+        board.bus.spawn(self._follow_keys())
         while True:
             await asyncio.sleep(min(TICK_SEC, board.lease_sec / 4))
             try:
                 board.presence.refresh(board.lease_sec)
                 await board.presence.save()
-                await self._release_ended_keys()
                 await self._end_leases()
                 if time.monotonic() - cleared > CLEAR_EVERY_SEC:
                     await self.clear_old()
@@ -65,27 +63,48 @@ class Upkeep:
 
     def _resync(self, _: Resync) -> None:
         self._reachable_since = time.monotonic()
-        self._missed_keys.set()
+        self._look_at_keys()
 
-    async def _find_ended_keys(self) -> None:
-        """Keys may have ended while this worker heard no events."""
-        while await self._missed_keys.wait():
-            self._missed_keys.clear()
+    def _look_at_keys(self) -> None:
+        self._keys_changed.set()
+        self._board.may_claim.clear()
+
+    async def _follow_keys(self) -> None:
+        while await self._keys_changed.wait():
+            self._keys_changed.clear()
             try:
-                if named := await self._board.names.keys():
-                    live = await self._board.bus.call(GATEWAY, ListKeys(), OWNER)
-                    self._ended_keys |= named - {key.id for key in live.keys}
-            except Failed:
-                self._missed_keys.set()
-                await asyncio.sleep(1)
+                await self._release_ended_keys()
+            except Failed as error:
+                log.info("ended keys are put off: %s", error)
+                self._keys_changed.set()
+                await asyncio.sleep(TICK_SEC)
+            if not self._keys_changed.is_set():
+                self._board.may_claim.set()
 
     async def _release_ended_keys(self) -> None:
-        for key in list(self._ended_keys):
-            for id in await self._store.members(f"held:{key}", 0, -1):
-                await self._board.maintain(partial(self._take_back, id, key))
-            if await self._store.read("EXISTS", f"names:{key}"):
-                await self._board.maintain(partial(self._board.names.release, key=key))
-            self._ended_keys.discard(key)
+        """Every key with a name is looked up, since some may have ended while this worker heard no events."""
+        board = self._board
+        if not (named := await board.names.keys()):
+            return
+        keys = {key.id: key for key in (await board.bus.call(GATEWAY, ListKeys(include_revoked=True), OWNER)).keys}
+        for id in named - {key.id for key in keys.values() if not key.revoked}:
+            revoked = id in keys and keys[id].revoked < keys[id].expires  # What an expired key asked for still stands.
+            while revoked and await self._store.read("EXISTS", f"sent:{id}"):
+                await board.maintain(partial(self._withdraw, id))
+            for task in await self._store.members(f"held:{id}", 0, -1):
+                await board.maintain(partial(self._take_back, task, id))
+            await board.maintain(partial(board.names.release, key=id))
+
+    async def _withdraw(self, key: str, change: Change) -> None:
+        """The newest first, so that none of them is blocked by an earlier one's end."""
+        ids = await self._store.members(f"sent:{key}", 0, BATCH - 1, "REV")
+        found, awaited = await asyncio.gather(
+            self._store.tasks(ids), asyncio.gather(*(self._store.read("EXISTS", f"awaiting:{id}") for id in ids))
+        )
+        # A change does not see its own writes, so a task that moves others goes alone.
+        batch = found[: awaited.index(1) if 1 in awaited else None] or found[:1]
+        await asyncio.gather(*(tasks.withdraw(change, task, "Its delegator's key was revoked.") for task in batch))
+        change.step.record("board", outcome="withdrawn", detail=f"the tasks of {key}", data={"tasks": len(batch)})
 
     async def _take_back(self, id: str, key: str, change: Change) -> None:
         task = await self._store.task(id)

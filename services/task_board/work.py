@@ -56,6 +56,7 @@ async def work_take(args: WorkTake, call: Delivery, board: Board) -> Assignment:
         board.presence.throughout(*(listens(actor.name, key) for key in args.trusted), linger=BETWEEN_CALLS_SEC),
     ):
         if args.claim and await tasks.next_ready(store, actor.name, args.trusted):
+            await board.may_claim.wait()
             return await board.answer(call, decide)
         # A claim made late in a wait could go to a process that is gone.
         while (left := until - time.time()) > 0:

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from functools import partial
 
 import psutil
 import pytest
@@ -113,7 +114,8 @@ def test_the_exit_code_decides_and_output_is_bounded(bridge, owner, work):
 
 def test_interrupting_a_chat_stops_the_command(bridge, owner, work, tmp_path):
     work(SLEEPER)
-    with subprocess.Popen([HAWSER, "chat", "go"], env=bridge.env, stdin=subprocess.DEVNULL) as chat:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
+    with subprocess.Popen([HAWSER, "chat", "go"], env=bridge.env, stdin=subprocess.DEVNULL, preexec_fn=heeding) as chat:
         child = sleeper(tmp_path)
         wait_until(lambda: len(bridge.records(kind="call", tool="chat_follow")) > len(followed(bridge)))
         chat.send_signal(signal.SIGINT)
@@ -133,6 +135,14 @@ def test_a_stopped_worker_gives_its_task_back(owner, work, tmp_path):
     assert worker.wait(30) == 143
     wait_until(lambda: has_ended(child))
     assert (owner.task(id)["status"], owner.task(id)["lapsed"]) == ("open", [])
+
+
+def test_a_killed_worker_takes_its_command_with_it(owner, work, tmp_path):
+    worker, _ = work(SLEEPER), owner.delegate()
+    child = sleeper(tmp_path)
+    wait_until(lambda: len(psutil.Process(worker.pid).children()) == 2)  # the command, and what guards it
+    worker.kill()
+    wait_until(lambda: has_ended(child))
 
 
 def test_a_pause_stops_the_command_and_the_worker_stays(bridge, owner, work, tmp_path):

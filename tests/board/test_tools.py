@@ -156,6 +156,20 @@ def test_a_name_is_free_again_when_its_key_ends(bridge, member):
     assert second("read_messages", agent="twin-agent", all=True) == f"From {boss.name}:\n| unseen"
 
 
+def test_the_tasks_of_a_revoked_key_are_withdrawn(bridge, owner, member):
+    rogue, boss, hand = member(), member(), member()
+    running, first = rogue.delegate(), rogue.delegate()
+    second, behind = rogue.delegate(after=[first]), boss.delegate(after=[first])
+    hand("take_task")
+    ask(bridge, "gateway", RevokeKey(rogue.id))
+    assert boss.until(behind, "blocked")["blocked_by"] == [first]
+    assert hand("take_task").startswith("No task")
+    assert [boss.task(id)["status"] for id in (running, first, second)] == ["cancelled"] * 3
+    assert hand("read_messages").endswith("| Its delegator's key was revoked.")
+    owner("update_task", id=first, status="open")
+    assert hand("take_task").startswith(first)
+
+
 def test_a_message_waits_for_its_reader_and_a_typo_gets_a_hint(member):
     sender = member()
     assert "waits for them" in sender("send_message", to="reviewer", text="hello")
