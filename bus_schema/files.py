@@ -55,7 +55,8 @@ class Undo(Request[Undone]):
     call: str = ""
     key: str = ""
     since: float | None = None
-    force: bool = False  # also where a file was changed again afterwards
+    force: bool = False  # also where a file was changed again afterwards, or may hold the owner's own edit
+    keep: tuple[str, ...] = ()  # files and folders that stay as they are; any other may go back
 
 
 class ChangeEntry(Record):

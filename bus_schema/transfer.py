@@ -60,6 +60,7 @@ class PushPiece(Request[Pushed]):
     """Without data, it only asks how far the push has come."""
 
     repeatable: ClassVar[bool] = True
+    durable: ClassVar[bool] = False
 
     push: Push
     offset: int = 0

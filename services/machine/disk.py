@@ -3,11 +3,17 @@
 import errno
 import os
 import sys
+from contextlib import suppress
 
 if sys.platform == "win32":
     _EXACTLY = os.O_BINARY
 else:
     _EXACTLY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+Attributes = dict[bytes, bytes]
+"""A file's extended attributes. Its access control list is one of them."""
+_ACL = b"system.posix_acl_access"
+_OF_CONTENT = ("security.capability", "security.ima", "security.evm")  # The system drops these at any write.
 
 
 def _path_of(descriptor: int, opened_as: str) -> str:
@@ -106,9 +112,35 @@ class Folder:
     def create(self, name: str, mode: int) -> int:
         return os.open(self.at(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL | _EXACTLY, mode, dir_fd=self.fd)
 
+    def open_to_append(self, name: str) -> int:
+        return os.open(self.at(name), os.O_WRONLY | os.O_APPEND | _EXACTLY, dir_fd=self.fd)
+
     def set_mode(self, mode: int, owner: tuple[int, int] | None) -> None:
         if self.fd is not None:
             set_owner_and_mode(self.fd, mode, owner)
+
+
+def attributes_of(descriptor: int) -> Attributes:
+    found: Attributes = {}
+    if sys.platform == "linux":
+        with suppress(OSError):  # Not every disk has them.
+            for name in os.listxattr(descriptor):
+                if name not in _OF_CONTENT:
+                    found[os.fsencode(name)] = os.getxattr(descriptor, name)
+    return found
+
+
+def set_attributes(descriptor: int, attributes: Attributes) -> None:
+    """Before the mode. What this user or this disk may not set is left out."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # A new file inherits its folder's list, which the one it replaces may not have had.
+            os.removexattr(descriptor, _ACL)
+        for name in sorted(attributes, key=lambda name: name == _ACL):  # The list may forbid writing the others.
+            try:
+                os.setxattr(descriptor, name, attributes[name])
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
 
 
 def set_owner_and_mode(descriptor: int, mode: int, owner: tuple[int, int] | None) -> None:

@@ -17,6 +17,8 @@ MAX_INDEX_BYTES = 128 << 20
 class _Layer(NamedTuple):
     skip: int  # the length of its folder's path
     rules: list[tuple[re.Pattern[str], bool]]  # the last line first; whether it ignores or takes back
+    any_name: re.Pattern[str]  # These two tell quickly that no rule fits, which is the usual case.
+    any_path: re.Pattern[str]
 
 
 Rules = tuple[_Layer, ...]
@@ -36,7 +38,7 @@ def _layer(folder: str, file: str) -> Rules:
         return ()
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    rules = []
+    rules, of_names, of_paths = [], ["(?!)"], ["(?!)"]
     for line in reversed(data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").split("\n")):
         with suppress(ValueError, re.error):  # Git skips a line that it can't read, too.
             source, ignores = GitIgnoreSpecPattern.pattern_to_regex(re.sub(r"/\*\*$", "/**/*", line))
@@ -44,7 +46,10 @@ def _layer(folder: str, file: str) -> Rules:
             if isinstance(source, str) and ignores is not None and line.count("*") <= 8:
                 # Walks stop at an ignored folder, so a rule speaks of the entry itself and not of what is below.
                 rules.append((re.compile(source.replace("(?P<ps_d>/)", "/$")), ignores))
-    return (_Layer(len(folder.rstrip(os.sep)) + 1, rules),)
+                anchored = "(?s:.*)" * (not source.startswith("^")) + rules[-1][0].pattern
+                (of_paths if "/" in line.rstrip("/") or "**" in line else of_names).append(anchored)
+    any_name, any_path = (re.compile("|".join(sources)) for sources in (of_names, of_paths))
+    return (_Layer(len(folder.rstrip(os.sep)) + 1, rules, any_name, any_path),)
 
 
 def rules_in(folder: str, above: Rules = ()) -> Rules:
@@ -61,8 +66,11 @@ def rules_from(root: str, folder: str) -> Rules:
 
 
 def matches(rules: Rules, path: str, folder: bool) -> bool:
+    name = path.rpartition(os.sep)[2] + "/" * folder
     for layer in rules:
         relative = path[layer.skip :].replace(os.sep, "/") + "/" * folder
+        if not (layer.any_name.match(name) or layer.any_path.match(relative)):
+            continue
         for pattern, ignores in layer.rules:
             if pattern.search(relative):
                 return ignores

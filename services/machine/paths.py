@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Collection
 
 from services.machine.disk import existing_path, is_plain_name
 from services.toolkit import Invalid
@@ -11,6 +12,20 @@ MAX_PATH = 4096
 
 def is_within(path: str, folder: str) -> bool:
     return path.startswith(folder) and (path[len(folder) : len(folder) + 1] in ("", os.sep) or folder[-1] == os.sep)
+
+
+def is_among(path: str, paths: Collection[str]) -> bool:
+    """Whether it, or a folder above it, is one of them."""
+    while paths and path not in paths:
+        if path == (path := os.path.dirname(path)):
+            return False
+    return bool(paths)
+
+
+def split(path: str) -> tuple[str, str]:
+    """`os.path.split` for a real path, at a fifth of its cost."""
+    folder, _, name = path.rpartition(os.sep)
+    return (folder, name) if len(folder) > 2 else os.path.split(path)
 
 
 def absolute(typed: str, start: str) -> str:
@@ -31,7 +46,7 @@ def real_path(path: str) -> str:
     except OSError:
         pass
     # A name that is found under another spelling may itself be a link, so each one is followed again.
-    real, *names = _split(os.path.realpath(path))
+    real, *names = _parts(os.path.realpath(path))
     for at, name in enumerate(names):
         step = os.path.join(real, spelled_on_disk(real, name))
         try:
@@ -63,6 +78,6 @@ def spelled_on_disk(folder: str, name: str) -> str:
     return same[0] if len(same) == 1 else name
 
 
-def _split(path: str) -> list[str]:
+def _parts(path: str) -> list[str]:
     drive, rest = os.path.splitdrive(path)
     return [drive + os.sep, *filter(None, rest.split(os.sep))]

@@ -16,7 +16,7 @@ from bus_schema.codec import encode
 from bus_schema.files import Undo
 from services.config.home import home_dir
 from services.config.live import LiveSettings
-from services.machine.checkpoints import Checkpoints
+from services.machine.checkpoints import Checkpoints, blame
 from services.machine.checkpoints import part as checkpoints
 from services.machine.context import Machine
 from services.machine.files import part as files
@@ -115,7 +115,8 @@ class Desk:
 
 
 @pytest.fixture
-async def desk(tmp_path):
+async def desk(tmp_path, monkeypatch):
+    monkeypatch.setattr(blame, "BRIEF_SEC", 1000)  # However busy this machine is.
     desk = Desk(tmp_path.resolve())
     yield await desk.start()
     await desk.stop()

@@ -4,12 +4,15 @@ import asyncio
 import os
 import random
 import shutil
+import threading
 
 import pytest
 
 from bus_schema.base import AGENT_GRANTS, OWNER, Caller
 from services.machine import ignores
-from services.machine.checkpoints import Checkpoints, tree
+from services.machine.checkpoints import Checkpoints, blame, tree
+from services.machine.files import history
+from services.machine.files.states import with_content
 from services.machine.reach import reach_for
 
 
@@ -130,6 +133,45 @@ async def test_the_owners_own_edits_are_not_put_down_to_a_command(desk):
     await desk.command(file.unlink)
     await desk.undo()
     assert {name: content for name, (_, content) in desk.picture().items()} == {"a": b"2", "b": b"mine"}
+
+
+async def test_what_may_be_the_owners_edit_during_a_long_command_is_never_discarded_unasked(desk, monkeypatch):
+    monkeypatch.setattr(blame, "BRIEF_SEC", 0)
+    mine, built, gone = desk.put("mine", "1"), desk.put("built", "1"), desk.put("gone", "1")
+    await desk.command(lambda: [gone.unlink(), built.write_text("")])
+    assert (await desk.undo()).outcome == "ok", "nothing is lost by putting these back"
+    await desk.command(lambda: [gone.unlink(), built.write_text("2"), mine.write_text("2"), desk.put("new", "2")])
+    after = desk.picture()
+    assert (asked := await desk("undo_change")).outcome == "asks"
+    assert "built, mine, new" in asked.reply.preview
+    assert "--keep PATH" in await desk.undo()
+    assert "no " in await desk.undo(keep=("mien",))
+    assert desk.picture() == after
+    await desk.undo(keep=("mine", "new"))
+    assert [each.read_text() for each in (gone, built, mine, desk.root / "new")] == ["1", "1", "2", "2"]
+
+
+async def test_a_write_overtakes_the_first_checkpoint_and_is_not_put_down_to_the_command(desk, monkeypatch):
+    monkeypatch.setattr(history, "GIVE_WAY_SEC", 0)
+    files, copying, may_go_on = [desk.put(f"f{number}", "1") for number in range(3)], [], threading.Semaphore(0)
+
+    def slowly(*args):
+        copying.append(args)
+        may_go_on.acquire()
+        return with_content(*args)
+
+    monkeypatch.setattr(tree, "with_content", slowly)
+    command = asyncio.create_task(desk.command(files[2].unlink))
+    while not copying:
+        await asyncio.sleep(0.001)
+    writing = asyncio.create_task(desk.ok("write_file", path="f0", content="2"))
+    while desk.machine.shared(history.History).busy < 2:
+        await asyncio.sleep(0.001)
+    may_go_on.release()
+    await writing
+    may_go_on.release(100)
+    await desk.undo(await command)
+    assert [file.read_text() for file in files] == ["2", "1", "1"]
 
 
 async def test_ignored_files_survive_the_undo_of_a_command_that_removed_the_rules(desk):

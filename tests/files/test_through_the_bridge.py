@@ -1,6 +1,7 @@
 """The file tools and `hawser undo`, through every hop."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -81,6 +82,19 @@ def test_a_script_that_empties_a_folder_is_undone(bridge):
     assert file.read_bytes() == b"\xffkept\r\n"
 
 
+def test_each_of_32_commands_at_once_is_undone_alone(bridge):
+    need("bwrap")
+    files = [bridge.root / f"many{number}" for number in range(32)]
+    for file in files:
+        file.write_text("old")
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(lambda file: bridge.call("local_shell", command=f"echo new > {file.name}"), files))
+    calls = {each["title"].split()[-1]: each["call"] for each in reversed(bridge.json("undo", "--list"))}
+    for done, file in enumerate(files, 1):
+        assert not bridge.call("undo_change", id=calls[file.name]).failed
+        assert [each.read_text() for each in files] == ["old"] * done + ["new\n"] * (32 - done)
+
+
 def test_a_command_is_undone_though_the_daemon_was_killed_during_it(bridge):
     need("bwrap")
     file = bridge.root / "lost.txt"
@@ -89,5 +103,6 @@ def test_a_command_is_undone_though_the_daemon_was_killed_during_it(bridge):
     wait_until(lambda: file.read_text() != "found")
     bridge.kill("machine")
     wait_until(lambda: "until Hawser started again" in bridge.cli("undo", "--list", "--json", check=False).stdout)
-    bridge.cli("undo")
+    assert "lost.txt changed while" in bridge.cli("undo", check=False).stderr
+    bridge.cli("undo", "--force")
     assert file.read_text() == "found"

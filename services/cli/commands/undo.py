@@ -24,7 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--key", metavar="ID", type=_given, help="all changes of this key")
     add("--since", type=point_in_time, metavar="T", help="all changes since then: 15m, 2d, 2027-01-02T14:30")
     add("--machine", default="local", type=_given, metavar="NAME", help="where they were made (default: local)")
-    add("--force", action="store_true", help="also overwrite what was changed later; that can be undone too")
+    add("--force", action="store_true", help="also overwrite later or doubtful changes; that can be undone too")
+    add("--keep", action="append", default=[], metavar="PATH", help="leave this as it is (from the first root)")
     add("--list", action="store_true", help="show the latest changes, and undo nothing")
     add("--json", action="store_true", help="print JSON")
 
@@ -66,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
             ]
             print_table(("CALL", "WHEN", "KEY", "LABEL", "PATHS", "CHANGE"), rows)
         return 0
-    undone = _ask(machine, Undo(args.call or "", args.key or "", args.since, args.force))
+    undone = _ask(machine, Undo(args.call or "", args.key or "", args.since, args.force, tuple(args.keep)))
     if args.json:
         print_json({"calls": undone.calls, "paths": undone.paths, "problems": undone.problems})
     else:

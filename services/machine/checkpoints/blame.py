@@ -5,8 +5,12 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from services.machine.files.states import Step
 from services.machine.files.store import Change
 from services.machine.reach import Reach
+
+BRIEF_SEC = 1
+"""What changes during so short a command is taken to be its doing."""
 
 
 @dataclass(eq=False)
@@ -19,6 +23,16 @@ class Run:
     @cached_property
     def words(self) -> set[str]:
         return set(re.findall(r"[\w.@+-]+", self.text))
+
+    @cached_property
+    def outputs(self) -> set[str]:
+        """The names of the files that it redirects to."""
+        return {os.path.basename(path) for path in re.findall(r""">\|?\s*["']?([\w./@+-]+)""", self.text)}
+
+
+def is_unsure(run: Run, step: Step, now: float) -> bool:
+    """Whether it could be something that the owner saved meanwhile."""
+    return now - run.change.began > BRIEF_SEC and os.path.basename(step.path) not in run.outputs
 
 
 def suspects(runs: list[Run], path: str) -> list[Run]:

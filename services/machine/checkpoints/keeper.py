@@ -1,7 +1,6 @@
 """Brings the checkpoints up to date around each command, and records what changed meanwhile as that command's."""
 
 import logging
-import os
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
@@ -9,14 +8,15 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 
 from bus_schema.base import OWNER
-from services.machine.checkpoints.blame import Run, likeliest, suspects
-from services.machine.checkpoints.tree import MAX_ENTRIES, Tree
+from services.machine.checkpoints.blame import Run, is_unsure, likeliest, suspects
+from services.machine.checkpoints.tree import Tree
 from services.machine.context import Machine
+from services.machine.files.changing import MAX_ENTRIES
 from services.machine.files.errors import size_text
 from services.machine.files.history import History, change_by
 from services.machine.files.states import Step
 from services.machine.files.store import Change
-from services.machine.paths import is_within
+from services.machine.paths import is_among, is_within
 from services.machine.reach import Reach, reach_for
 from services.toolkit import Call, Failed, Part
 from services.toolkit.redact import redact_text
@@ -36,7 +36,8 @@ class Checkpoints:
         self._trees: list[Tree] = []
         self._made_for: Reach | None = None
         self._runs: list[Run] = []
-        self._updated = 0.0
+        self._updated = self._looked = 0.0
+        self._tool_changes = 0
         self._too_large: dict[str, str] = {}
         self._warned: list[str] = []
         # Names a running command, so that what it did is known even if this process is killed.
@@ -44,7 +45,7 @@ class Checkpoints:
         path.touch(0o600)
         self._running = machine.cleanup.enter_context(path.open("r+b", buffering=0))
         self._interrupted = self._read_running()
-        self._history.look = self._look_for_tool
+        self._history.is_watched, self._history.look = lambda: bool(self._runs or self._interrupted), self._update
         machine.cleanup.callback(self._drop_trees)
 
     async def uncovered(self, reach: Reach) -> str:
@@ -60,7 +61,6 @@ class Checkpoints:
         tool, args = call.envelope.body.describe()
         text = str(args.get("command") or " ".join(map(str, args.values())))
         run = Run(change_by(call, f"{tool} {text[:400]}"), reach, text)
-        run.change.began = time.time()
         try:
             if self._is_current():
                 self._begin(run)
@@ -82,7 +82,7 @@ class Checkpoints:
         settings = self._machine.settings.now
 
         def measure() -> None:
-            if self._runs or self._interrupted:
+            if self._history.is_watched():
                 self._update()
             elif settings.shell.enabled or settings.tools:
                 self._look()
@@ -103,14 +103,18 @@ class Checkpoints:
             if self._updated <= asked:  # One update serves all who asked before it began.
                 self._update()
             if starting:
+                if not self._runs and self._is_behind():  # What changed meanwhile must not pass for this command's.
+                    self._history.hold_the_way()
+                    self._update()
                 self._begin(starting)
 
         await self._history.run(work)
         self._warn()
 
-    def _look_for_tool(self, changed_by_tool: Collection[str]) -> None:
-        if self._runs or self._interrupted:
-            self._update(changed_by_tool)
+    def _is_behind(self) -> bool:
+        if self._tool_changes != self._history.performed:
+            return True
+        return any(tree.may_have_changed(time.time() - self._looked) for tree in self._trees)
 
     def _look(self) -> None:
         owner, store = reach_for(self._machine, OWNER), self._history.store
@@ -119,7 +123,7 @@ class Checkpoints:
             roots = [root for root in owner.roots if owner.root_of(root) == root]
             store.keep_only(roots)
             store.commit()
-            self._trees, self._made_for = [Tree(root, owner.is_protected, store) for root in roots], owner
+            self._trees, self._made_for = [Tree(root, owner.is_protected, self._history) for root in roots], owner
         for tree in self._trees:
             tree.look()
         self._measure()
@@ -127,10 +131,12 @@ class Checkpoints:
     def _update(self, changed_by_tool: Collection[str] = ()) -> None:
         began, ended, store = time.monotonic(), [run for run in self._runs if run.ended], self._history.store
         try:
+            self._tool_changes = self._history.performed
             self._look()
+            self._looked = time.time()
             for tree in self._trees:
                 steps = tree.save(self._room)
-                self._record(tree.root, [step for step in steps if not _among(step.path, changed_by_tool)])
+                self._record(tree.root, [step for step in steps if not is_among(step.path, changed_by_tool)])
                 if len(ended) == len(self._runs):
                     tree.forget_ignored()
             store.commit()
@@ -145,19 +151,22 @@ class Checkpoints:
         self._history.trim()
 
     def _record(self, root: str, steps: list[Step]) -> None:
-        store, blamed, shared = self._history.store, dict[Run, list[Step]](), False
+        store, blamed, shared = self._history.store, dict[tuple[Run, bool], list[Step]](), False
         if self._interrupted and steps:
             title = f"{_title(self._interrupted)} (and all else until Hawser started again)"
-            store.add(msgspec.structs.replace(self._interrupted, title=title), steps)
+            store.add(msgspec.structs.replace(self._interrupted, title=title, unsure=True), steps)
             return
         for step in steps:
             if runs := suspects(self._runs, step.path):
-                blamed.setdefault(likeliest(runs, step.path[len(root) :]), []).append(step)
+                run = likeliest(runs, step.path[len(root) :])
+                blamed.setdefault((run, is_unsure(run, step, self._looked)), []).append(step)
                 shared = shared or len(runs) > 1
-        for run, its_steps in blamed.items():
-            store.add(msgspec.structs.replace(run.change, title=_title(run.change), overlaps=shared), its_steps)
+        for (run, unsure), its_steps in blamed.items():
+            change = msgspec.structs.replace(run.change, title=_title(run.change), overlaps=shared, unsure=unsure)
+            store.add(change, its_steps)
 
     def _begin(self, run: Run) -> None:
+        run.change.began = time.time()
         self._runs.append(run)
         self._write_running()
 
@@ -212,11 +221,3 @@ def _title(change: Change) -> str:
 
 def _overlap(a: str, b: str) -> bool:
     return is_within(a, b) or is_within(b, a)
-
-
-def _among(path: str, paths: Collection[str]) -> bool:
-    """Whether it, or a folder above it, is one of them."""
-    while paths and path not in paths:
-        if path == (path := os.path.dirname(path)):
-            return False
-    return bool(paths)

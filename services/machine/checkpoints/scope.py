@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from services.machine import ignores
 from services.machine.guarded import fold
+from services.machine.paths import split
 
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage", ".DS_Store")
 _DRAFT = re.compile(r"\.hawser-[0-9a-f]{12}\.tmp")
@@ -46,7 +47,7 @@ class Scope:
         return self._matches(path, folder) and not any(path in tracked for tracked in self._tracked.values())
 
     def _matches(self, path: str, folder: bool) -> bool:
-        parent, name = os.path.split(path)
+        parent, name = split(path)
         return name in CACHES or parent in self._ignored_folders or ignores.matches(self._rules[parent], path, folder)
 
     def _outer_rules(self) -> ignores.Rules:

@@ -7,12 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from services.machine.checkpoints.scope import Scope
+from services.machine.files.changing import MAX_ENTRIES
+from services.machine.files.history import History
 from services.machine.files.states import State, Step, is_same, outline, with_content
-from services.machine.files.store import Kept, Store
+from services.machine.files.store import Kept
 from services.machine.ignores import git_folder
 from services.machine.inotify import Inotify, sees_all_changes
+from services.machine.paths import split
 
-MAX_ENTRIES = 200_000
+NOTED_AT_ONCE = 2000
+STALE_SEC = 0.2
 COARSEST_CLOCK_NS = 2_000_000_000
 
 
@@ -24,8 +28,9 @@ def stamp_of(found: os.stat_result) -> int:
 
 
 class Tree:
-    def __init__(self, root: str, is_protected: Callable[[str], bool], store: Store) -> None:
-        self.root, self._store, self._scope = root, store, Scope(root, is_protected)
+    def __init__(self, root: str, is_protected: Callable[[str], bool], history: History) -> None:
+        self.root, self._scope = root, Scope(root, is_protected)
+        self._store, self._give_way = history.store, history.give_way
         self.size = self._unread_size = self._count = 0
         self.is_partial = False
         """Whether entries were passed over for their number."""
@@ -40,14 +45,17 @@ class Tree:
         self._watcher: Inotify | None = None
         with suppress(OSError):
             self._watcher = Inotify() if sees_all_changes(root) else None
-        for path, entry in store.checkpoint(root):
-            if os.path.dirname(path) in self._folders:
+        for path, entry in self._store.checkpoint(root):
+            if split(path)[0] in self._folders:
                 self._set(path, entry)
         self._unsaved.clear()
 
     def is_current(self) -> bool:
         """Whether `look` and `save` have nothing to do, if that is known without touching the disk."""
         return bool(self._watcher and self._walked and not self._unsaved and not self._watcher.pending())
+
+    def may_have_changed(self, seconds_since_look: float) -> bool:
+        return self._watcher.pending() if self._watcher else seconds_since_look > STALE_SEC
 
     def close(self) -> None:
         if self._watcher:
@@ -83,15 +91,25 @@ class Tree:
         """Stores what `look` found, the smallest files first, and gives the differences."""
         if self._too_large and self.size <= room:
             self._unread, self._too_large = self._unread | self._too_large, set()
-        for path, entry in sorted(self._entries(self._unread), key=lambda each: each[1].state.size):
+        for path, entry in sorted(self._entries(self._unread), key=lambda each: (each[1].state.size, each[0])):
+            self._give_way()
             if self.size - self._unread_size + entry.state.size > room:
                 self._too_large.add(path)
                 continue
-            with suppress(OSError):  # If it was removed or replaced meanwhile, the next look says so.
-                self._set(path, Kept(with_content(path, entry.state, self._store.keep), entry.stamp))
+            try:
+                state = with_content(path, entry.state, self._store.keep)
+            except OSError:  # If it was removed or replaced meanwhile, the next look says so.
+                continue
+            folder, name = split(path)
+            self._folders[folder][name] = Kept(state, entry.stamp)
+            self.size += state.size - entry.state.size
+            self._unread_size -= entry.state.size
+            self._unsaved.add(path)
         self._unread.clear()
-        for path in self._unsaved:
-            self._store.note(path, self._entry(path))
+        unsaved = sorted(self._unsaved)
+        for at in range(0, len(unsaved), NOTED_AT_ONCE):
+            self._give_way()
+            self._store.note([(path, self._entry(path)) for path in unsaved[at : at + NOTED_AT_ONCE]])
         steps = [Step.at(path, was, self._state(path)) for path, was in self._was.items()]
         self._unsaved, self._was = set(), {}
         return [step for step in steps if not is_same(step.before, step.after)]
@@ -139,7 +157,8 @@ class Tree:
 
     def _compare(self, folder: str, name: str, is_news: bool, written: bool) -> list[tuple[str, bool]]:
         """Brings one entry up to date. If it is a folder to enter, gives it and whether what is new there is news."""
-        path, entries = os.path.join(folder, name), self._folders[folder]
+        self._give_way()
+        path, entries = folder.rstrip(os.sep) + os.sep + name, self._folders[folder]
         known = entries.get(name)
         try:
             found = os.lstat(path)
@@ -179,12 +198,13 @@ class Tree:
         for path in paths:
             paths += [os.path.join(path, name) for name in self._folders.get(path, ())]
         for path in reversed(paths):
+            self._give_way()
             if (entry := self._entry(path)) and is_news:
                 self._was.setdefault(path, entry.state)
             self._set(path, None)
 
     def _set(self, path: str, entry: Kept | None) -> None:
-        folder, name = os.path.split(path)
+        folder, name = split(path)
         old = self._folders[folder].pop(name, None)
         for each, sign in ((old, -1), (entry, 1)):
             if each:
@@ -202,7 +222,7 @@ class Tree:
             self._scope.leave(path)
 
     def _entry(self, path: str) -> Kept | None:
-        folder, name = os.path.split(path)
+        folder, name = split(path)
         return self._folders.get(folder, {}).get(name)
 
     def _state(self, path: str) -> State | None:

@@ -6,19 +6,27 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from services.machine.disk import Folder, set_owner_and_mode
-from services.machine.files.states import State, Step
+from services.machine.disk import Folder, set_attributes, set_owner_and_mode
+from services.machine.files.states import State, Step, Tail
 
 Fill = Callable[[Folder, str, State], None]
 """Makes a new file of this name and state in this folder."""
 
 
-def fill_with(chunks: Iterable[bytes], folder: Folder, name: str, state: State) -> None:
+def fill_with(chunks: Iterable[bytes], folder: Folder, name: str, state: State, sync: bool = True) -> None:
     with open(folder.create(name, 0o600), "wb") as file:
         file.writelines(chunks)
         file.flush()
-        set_owner_and_mode(file.fileno(), state.mode, state.owner)
-        os.fsync(file.fileno())
+        dress(file.fileno(), state)
+        if sync:
+            os.fsync(file.fileno())
+
+
+def dress(descriptor: int, state: State) -> None:
+    """Gives a file all of the state but its content."""
+    if state.attributes is not None:
+        set_attributes(descriptor, state.attributes)
+    set_owner_and_mode(descriptor, state.mode, state.owner)
 
 
 def apply(step: Step, fill: Fill) -> None:
@@ -27,6 +35,8 @@ def apply(step: Step, fill: Fill) -> None:
     with Folder(parent) as folder:
         if step.source:
             _move(step.source, folder, name)
+        elif step.tail:
+            _change_tail(step.tail, folder, name)
         elif step.after is None:
             remove = os.rmdir if step.before and step.before.kind == "folder" else os.unlink
             remove(folder.at(name), dir_fd=folder.fd)
@@ -58,6 +68,25 @@ def _draft(folder: Folder, name: str) -> Iterator[str]:
         with suppress(OSError):
             os.unlink(folder.at(draft), dir_fd=folder.fd)
         raise
+
+
+def _change_tail(tail: Tail, folder: Folder, name: str) -> None:
+    with open(folder.open_to_append(name), "ab", buffering=0) as file:
+        found = os.fstat(file.fileno())
+        # Another name of the file could lie beyond the key's reach.
+        if found.st_nlink != 1 or (tail.cut and found.st_size != tail.start + len(tail.data)):
+            raise OSError(errno.ESTALE, "it was changed by something else just now")
+        if tail.cut:
+            file.truncate(tail.start)
+        else:
+            try:
+                left = memoryview(tail.data)
+                while left:
+                    left = left[file.write(left) :]
+            except OSError:
+                file.truncate(found.st_size)
+                raise
+        os.fsync(file.fileno())
 
 
 def _move(source: str, folder: Folder, name: str) -> None:

@@ -6,29 +6,35 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+from msgspec.structs import replace
+
 from bus_schema.files import Changed
 from services.machine.files import editing
 from services.machine.files.access import asks_first, locate, missing, open_file
-from services.machine.files.applying import fill_with
+from services.machine.files.applying import Fill, fill_with
 from services.machine.files.errors import require_file, size_text
 from services.machine.files.history import History, change_by
 from services.machine.files.reading import MAX_WHOLE, read_whole
 from services.machine.files.states import (
-    UMASK,
     State,
     Step,
+    Tail,
     chunk_name,
     chunks_of,
     everything_in,
     missing_folders,
     outline_at,
+    paths_of,
+    replacing,
 )
-from services.machine.files.text import Encoding, has_strays, is_binary, require_text
+from services.machine.files.text import SNIFF_BYTES, Encoding, has_strays, is_binary, require_text
 from services.machine.paths import is_within
 from services.machine.reach import Reach
 from services.toolkit import Call, Failed, Invalid, NotFound, Refused
 
-MAX_ENTRIES = 200_000
+MAX_ENTRIES = 250_000
+IN_PLACE_BYTES = 1 << 20
+"""A larger file is appended to where it lies, so the cost does not follow its size."""
 MAX_PREVIEW = 100_000
 MIN_MATCH = 8
 
@@ -45,6 +51,8 @@ class Changer:
         real, before = self.target(typed)
         if if_match:
             self.reach.check(real, shown=typed)
+        elif append and before and before.size > IN_PLACE_BYTES and (tail := _tail_for(real, typed, content)):
+            return self._append(typed, real, tail, content)
         old = self._read(real, typed) if before and (append or if_match or before.size <= MAX_WHOLE) else None
         if if_match:
             _require_version(old, if_match, typed)
@@ -52,7 +60,7 @@ class Changer:
         if append and old:
             require_text(old, typed)
             was = encoding.decode(old, typed)
-            text = editing.appended(was, content, typed)
+            text = was + editing.addition(was, content, typed)
         else:
             was, text = _text_of(old or b""), content.removeprefix("\ufeff") if encoding.mark else content
             note = " It was not UTF-8, and now is." if has_strays(was) else ""
@@ -77,16 +85,14 @@ class Changer:
         return self._put("edit_file", typed, real, before, old, encoding.encode(text), (was, text), said)
 
     def delete(self, typed: str, recursive: bool) -> Changed:
-        real, entries = self._subject(typed)
-        if len(entries) > 1 and not recursive:
-            raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all that it holds.")
+        real, entries = self._subject(typed, recursive)
         steps = [Step.at(path, state, None) for path, state in reversed(entries)]
         listed = "\n".join(f"delete {self.reach.show(path)}" for path, _ in entries[:200])
         listed += f"\n… and {len(entries) - 200} more" * (len(entries) > 200)
         self.ask("delete", steps, listed, asks_first(self.reach, typed, real))
         inside = f" and the {len(entries) - 1} entries in it" if len(entries) > 1 else ""
         steps = self.history.save(steps)
-        self.history.perform(change_by(self.call, f"delete_file {self.reach.show(real)}"), steps, self.reach)
+        self.perform(f"delete_file {self.reach.show(real)}", steps)
         return self.reply(f"Deleted {self.reach.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)
 
     def move(self, typed_source: str, typed: str, overwrite: bool) -> Changed:
@@ -108,17 +114,18 @@ class Changer:
             )
         if there and not overwrite:
             raise Invalid(f"The destination {typed} exists. Pass overwrite: true to replace it, or name another.")
-        arrivals = [(real + path[len(source) :], state) for path, state in entries]
-        for path, state in arrivals:
-            self.reach.check(path, write=True, folder=state.kind == "folder")
+        self.history.occupy([real])
+        guarded = asks_first(self.reach, typed, real)
+        for path, state in entries:
+            self.history.give_way()
+            self.reach.check(arrival := real + path[len(source) :], write=True, folder=state.kind == "folder")
+            guarded = guarded or self.reach.asks_to_write(path) or self.reach.asks_to_write(arrival)
         steps = missing_folders(real) + ([Step.at(real, there, None)] if there else [])
         shown = f"{self.reach.show(source)} to {self.reach.show(real)}"
-        guarded = any(self.reach.asks_to_write(path) for path, _ in entries + arrivals)
-        guarded = guarded or asks_first(self.reach, typed, real)
         self.ask("delete" if there and self.call.asks_for("delete") else "write", steps, f"move {shown}", guarded)
         steps = self.history.save(steps)
         steps += self._moving(source, real, entries)
-        self.history.perform(change_by(self.call, f"move_path {shown}"), steps, self.reach)
+        self.perform(f"move_path {shown}", steps)
         return self.reply(f"Moved {shown}.", real, f"move {shown}", steps)
 
     def _moving(self, source: str, real: str, entries: list[tuple[str, State]]) -> list[Step]:
@@ -148,18 +155,26 @@ class Changer:
 
     def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
         """Returns if the change may go ahead."""
+        self.history.occupy(paths_of(steps))
         for step in steps:
+            self.history.give_way()
             if step.after and step.after.kind == "folder" and not step.before:
                 _check_new_folder(self.reach, step.path)
+            guarded = guarded or self.reach.asks_to_write(step.path)
         size, limit = sum(step.before.size for step in steps if step.before), self.history.max_change_bytes
         if size > limit:
             reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
             self.call.require_approval(reason, preview, "a file change that can't be undone")
-        elif guarded or any(self.reach.asks_to_write(step.path) for step in steps):
+        elif guarded:
             reason = "It changes a file that the owner's other tools run by themselves"
             self.call.require_approval(reason, preview, "a change to a file that tools run")
         elif self.call.asks_for(action):
             self.call.require_approval(f"The owner approves every {action}", preview, action)
+
+    def perform(self, title: str, steps: list[Step], fill: Fill | None = None, reverts: str = "") -> None:
+        if self.call.stop_reason:  # To prepare a large change takes long.
+            raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
+        self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.reach, fill)
 
     def reply(self, said: str, real: str, diff: str, steps: list[Step]) -> Changed:
         whole = all(step.before.is_restorable for step in steps if step.before)
@@ -180,8 +195,7 @@ class Changer:
         shown = self.reach.show(real)
         if data == old and self.reach.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
-        mode, owner = (before.mode, before.owner) if before else (0o666 & ~UMASK, None)
-        after = State("file", mode, owner, len(data), chunks=chunks_of(data, chunk_name))
+        after = replace(replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
         steps = [*missing_folders(real), Step.at(real, before, after)]
         preview = editing.diff(*texts, shown, MAX_PREVIEW)
         self.ask("write", steps, preview, asks_first(self.reach, typed, real))
@@ -189,29 +203,57 @@ class Changer:
         kept = steps[-1].before
         if old is not None and kept and kept.chunks is not None and kept.chunks != chunks_of(old, chunk_name):
             raise Failed(f"{typed} was changed by something else just now. Nothing was written; try again.")
-        self.history.perform(change_by(self.call, f"{tool} {shown}"), steps, self.reach, partial(fill_with, [data]))
-        diff = preview[: editing.MAX_DIFF] + editing.CUT * (len(preview) > editing.MAX_DIFF)
-        return self.reply(said, real, "" if self.reach.has_secret_name(real) else diff, steps)
+        self.perform(f"{tool} {shown}", steps, partial(fill_with, [data]))
+        return self.reply(said, real, self._recorded(real, preview), steps)
+
+    def _append(self, typed: str, real: str, tail: Tail, content: str) -> Changed:
+        shown, steps = self.reach.show(real), [Step(os.fsencode(real), tail=tail)]
+        preview = editing.diff("", content, f"{shown} (at its end)", MAX_PREVIEW)
+        self.ask("write", steps, preview, asks_first(self.reach, typed, real))
+        self.perform(f"write_file {shown}", steps)
+        said = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
+        return self.reply(said, real, self._recorded(real, preview), steps)
+
+    def _recorded(self, real: str, diff: str) -> str:
+        if self.reach.has_secret_name(real):
+            return ""
+        return diff[: editing.MAX_DIFF] + editing.CUT * (len(diff) > editing.MAX_DIFF)
 
     def _read(self, real: str, typed: str) -> bytes:
         with open(open_file(real, typed)[0], "rb") as file:
             return read_whole(file, typed)
 
-    def _subject(self, typed: str) -> tuple[str, list[tuple[str, State]]]:
+    def _subject(self, typed: str, recursive: bool = True) -> tuple[str, list[tuple[str, State]]]:
         """What a move or a deletion takes away. The key must be allowed to change every entry of it."""
         real = locate(self.reach, typed, write=True, follow=False)
         if real == os.path.dirname(real) or any(is_within(root, real) for root in self.reach.fixed):
             raise Refused(f"{typed} is a root, or holds one, and is never moved or deleted. Name what is inside it.")
         if not (state := outline_at(real)):
             raise missing(self.reach, real, typed)
-        entries = []
+        entries: list[tuple[str, State]] = []
+        self.history.occupy([real])
         for path, each in islice(everything_in(real, state), MAX_ENTRIES + 1):
+            self.history.give_way()
+            if entries and not recursive:
+                raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all in it.")
             if why := self.reach.refusal(path, write=True, folder=each.kind == "folder"):
                 raise Refused(f"Nothing changed: {typed} holds {self.reach.show(path)}, which {why}")
             entries.append((path, each))
         if len(entries) > MAX_ENTRIES:
             raise Invalid(f"{typed} holds more than {MAX_ENTRIES:,} entries. Take it in parts, or use a command.")
         return real, entries
+
+
+def _tail_for(real: str, typed: str, content: str) -> Tail | None:
+    """None if the file must be written anew: it has other names, which keep the old content, or wide characters."""
+    descriptor, found = open_file(real, typed)
+    with open(descriptor, "rb") as file:
+        require_text(head := file.read(SNIFF_BYTES), typed)
+        if found.st_nlink > 1 or Encoding.of(head).is_wide:
+            return None
+        file.seek(max(found.st_size - IN_PLACE_BYTES, 0))
+        end = Encoding().decode(file.read(IN_PLACE_BYTES).lstrip(bytes(range(0x80, 0xC0))), typed)
+    return Tail(found.st_size, Encoding().encode(editing.addition(end, content, typed)))
 
 
 def _is_one_disk(source: str, real: str) -> bool:

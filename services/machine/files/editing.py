@@ -13,6 +13,7 @@ from services.toolkit.text import one_line
 
 MAX_DIFF = 4000
 MAX_COMPARED_LINES = 1000
+CONTEXT_LINES, CONTEXT_LENGTH = 3, 600
 MAX_RESULT = 64 << 20
 CUT = "\n… the rest of the change is not shown"
 _ENDING = re.compile("\r?\n")
@@ -27,9 +28,10 @@ def line_ending(text: str, near: int) -> str:
     return "\r\n" if text[max(at - 1, 0) : at] == "\r" else "\n"
 
 
-def appended(text: str, more: str, shown: str) -> str:
+def addition(text: str, more: str, shown: str) -> str:
+    """`more` with the line ends and the encoding of the text that it follows."""
     ending = line_ending(text, len(text))
-    return text + spelled_like(more if ending == "\n" else _ENDING.sub(ending, more), text, shown)
+    return spelled_like(more if ending == "\n" else _ENDING.sub(ending, more), text, shown)
 
 
 def replace(text: str, old: str, new: str, every: bool, shown: str) -> tuple[str, int]:
@@ -107,12 +109,14 @@ def _with_endings(new: str, text: str, start: int, end: int) -> str:
 
 def diff(before: str, after: str, shown: str, limit: int = MAX_DIFF) -> str:
     """A unified diff of at most about `limit` characters, in time that follows the files' size."""
-    old, new = (readable(text).replace("\r\n", "\n").splitlines() for text in (before, after))
-    skip = max(_shared(old, new) - 3, 0)
-    old, new = old[skip:], new[skip:]
-    tail = max(_shared(old[::-1], new[::-1]) - 3, 0)
-    old, new = old[: len(old) - tail], new[: len(new) - tail]
-    cut = max(len(old), len(new)) > MAX_COMPARED_LINES
+    same_start = _shared(before, after, min(len(before), len(after)))
+    same_end = _shared(before, after, min(len(before), len(after)) - same_start, from_end=True)
+    start, end = _context_start(before, same_start), _context_end(before, len(before) - same_end)
+    parts = [text[start : len(text) - (len(before) - end)] for text in (before, after)]
+    opening = "…" * (start > 0 and before[start - 1] != "\n")
+    old, new = (readable(opening + part[:limit]).replace("\r\n", "\n").splitlines() for part in parts)
+    skip = before.count("\n", 0, start)
+    cut = max(len(old), len(new)) > MAX_COMPARED_LINES or max(map(len, parts)) > limit
     old, new = old[:MAX_COMPARED_LINES], new[:MAX_COMPARED_LINES]
     lines = [f"--- {one_line(shown, 300)}", f"+++ {one_line(shown, 300)}"]
     for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes():
@@ -125,5 +129,29 @@ def diff(before: str, after: str, shown: str, limit: int = MAX_DIFF) -> str:
     return text[:limit] + CUT * (cut or len(text) > limit)
 
 
-def _shared(old: list[str], new: list[str]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+def _shared(a: str, b: str, most: int, from_end: bool = False) -> int:
+    """How many characters they begin or end with alike."""
+
+    def piece(text: str, at: int, length: int) -> str:
+        return text[len(text) - at - length : len(text) - at] if from_end else text[at : at + length]
+
+    same, length = 0, 1 << 16
+    while length:
+        if same + length <= most and piece(a, same, length) == piece(b, same, length):
+            same += length
+        else:
+            length //= 2
+    return same
+
+
+def _context_start(text: str, at: int) -> int:
+    """A few lines before `at`; in very long lines, a few hundred characters."""
+    lowest = max(at - CONTEXT_LENGTH, 0)
+    *earlier, _ = text[lowest:at].rsplit("\n", CONTEXT_LINES + 1)
+    return lowest + len(earlier[0]) + 1 if earlier and (lowest or len(earlier) > CONTEXT_LINES) else lowest
+
+
+def _context_end(text: str, at: int) -> int:
+    following = text[at : at + CONTEXT_LENGTH]
+    lines = following.split("\n", CONTEXT_LINES + 1)
+    return at + len(following) - (len(lines[-1]) if len(lines) > CONTEXT_LINES + 1 else 0)

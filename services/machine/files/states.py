@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from services.machine.disk import Folder, open_exactly
+from services.machine.disk import Attributes, Folder, attributes_of, open_exactly
 
 CHUNK = 1 << 20
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
@@ -26,19 +26,29 @@ class State(msgspec.Struct, frozen=True, array_like=True, gc=False):
     modified: int = 0
     chunks: tuple[bytes, ...] | None = None  # a file's content; None if it was not read
     target: bytes = b""  # of a link
+    attributes: Attributes | None = None  # None if they were not read, or the file is new
 
     @property
     def is_restorable(self) -> bool:
         return self.kind in ("folder", "link") or self.chunks is not None
 
 
+class Tail(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Bytes that are added to a file's end where it lies, or `cut` off again."""
+
+    start: int
+    data: bytes
+    cut: bool = False
+
+
 class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """None means that nothing is there. With a `source`, that was renamed to `path`, and the states are unused."""
+    """None means that nothing is there. A rename from `source` to `path` has no states, nor has a `tail`."""
 
     raw_path: bytes  # bytes, since a name need not be Unicode
     before: State | None = None
     after: State | None = None
     raw_source: bytes = b""
+    tail: Tail | None = None
 
     @classmethod
     def at(cls, path: str, before: State | None, after: State | None) -> "Step":
@@ -55,6 +65,10 @@ class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @property
     def source(self) -> str:
         return os.fsdecode(self.raw_source)
+
+
+def paths_of(steps: list[Step]) -> set[str]:
+    return {os.fsdecode(raw) for step in steps for raw in (step.raw_path, step.raw_source) if raw}
 
 
 def chunk_name(chunk: bytes) -> bytes:
@@ -99,12 +113,26 @@ def with_content(path: str, state: State, keep: Keep) -> State:
     """Reads no more than the outline promised, however the file grows meanwhile."""
     if state.kind != "file":
         return state
-    chunks, size = [], 0
-    with open(open_exactly(path), "rb", buffering=0) as file:
-        while size < state.size and (chunk := file.read(min(CHUNK, state.size - size))):
+    chunks, size, descriptor = [], 0, open_exactly(path)
+    try:
+        attributes = attributes_of(descriptor)
+        while size < state.size and (chunk := os.read(descriptor, min(CHUNK, state.size - size))):
             chunks.append(keep(chunk))
             size += len(chunk)
-    return msgspec.structs.replace(state, size=size, chunks=tuple(chunks))
+    finally:
+        os.close(descriptor)
+    return msgspec.structs.replace(state, size=size, chunks=tuple(chunks), attributes=attributes)
+
+
+def replacing(path: str, before: State | None, size: int, new_mode: int = 0o666) -> State:
+    """The outline of a file that takes this place. It has all but the content of the one that is there."""
+    if not before:
+        return State("file", new_mode & ~UMASK, size=size)
+    descriptor = open_exactly(path)
+    try:
+        return State("file", before.mode, before.owner, size, attributes=attributes_of(descriptor))
+    finally:
+        os.close(descriptor)
 
 
 def everything_in(path: str, state: State) -> Iterator[tuple[str, State]]:

@@ -15,7 +15,7 @@ VERSION = 1
 TRIM_TO = 0.8
 CHUNK_OVERHEAD = 100
 _STEPS = msgspec.msgpack.Decoder(list[Step])
-_COLUMNS = "call, key, label, title, reverts, overlaps, began, time, paths, undone, seq"
+_COLUMNS = "call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, seq"
 
 
 class Change(msgspec.Struct):
@@ -27,6 +27,7 @@ class Change(msgspec.Struct):
     title: str
     reverts: str = ""  # the call that this one undid
     overlaps: bool = False  # other commands were running too
+    unsure: bool = False  # the command ran so long that somebody else may have saved these files meanwhile
     began: float = 0
     time: float = 0
     paths: int = 0
@@ -70,7 +71,7 @@ class Store:
             CREATE TABLE IF NOT EXISTS kept (path BLOB PRIMARY KEY, entry BLOB) WITHOUT ROWID;
             CREATE TABLE IF NOT EXISTS changes (
                 seq INTEGER PRIMARY KEY AUTOINCREMENT,
-                call, key, label, title, reverts, overlaps, began, time, paths, undone, steps
+                call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, steps
             );
             CREATE INDEX IF NOT EXISTS by_call ON changes (call);
         """)
@@ -98,8 +99,8 @@ class Store:
 
     def add(self, change: Change, steps: list[Step]) -> int:
         now = time.time()
-        row = (*msgspec.structs.astuple(change)[:6], change.began or now, now, len(steps), False)
-        query = "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        row = (*msgspec.structs.astuple(change)[:7], change.began or now, now, len(steps), False)
+        query = "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         return self._db.execute(query, (*row, msgspec.msgpack.encode(steps))).lastrowid or 0
 
     def remove(self, seq: int) -> None:
@@ -125,11 +126,11 @@ class Store:
         query = "SELECT path, entry FROM kept WHERE path > ? AND path < ? ORDER BY path"
         return ((os.fsdecode(path), _KEPT.decode(entry)) for path, entry in self._db.execute(query, _below(root)))
 
-    def note(self, path: str, entry: Kept | None) -> None:
-        if entry:
-            self._db.execute("REPLACE INTO kept VALUES (?, ?)", (os.fsencode(path), msgspec.msgpack.encode(entry)))
-        else:
-            self._db.execute("DELETE FROM kept WHERE path = ?", (os.fsencode(path),))
+    def note(self, entries: list[tuple[str, Kept | None]]) -> None:
+        kept = [(os.fsencode(path), msgspec.msgpack.encode(entry)) for path, entry in entries if entry]
+        self._db.executemany("REPLACE INTO kept VALUES (?, ?)", kept)
+        gone = [(os.fsencode(path),) for path, entry in entries if not entry]
+        self._db.executemany("DELETE FROM kept WHERE path = ?", gone)
 
     def keep_only(self, roots: Iterable[str]) -> None:
         """Forgets the checkpoints of folders that are no longer roots."""

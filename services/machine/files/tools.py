@@ -4,12 +4,13 @@ import asyncio
 import io
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, TypeVar
 
 from bus_schema.calls import Image
 from bus_schema.files import Changed, FileText, Undo, Undone
 from services.machine.context import Machine
-from services.machine.files.access import open_checked
+from services.machine.files.access import locate, open_checked
 from services.machine.files.changing import Changer
 from services.machine.files.errors import explained
 from services.machine.files.history import History
@@ -26,10 +27,12 @@ INLINE_BYTES = 128 << 10
 T = TypeVar("T")
 
 
-async def changing(machine: Machine, call: Call, shown: str, work: Callable[[Changer], T]) -> T:
+async def changing(machine: Machine, call: Call, shown: str, work: Callable[[Changer], T], small: bool = False) -> T:
+    """A `small` change is to the file `shown` alone, and may overtake long ones."""
     changer = Changer(machine.shared(History), call, reach_for(machine, call.caller))
+    target = partial(locate, changer.reach, shown, write=True) if small else None
     with explained(shown):
-        return await changer.history.change(call, lambda: work(changer))
+        return await changer.history.change(call, lambda: work(changer), target)
 
 
 def _require_counts(**counts: int | None) -> None:
@@ -56,7 +59,7 @@ class ReadFile(Args):
     path: str
     offset: Annotated[int, about("First line, from 1; negative counts from the end")] = 0
     limit: Annotated[int, about("Lines", ge=1)] | None = None
-    column: int = 0
+    column: Annotated[int, about("Bytes to skip in a long line")] = 0
 
 
 @tool("read", read_only=True, idempotent=True)
@@ -81,9 +84,8 @@ class WriteFile(Args):
 @tool("write", destructive=True)
 async def write_file(args: WriteFile, call: Call, machine: Machine) -> Changed:
     """Creates, overwrites or appends to a text file, making its folders."""
-    return await changing(
-        machine, call, args.path, lambda changer: changer.write(args.path, args.content, args.append, args.if_match)
-    )
+    write = partial(Changer.write, typed=args.path, content=args.content, append=args.append, if_match=args.if_match)
+    return await changing(machine, call, args.path, write, small=True)
 
 
 class EditFile(Args):
@@ -96,9 +98,8 @@ class EditFile(Args):
 @tool("write", destructive=True)
 async def edit_file(args: EditFile, call: Call, machine: Machine) -> Changed:
     """Replaces the exact text `old`, which must be unique unless `all`. Keeps encoding and line ends."""
-    return await changing(
-        machine, call, args.path, lambda changer: changer.edit(args.path, args.old, args.new, args.all)
-    )
+    edit = partial(Changer.edit, typed=args.path, old_text=args.old, new_text=args.new, every=args.all)
+    return await changing(machine, call, args.path, edit, small=True)
 
 
 class MovePath(Args):

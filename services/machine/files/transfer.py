@@ -5,15 +5,17 @@ import os
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from bus_schema.files import Changed
 from services.machine.context import Machine
-from services.machine.disk import Folder, set_owner_and_mode
+from services.machine.disk import Folder
 from services.machine.files.access import asks_first, open_checked
-from services.machine.files.applying import fill_with
+from services.machine.files.applying import dress, fill_with
 from services.machine.files.changing import Changer
 from services.machine.files.errors import explained, size_text
-from services.machine.files.history import History, change_by
-from services.machine.files.states import CHUNK, UMASK, State, Step, chunk_name, missing_folders, with_content
+from services.machine.files.history import History
+from services.machine.files.states import CHUNK, State, Step, chunk_name, missing_folders, replacing, with_content
 from services.machine.reach import reach_for
 from services.toolkit import Call, Invalid
 
@@ -37,7 +39,7 @@ async def land_file(
     typed: str,
     note: str = "",
     overwrite: bool = True,
-    mode: int | None = None,
+    mode: int = 0o666,
 ) -> Changed:
     """Uses up `source`. `mode` is for a new file; one that is replaced keeps its own."""
     changer = Changer(machine.shared(History), call, reach_for(machine, call.caller))
@@ -45,13 +47,11 @@ async def land_file(
     def land() -> Changed:
         real, before = _cleared(changer, typed, note, overwrite)
         found, shown = source.stat(), changer.reach.show(real)
-        new_mode = (0o666 if mode is None else mode & 0o777) & ~UMASK
-        kept_mode, owner = (before.mode, before.owner) if before else (new_mode, None)
-        after = State("file", kept_mode, owner, found.st_size, found.st_mtime_ns)
+        after = replace(replacing(real, before, found.st_size, mode), modified=found.st_mtime_ns)
         if after.size <= MAX_HASHED:
-            after = with_content(os.path.realpath(source), after, chunk_name)
+            after = replace(after, chunks=with_content(os.path.realpath(source), after, chunk_name).chunks)
         steps = changer.history.save([*missing_folders(real), Step.at(real, before, after)])
-        changer.history.perform(change_by(call, f"receive {shown}"), steps, changer.reach, partial(_bring, source))
+        changer.perform(f"receive {shown}", steps, partial(_bring, source))
         return changer.reply(f"Wrote {shown} ({size_text(after.size)}).", real, "", steps)
 
     with explained(typed):
@@ -71,7 +71,7 @@ def _cleared(changer: Changer, typed: str, note: str, overwrite: bool) -> tuple[
 
 def _bring(source: Path, folder: Folder, name: str, state: State) -> None:
     with source.open("r+b") as file:
-        set_owner_and_mode(file.fileno(), state.mode | 0o400, state.owner)
+        dress(file.fileno(), replace(state, mode=state.mode | 0o400))
         os.fsync(file.fileno())
     try:
         os.rename(source, folder.at(name), dst_dir_fd=folder.fd)

@@ -2,26 +2,31 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import groupby, islice
 
+from msgspec.structs import replace
+
 from bus_schema.files import ChangeEntry, ChangeList, ListChanges, Undo, Undone
+from services.machine.disk import open_exactly
 from services.machine.files.changing import MAX_ENTRIES, Changer
-from services.machine.files.history import change_by
 from services.machine.files.states import (
     State,
     Step,
+    Tail,
     chunk_name,
     everything_in,
     is_same,
     missing_folders,
     outline_at,
+    paths_of,
     with_content,
 )
 from services.machine.files.store import Change, Store
+from services.machine.paths import absolute, entry_path, is_among
 from services.machine.reach import Reach
-from services.toolkit import Failed, NotFound, Refused
+from services.toolkit import Failed, Invalid, NotFound, Refused
 from services.toolkit.text import one_line
 
 MAX_NAMED = 8
@@ -30,29 +35,45 @@ MAX_NAMED = 8
 class Reversal:
     """The steps that take others back, planned against what is on the disk now."""
 
-    def __init__(self, steps: list[Step], reach: Reach | None) -> None:
+    def __init__(self, steps: list[Step], reach: Reach | None, give_way: Callable[[], None]) -> None:
         """`reach` is None for the owner."""
         self.steps: list[Step] = []
         self.changed_since: list[str] = []
+        self.discarded: list[str] = []
+        """Files whose present content would go."""
         self.left: dict[str, list[str]] = {}
         """Paths that can't be put back, by the reason."""
-        self._reach = reach
+        self._reach, self._give_way = reach, give_way
         self._planned: dict[str, State | None] = {}
-        for is_move, run in groupby(reversed(steps), lambda step: bool(step.source)):
-            if is_move:
-                for step in run:
-                    self._move_back(step)
-            else:
+        for has_states, run in groupby(reversed(steps), lambda step: not (step.source or step.tail)):
+            if has_states:
                 self._put_back(run)
+            else:
+                for step in run:
+                    self._turn_tail(step, step.tail) if step.tail else self._move_back(step)
 
     def _now(self, path: str) -> State | None:
         return self._planned[path] if path in self._planned else outline_at(path)
 
     def _add(self, path: str, now: State | None, wanted: State | None) -> None:
+        self._give_way()
         for step in missing_folders(path, self._planned) if wanted else ():
             self._add(step.path, None, step.after)
         self.steps.append(Step.at(path, now, wanted))
         self._planned[path] = wanted
+
+    def _turn_tail(self, step: Step, tail: Tail) -> None:
+        if self._reach:
+            self._reach.check(step.path, write=True)
+        end = None
+        if (now := self._now(step.path)) and now.kind == "file" and now.size >= tail.start:
+            with open(open_exactly(step.path), "rb") as file:
+                file.seek(tail.start)
+                end = file.read(len(tail.data) + 1)
+        if end not in (b"", tail.data):
+            raise Failed(f"The append can't be taken back: the end of {step.path} changed since. Undo that first.")
+        if bool(end) != tail.cut:
+            self.steps.append(replace(step, tail=replace(tail, cut=not tail.cut)))
 
     def _move_back(self, step: Step) -> None:
         moved, there = self._now(step.path), self._now(step.source)
@@ -67,6 +88,7 @@ class Reversal:
                 else f"The move can't be taken back: {step.path} is gone. Undo what removed it first."
             )
         for path, state in islice(everything_in(step.path, moved), MAX_ENTRIES) if self._reach else ():
+            self._give_way()
             for end in (path, step.source + path[len(step.path) :]):
                 if self._reach:
                     self._reach.check(end, write=True, folder=state.kind == "folder")
@@ -103,6 +125,7 @@ class Reversal:
             self._add(path, self._planned[path], wanted)
 
     def _difference(self, path: str, steps: list[Step]) -> tuple[str, State | None, State | None] | None:
+        self._give_way()
         wanted, now = steps[-1].before, self._now(path)
         is_folder = all(state.kind == "folder" for state in (wanted, now) if state)
         if self._reach and self._reach.refusal(path, write=True, folder=is_folder):
@@ -123,16 +146,19 @@ class Reversal:
         gaps = any(not is_same(state, step.after) for state, step in zip(expected, steps, strict=False))
         if gaps and not (is_folder and now and not wanted):
             self.changed_since.append(path)
+        if seen and seen.size and not (wanted and wanted.chunks == seen.chunks):
+            self.discarded.append(path)
         return path, now, wanted
 
 
 def undo(changer: Changer, request: Undo) -> Undone:
     store, caller = changer.history.store, changer.call.caller
     calls = _chosen(store, request, "" if caller.is_owner else caller.key)
+    kept = {_to_keep(changer.reach, typed) for typed in request.keep}
     said, problems, undone, paths = [], [], [], []
     for call in calls:
         try:
-            line, left, put_back = _undo_call(changer, call, request.force)
+            line, left, put_back = _undo_call(changer, call, request.force, kept)
         except Failed as error:
             if len(calls) == 1:
                 raise
@@ -147,6 +173,13 @@ def undo(changer: Changer, request: Undo) -> Undone:
     said = said[:100] + [f"… and {len(said) - 100} more."] * (len(said) > 100)
     said.append(f"To redo, undo {changer.call.id}.")
     return Undone("\n".join(said), undone, list(dict.fromkeys(paths))[:100], problems[:100])
+
+
+def _to_keep(reach: Reach, typed: str) -> str:
+    """A slip of the pen must not cost the file that was meant."""
+    if not os.path.lexists(path := entry_path(absolute(typed, reach.roots[0] if reach.roots else os.sep))):
+        raise Invalid(f"There is no {one_line(path, 300)} to keep, so nothing was undone. Name it from the first root.")
+    return path
 
 
 def _chosen(store: Store, request: Undo, own_key: str) -> list[str]:
@@ -168,7 +201,7 @@ def _chosen(store: Store, request: Undo, own_key: str) -> list[str]:
     return chosen
 
 
-def _undo_call(changer: Changer, call: str, force: bool) -> tuple[str, list[str], list[str]]:
+def _undo_call(changer: Changer, call: str, force: bool, kept: set[str]) -> tuple[str, list[str], list[str]]:
     """A line that says what was done, lines on what was not, and the paths."""
     history, reach, store = changer.history, changer.reach, changer.history.store
     changes = list(store.changes(call))
@@ -176,22 +209,25 @@ def _undo_call(changer: Changer, call: str, force: bool) -> tuple[str, list[str]
     if not changes:
         raise NotFound("It has just left the undo store, which is full.")
     steps = [step for change in reversed(changes) for step in store.steps(change)]
-    plan = Reversal(steps, None if changer.call.caller.is_owner else reach)
+    history.occupy(paths_of(steps))
+    steps = [step for step in steps if not is_among(step.path, kept)]
+    plan = Reversal(steps, None if changer.call.caller.is_owner else reach, history.give_way)
     title = changes[0].title
     if plan.changed_since and not force:
         raise Refused(
             f"Nothing was undone: {_named(reach, plan.changed_since)} changed again after {call} ({title}). "
             f"Undo the later change first, or the owner can overwrite it with `hawser undo {call} --force`."
         )
+    if not (force or kept):
+        unsure = paths_of([step for change in changes if change.unsure for step in store.steps(change)])
+        _ask_about_edits(changer, call, title, [path for path in plan.discarded if path in unsure])
     left = [f"Left as it is, since it {why}: {_named(reach, paths)}." for why, paths in plan.left.items()]
     paths = list(dict.fromkeys(step.path for step in plan.steps))
     if plan.steps:
         deletes = changer.call.asks_for("delete") and any(step.before and not step.after for step in plan.steps)
         guarded = any(reach.asks_to_write(step.source) for step in plan.steps if step.source)
         changer.ask("delete" if deletes else "write", plan.steps, f"undo {title}: {_named(reach, paths, 200)}", guarded)
-        change = change_by(changer.call, f"undo {title}"[:200])
-        change.reverts = call
-        history.perform(change, history.save(plan.steps, pass_unreadable=True), reach)
+        changer.perform(f"undo {title}"[:200], history.save(plan.steps, pass_unreadable=True), reverts=call)
     elif "is out of this key's reach" in plan.left:
         raise Refused(f"{left[0]} The owner can use `hawser undo {call}`.")
     with suppress(sqlite3.OperationalError):  # The files are back. Undoing it again would find nothing to do.
@@ -199,6 +235,20 @@ def _undo_call(changer: Changer, call: str, force: bool) -> tuple[str, list[str]
         store.commit()
     line = f"Undid {call} ({title}): {_named(reach, paths) or 'no file needed to change'}."
     return line + _overlap(store, changes, changer), left, [reach.show(path) for path in paths[:100]]
+
+
+def _ask_about_edits(changer: Changer, call: str, title: str, paths: list[str]) -> None:
+    """The system does not say who wrote a file, so only the owner can tell whether these hold their work."""
+    if paths and changer.call.caller.is_owner:
+        raise Refused(
+            f"Nothing was undone: {_named(changer.reach, paths, 40)} changed while {call} ({title}) ran, and would "
+            f"lose any edit of yours from that time. If you made none, use `hawser undo {call} --force`; else name "
+            "each file that is to stay with `--keep PATH`."
+        )
+    if paths:
+        reason = "It discards what was saved while a command ran, which may include the owner's own edits"
+        preview = f"undo {title}: {_named(changer.reach, paths, 200)}"
+        changer.call.require_approval(reason, preview, "an undo of a long command")
 
 
 def _overlap(store: Store, changes: list[Change], changer: Changer) -> str:

@@ -41,7 +41,7 @@ function undoButton(row) {
       return await undo(false);
     } catch (error) {
       if (!error.message.includes("force")) throw error;
-      confirm("Overwrite later changes?", error.message, "Undo anyway", () => undo(true));
+      confirm("Overwrite these changes?", error.message, "Undo anyway", () => undo(true));
     }
   }
   return button([icon("undo"), "Undo"], carefully);
