@@ -55,6 +55,9 @@ class Request(Message, Generic[R]):
     repeatable: ClassVar[bool] = False
     """Whether running it a second time is harmless."""
 
+    durable: ClassVar[bool] = True
+    """Whether it goes into Redis's log. One that does not is lost with a restart, and its caller sends it again."""
+
     def describe(self) -> tuple[str, dict[str, Any]]:
         """Its name and arguments, as the audit record and an approval show them."""
         arguments = msgspec.to_builtins(self)

@@ -80,16 +80,17 @@ class Step:
 
     def send(self, call: Envelope[Any]) -> None:
         """Queues a call that already has its record."""
-        self.write("XADD", self._streams.calls(call.target), "*", "m", encode(call))
+        if call.body.durable:
+            self.write("XADD", self._streams.calls(call.target), "*", "m", encode(call))
+        else:
+            self._writes += ("unlogged", 2, self._streams.calls(call.target), encode(call))
 
     def tell(self, call: Envelope[Any], message: Message) -> bytes:
         """Sends a note or a reply to whoever made the call, and returns it as encoded."""
         message = seal(message, call.seal_to) if isinstance(message, Secret) else message
         data = encode(Envelope(message, parent=call.id, sent=time.time()))
         if call.reply_to:
-            replies = self._streams.replies(call.reply_to)
-            self.write("XADD", replies, "*", "m", data)
-            self.write("EXPIRE", replies, REPLIES_KEPT_SEC)
+            self._writes += ("tell", 3, self._streams.replies(call.reply_to), REPLIES_KEPT_SEC, data)
         return data
 
     def end(self, call: Envelope[Any], reply: Reply) -> None:
@@ -110,7 +111,7 @@ class Step:
         )
         if reply.has_more:
             self.keep(call)
-        self.keep_reply(call.id, data)
+        self.keep_reply(call.id, data, told=bool(call.reply_to))
 
     def keep(self, call: Envelope[Any]) -> None:
         """Makes a call a job."""
@@ -121,16 +122,17 @@ class Step:
         self.write("EXPIRE", index, RUNNING_JOB_KEPT_SEC)
         self._writes += ("cap", 3, index, JOBS_PER_KEY, f"{self._prefix}:job:")
 
-    def keep_reply(self, call_id: str, data: bytes) -> None:
-        job = f"{self._prefix}:job:{call_id}"
+    def keep_reply(self, call_id: str, data: bytes, told: bool = False) -> None:
+        """If this step has just `told` it, it does not go to Redis a second time."""
+        job, reply = f"{self._prefix}:job:{call_id}", b"" if told else data
         commands: list[tuple[Argument, ...]] = []
         if len(data) > LARGE_REPLY:  # A day of screenshots must not fill Redis. The job itself stays, and never reruns.
             seconds = max(LARGE_REPLY_KEPT_SEC, JOB_KEPT_SEC * LARGE_REPLY // len(data))
-            commands.append(("SET", f"{job}:large", data, "NX", "EX", seconds))
+            commands.append(("SET", f"{job}:large", reply, "NX", "EX", seconds))
             gone = Text(f"This call has ended. Its result was large, and was kept for only {span(seconds)}.")
-            data = encode(Envelope(gone))
+            reply = encode(Envelope(gone))
         ended = self._publication(JobEnded(call_id))
-        for command in (*commands, ("HSETNX", job, "reply", data), ("EXPIRE", job, JOB_KEPT_SEC), ended):
+        for command in (*commands, ("HSETNX", job, "reply", reply), ("EXPIRE", job, JOB_KEPT_SEC), ended):
             self._writes += ("if", len(command) + 1, job, *command)
 
     def halt(self, reason: str, *subjects: str) -> None:

@@ -16,6 +16,7 @@ from services.bus import Conflict
 from services.bus.jobs import await_job, find_job, job_key
 from services.bus.step import job_of
 from services.gateway.context import Gateway
+from services.gateway.public import shorten_wait
 from services.gateway.routing import JOB_TOOL, Route
 from services.gateway.usage import Origin
 from services.toolkit import Failed, Invalid, NotStarted, OutcomeUnknown, Refused
@@ -52,6 +53,8 @@ async def call_tool(gateway: Gateway, key: Key, name: str, args: dict[str, Any],
         route = gateway.router.route(key, name, args)
         if unwrap := gateway.unwrappers.get(name):
             route = unwrap(key, route)
+        if client.origin.via and route.spec.waits:
+            route = Route(route.target, route.spec, shorten_wait(route.args))
         with gateway.usage.slot(key.id, route.target):
             return await _Flight(gateway, key, route, client, origin).run()
     except Failed as error:
@@ -116,10 +119,16 @@ class _Flight:
         await asyncio.wait([future], timeout=self._left())
         if not future.done():
             return None
-        step, reply = bus.step(), future.result()  # The reply may have passed the job's record on its way here.
-        step.keep_reply(call.id, encode(Envelope(seal(reply, call.seal_to) if isinstance(reply, Secret) else reply)))
-        bus.spawn(bus.commit(step))
+        bus.spawn(self._keep_if_missed(future.result()))
         return future.result()
+
+    async def _keep_if_missed(self, reply: Reply) -> None:
+        """The reply may have passed the job's record on its way here. It may be large, so ask before sending it."""
+        bus, call = self._bus, self._call
+        if not await bus.read("HEXISTS", job_key(bus, call.id), "reply"):
+            step, kept = bus.step(), seal(reply, call.seal_to) if isinstance(reply, Secret) else reply
+            step.keep_reply(call.id, encode(Envelope(kept)))
+            await bus.commit(step)
 
     async def _run_kept(self) -> Reply | None:
         while True:

@@ -279,3 +279,22 @@ async def test_an_idle_worker_counts_as_there_and_a_gone_one_does_not(server, mo
             return not await is_served(bus, "worker")
 
         await eventually(is_gone)
+
+
+async def test_a_call_that_is_not_durable_stays_out_of_the_log(server, monkeypatch, tmp_path):
+    monkeypatch.setattr(ToolCall, "durable", False)
+    monkeypatch.setattr(ToolCall, "audited", False)
+    async with server.bus() as bus, serving(server):
+        await eventually(lambda: is_served(bus, "worker"))
+        with pytest.raises(Refused):
+            await bus.call(
+                "worker", ToolCall("count", {"name": "fail", "more": "a piece of a file"}), Caller("k_1", "agent", ())
+            )
+        newest = server.client.xinfo_stream("hawser:calls:worker")["last-generated-id"]
+        server.kill()
+        server.start()
+        assert server.client.xinfo_stream("hawser:calls:worker")["last-generated-id"] == newest
+        assert await call(bus, "act", name="next") == Text("did next")
+    logs = [path.read_bytes() for path in tmp_path.rglob("*.aof")]
+    assert any(b"did next" in log for log in logs)
+    assert not any(b"a piece of a file" in log for log in logs)

@@ -11,7 +11,7 @@ from services.cli.launcher.processes import LAUNCHER, register
 from services.cli.launcher.redis_server import wait_for_lock
 from services.cli.launcher.supervisor import STOP_SEC, Supervisor
 from services.cli.launcher.workers import REDIS, run_worker, worker_module, worker_names
-from services.config.addresses import dialable, save_addresses
+from services.config.addresses import dialable, listening_ports, save_addresses
 from services.config.home import home_dir
 from services.config.live import LiveSettings
 from services.config.roots import check_roots
@@ -54,13 +54,7 @@ def launch(settings: LiveSettings, detach: bool) -> None:
 
 def _check(settings: Settings) -> None:
     check_roots(settings)
-    ports = [
-        (settings.gateway.host, settings.gateway.port, "--port"),
-        (settings.shell_hub.host or settings.gateway.host, settings.shell_hub.port, "--hub-port"),
-    ]
-    if settings.console.enabled:
-        ports.append(("127.0.0.1", settings.console.port, "--console-port"))
-    for listener in [listen(*port) for port in ports]:
+    for listener in [listen(*port) for port in listening_ports(settings)]:
         listener.close()
     if settings.redis_url:
         for warning in check_redis(settings.redis_url):

@@ -2,8 +2,10 @@
 
 import base64
 
+import msgspec
+
 from bus_schema.base import Reply
-from bus_schema.calls import Failure, Image
+from bus_schema.calls import Failure, Image, Text
 from bus_schema.mcp import McpError, McpResult
 from services.gateway.dispatch import call_tool
 from services.gateway.mcp import rules
@@ -42,12 +44,15 @@ async def call(asking: Asking) -> Json:
         reply = await asking.relayed(lambda client: call_tool(gateway, key, name, arguments, client))
         if isinstance(reply, McpError):
             raise as_rpc_error(reply, asking)
+        if isinstance(reply, Text) and spec and "outputSchema" in (spec.definition or ()):
+            # A job's id fits no output schema, and clients throw away such a result unless it is an error.
+            return as_result(reply) | {"isError": True}
     else:
         reply = await call_tool(gateway, key, name, arguments, asking.client({}))
         if isinstance(reply, McpResult) and reply.needs_input:
             reply = ASKED_TOO_LATE
     result = as_result(reply)
-    if asking.session and not isinstance(result.get("structuredContent", {}), dict):
+    if asking.session and not isinstance(result.get("structuredContent", {}), dict | msgspec.Raw):
         del result["structuredContent"]
     return result
 
@@ -59,7 +64,7 @@ def as_rpc_error(error: McpError, asking: Asking) -> RpcError:
 
 def as_result(reply: Reply) -> Json:
     if isinstance(reply, McpResult):
-        return dict(reply.result) if reply.needs_input else {"content": []} | reply.result
+        return dict(reply.result) if reply.needs_input else {"content": []} | reply.whole()
     if isinstance(reply, Image):
         image = {"type": "image", "data": base64.b64encode(reply.data).decode(), "mimeType": reply.media_type}
         return {"content": [image], "isError": False}
