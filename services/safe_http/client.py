@@ -1,6 +1,7 @@
 """One request, with each hop resolved, judged and then connected to by the very address that was judged."""
 
 import asyncio
+import base64
 import socket
 import ssl
 from collections.abc import Mapping
@@ -88,6 +89,11 @@ def _checked(url: str, base: "httpx2.URL | None" = None) -> "httpx2.URL":
     raise Invalid(f"{what} {one_line(url)!r}, which is no http:// or https:// URL of at most {MAX_URL} characters.")
 
 
+def _login(url: "httpx2.URL") -> dict[str, str]:
+    login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+    return {"Authorization": f"Basic {login}"} if url.userinfo else {}
+
+
 def _is_redirect(status: int, headers: Mapping[str, str]) -> bool:
     return status in (301, 302, 303, 307, 308) and "location" in headers
 
@@ -135,7 +141,7 @@ async def _hop(
 
     async def send(to: httpx2.URL) -> httpx2.Response:
         extensions = {"timeout": {"connect": CONNECT_SEC}} | ({} if proxy else {"sni_hostname": url.raw_host.decode()})
-        named = headers | {"Host": url.netloc.decode()}
+        named = _login(url) | headers | {"Host": url.netloc.decode()}
         request = httpx2.Request("GET" if json is None else "POST", to, headers=named, json=json, extensions=extensions)
         return await transport.handle_async_request(request)
 

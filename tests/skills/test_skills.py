@@ -34,7 +34,7 @@ def test_nested_and_linked_skills_show_at_once_but_not_those_inside_a_skill(brid
 def test_front_matter_as_people_save_it(bridge, shelf):
     make(shelf / "a", "---\r\nname: a\r\ndescription: >\r\n  Café\r\n  menus\r\n---\r\n", "utf-8-sig")
     make(shelf / "b", "---\nname: b\ndescription: Café\n---\n", "utf-16")
-    make(shelf / "c", "---\nname: c\ndescription: Use when: asked\n---\n")
+    make(shelf / "c", "---\rname: c\rdescription: Use when: asked\r---\r")
     make(shelf / "d", "---\n[[[\n---\n")
     assert bridge.call("list_skills").splitlines() == [
         "a: Café menus",

@@ -65,6 +65,16 @@ async def test_each_redirect_is_judged_and_gets_no_key(site, new_site):
         await fetch(f"{site.url}/loop", LOOPBACK)
 
 
+async def test_a_login_in_the_address_goes_to_that_host_alone(site, new_site):
+    other = new_site()
+    site.pages["/"], other.pages["/"] = (302, {"Location": other.url}, ""), (200, {}, "")
+    await fetch(f"http://me:p%40ss@{site.host}/", LOOPBACK)
+    assert (site.seen[0].headers["Authorization"], other.seen[0].headers["Authorization"]) == (
+        "Basic bWU6cEBzcw==",
+        None,
+    )
+
+
 async def test_a_name_is_resolved_once_and_its_certificate_checked(new_site, monkeypatch):
     authority, serving, trusting = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
     authority.issue_cert("a.test").configure_cert(serving)

@@ -67,6 +67,25 @@ def test_the_pages_own_encoding(bridge, site, kind, body):
     assert bridge.call("fetch_page", url=site.url) == "привет"
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "codec"),
+    [
+        ("text/plain; charset=ISO-8859-1", "“5 €”", "cp1252"),
+        ("text/html", "<meta charset='gb2312'>镕", "gbk"),
+        ("text/html", '<meta http-equiv="Content-Type" content="text/html; charset=Shift_JIS">①', "cp932"),
+        ("text/html", "<!-- <meta charset=koi8-r> --><meta charset=utf-16>é", "utf-8"),
+        ("application/rss+xml", '<?xml version="1.0" encoding="windows-1251"?>я', "cp1251"),
+        ("text/plain", "<meta charset=koi8-r>é", "utf-8"),
+        ("text/plain; charset=punycode", "plain-words", "utf-8"),
+        ("text/plain; charset=unicode_escape", r"\u00e9", "utf-8"),
+    ],
+)
+async def test_encodings_are_read_as_browsers_read_them(kind, text, codec):
+    assert (
+        await pages.text_of(Fetched("http://a.test", 200, {"content-type": kind}, text.encode(codec)), "html") == text
+    )
+
+
 def test_paging_and_failures(bridge, site):
     site.pages = {
         "/": (200, {}, "é" * 6000),

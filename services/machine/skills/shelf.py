@@ -24,7 +24,7 @@ MAX_FILE_BYTES = 4 << 20
 MAX_FRONT_BYTES = 16 << 10
 MAX_LISTED_FILES = 40
 
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---", re.DOTALL | re.MULTILINE)
 _SKIPPED = (".git", "node_modules", "__pycache__")
 
 
@@ -72,7 +72,7 @@ def _skill_folders(dirs: tuple[str, ...], reach: Reach) -> Iterator[tuple[str, s
 
 def _described(skill: Skill, reach: Reach) -> Skill:
     try:
-        front = _FRONT_MATTER.match(read_text(skill, skill.file, reach, head=MAX_FRONT_BYTES))
+        front = _FRONT_MATTER.match(re.sub(r"\r\n?", "\n", read_text(skill, skill.file, reach, head=MAX_FRONT_BYTES)))
         # Every value is text, so `name: 2048` is a name like any other.
         fields = yaml.load(front[1], yaml.BaseLoader) if front else {}
     except Failed as error:

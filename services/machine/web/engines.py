@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qs, quote
 
 import msgspec
 
@@ -46,7 +46,8 @@ def question(settings: Search, query: str, count: int) -> Question:
             raise Failed("search.endpoint must be an address with {q} in it. Ask the owner to set it.")
     else:
         usual, mark, parameters = ADDRESSES[engine].partition("?")
-        address = (settings.endpoint or usual) + mark + parameters
+        address = settings.endpoint or usual
+        address += ("&" if mark and mark in address else mark) + parameters
     url = address.replace("{q}", quote(query, safe="")).replace("{count}", str(count))
     bearer = {"Authorization": f"Bearer {key}"} if key else {}
     if engine == "tavily":
@@ -98,7 +99,7 @@ def _duckduckgo(body: bytes) -> list[Hit] | None:
     for result in page.css(".result:not(.result--ad)"):
         if link := result.css_first("a.result__a"):
             target, snippet = link.attributes.get("href") or "", result.css_first(".result__snippet")
-            target = parse_qs(urlsplit(target).query).get("uddg", [target])[0]
+            target = parse_qs(target.partition("?")[2]).get("uddg", [target])[0]
             hits.append(Hit(link.text(), target, snippet.text() if snippet else ""))
     return hits if hits or page.css_first(".no-results, .result--no-result") else None
 

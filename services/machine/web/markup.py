@@ -1,4 +1,4 @@
-"""HTML as text, links or UTF-8.
+"""HTML as text or links.
 
 It runs as a process of its own, which can be stopped: a page of a million nested tags keeps a parser busy for hours.
 """
@@ -74,13 +74,10 @@ def _squeezed(text: str) -> str:
 
 
 def main(mode: str) -> None:
-    """Reads the page's address on one line, then the page."""
+    """Reads the page's address on one line, then the page in UTF-8."""
     url = sys.stdin.buffer.readline().decode().strip()
-    page = LexborHTMLParser(sys.stdin.buffer.read(), encoding=True)
-    if mode == "html":
-        sys.stdout.buffer.write(page.raw_html)
-    else:
-        sys.stdout.buffer.write((as_links(page, url) if mode == "links" else as_text(page)).encode())
+    page = LexborHTMLParser(sys.stdin.buffer.read())
+    sys.stdout.buffer.write((as_links(page, url) if mode == "links" else as_text(page)).encode())
 
 
 if __name__ == "__main__":

@@ -31,6 +31,16 @@ class FetchArgs(Args):
     offset: Annotated[int, about("In characters", ge=0)] = 0
 
 
+def _rules(machine: Machine, *also: str) -> AddressRules:
+    settings = machine.settings.now
+    return AddressRules(
+        (*also, *settings.search.allow_addresses),
+        closed_ports=() if machine.joined else (settings.gateway.port, settings.shell_hub.port, settings.console.port),
+        closed_urls=tuple(filter(None, (settings.gateway.public_url, settings.shell_hub.public_url))),
+        hint="The owner can list it under search.allow_addresses.",
+    )
+
+
 def _turns(machine: Machine) -> asyncio.Semaphore:
     return asyncio.Semaphore(AT_ONCE)
 
@@ -43,7 +53,7 @@ async def web_search(args: SearchArgs, call: Call, machine: Machine) -> str:
     settings = machine.settings.now.search
     asked = question(settings, args.query, args.count)
     # The owner chose the engine's address, so it may be a private one.
-    rules = AddressRules((urlsplit(asked.url).netloc, *settings.allow_addresses))
+    rules = _rules(machine, urlsplit(asked.url).netloc)
     async with machine.shared(_turns):
         try:
             answer = await fetch(asked.url, rules, headers=asked.headers, json=asked.json, max_bytes=MAX_ANSWER_BYTES)
@@ -62,15 +72,8 @@ async def web_search(args: SearchArgs, call: Call, machine: Machine) -> str:
 @tool("web", read_only=True, idempotent=True, open_world=True)
 async def fetch_page(args: FetchArgs, call: Call, machine: Machine) -> str | Image:
     """Read a web page as text, HTML or a list of links. Runs no JavaScript."""
-    settings = machine.settings.now
-    rules = AddressRules(
-        settings.search.allow_addresses,
-        closed_ports=() if machine.joined else (settings.gateway.port, settings.shell_hub.port, settings.console.port),
-        closed_urls=tuple(filter(None, (settings.gateway.public_url, settings.shell_hub.public_url))),
-        hint="The owner can list it under search.allow_addresses.",
-    )
     async with machine.shared(_turns):
-        fetched = await fetch(args.url, rules, max_bytes=MAX_PAGE_BYTES)
+        fetched = await fetch(args.url, _rules(machine), max_bytes=MAX_PAGE_BYTES)
         if fetched.status >= 300:
             step = "Try again later." if fetched.status == 429 or fetched.status >= 500 else "Check the address."
             raise Failed(f"{one_line(fetched.url, 300)} answered HTTP {fetched.status}. {step}")
