@@ -2,7 +2,7 @@
 
 from bus_schema.calls import Halt
 from bus_schema.mcp import PROXY, ServerState, servers_of
-from bus_schema.streams import LOCAL
+from bus_schema.streams import LOCAL, machine_name
 from services.bus import Bus, Catalogue, serve_toolbox
 from services.bus.step import EVERY_AGENT
 from services.bus.turns import take_turns
@@ -19,16 +19,12 @@ async def run(settings: LiveSettings) -> None:
 
 async def _serve(bus: Bus, settings: LiveSettings) -> None:
     toolbox, catalogue = Toolbox(), await Catalogue(bus).open()
-    known = _states(catalogue)
-
-    def reserved() -> set[str]:
-        return {spec.name for offer in catalogue.offers.values() for spec in offer.tools if not spec.server}
-
-    host = Host(toolbox, settings, home_dir(), LOCAL, reserved)
+    known, reserved = _states(catalogue), _own_names(catalogue)
+    host = Host(toolbox, settings, home_dir(), LOCAL, lambda: reserved)
 
     def follow_catalogue() -> None:
         """Records the servers of joined machines too, which can't write to the bus."""
-        nonlocal known
+        nonlocal known, reserved
         if not serving:
             return
         before, known = known, _states(catalogue)
@@ -37,7 +33,9 @@ async def _serve(bus: Bus, settings: LiveSettings) -> None:
             if not old or not new or (old.state, old.pid) != (new.state, new.pid):
                 outcome, detail = (new.state, new.detail) if new else ("removed", "")
                 bus.spawn(bus.record("server", target=target, tool=name, outcome=outcome, detail=detail))
-        host.publish()
+        if (names := _own_names(catalogue)) != reserved:
+            reserved = names
+            host.publish()
 
     def heed(halt: Halt) -> None:
         host.relayer.halt(lambda key: key in halt.subjects or EVERY_AGENT in halt.subjects)
@@ -50,6 +48,12 @@ async def _serve(bus: Bus, settings: LiveSettings) -> None:
         serving = False
         unsubscribe()
         await host.close()
+
+
+def _own_names(catalogue: Catalogue) -> set[str]:
+    """Not those of a joined machine, which could push a server's tool aside and get the calls meant for it."""
+    own = (offer for target, offer in catalogue.offers.items() if machine_name(target) in ("", LOCAL))
+    return {spec.name for offer in own for spec in offer.tools if not spec.server}
 
 
 def _states(catalogue: Catalogue) -> dict[tuple[str, str], ServerState]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import time
 from collections.abc import Callable
 
@@ -33,7 +34,10 @@ class Connection:
         self.stateless = False
         self.capabilities: Json = {}
         self.instructions = ""
-        self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
+        self.lost: asyncio.Future[str] = self._loop.create_future()
 
     def start(self, method: str, params: Json, audience: Audience | None = None) -> Flight:
         flight = Flight(next(self._ids), audience)
@@ -53,11 +57,31 @@ class Connection:
         self.transport.send({"jsonrpc": "2.0", "id": flight.id, "method": method, "params": params})
         return flight
 
+    def wait(self, flight: Flight, seconds: float | None) -> asyncio.Future[None]:
+        """Until there is a reply or a question, or the time is up."""
+        flight.due = time.monotonic() + (seconds or math.inf)
+        self._wake_by(flight.due)
+        return flight.woken(self._loop)
+
+    def _wake_by(self, due: float) -> None:
+        """One timer serves all requests, since nearly all end long before theirs would."""
+        if due < self._alarm_at:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at, self._alarm = due, self._loop.call_later(due - time.monotonic(), self._wake_the_late)
+
+    def _wake_the_late(self) -> None:
+        now, self._alarm_at = time.monotonic(), math.inf
+        for flight in self._flights.values():
+            if flight.due <= now:
+                flight.wake()
+        self._wake_by(min((each.due for each in self._flights.values() if each.due > now), default=math.inf))
+
     async def ask(self, method: str, params: Json, seconds: float | None) -> Json:
         """A request of Hawser's own."""
         flight = self.start(method, params)
         try:
-            await flight.wait(seconds)
+            await self.wait(flight, seconds)
         finally:
             self.abandon(flight)
         if flight.reply is None:

@@ -1,6 +1,7 @@
 """One request to a server, and who may hear what the server says meanwhile."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterable
 
@@ -48,30 +49,25 @@ class Audience:
 
 
 class Flight:
-    __slots__ = ("_waiter", "asks", "audience", "id", "reply")
+    __slots__ = ("_waiter", "asks", "audience", "due", "id", "reply")
 
     def __init__(self, id: int, audience: Audience | None) -> None:
         self.id, self.audience = id, audience
         self.reply: Json | Failed | None = None
         self.asks: dict[str, Json] = {}
         """The server's open questions."""
+        self.due = math.inf
         self._waiter: asyncio.Future[None] | None = None
 
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    async def wait(self, seconds: float | None) -> None:
-        """Until there is a reply or a question, or the time is up."""
-        if self.reply is None and not self.asks:
-            loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = loop.call_later(seconds, self.wake) if seconds else None
-            try:
-                await self._waiter
-            finally:
-                if timer:
-                    timer.cancel()
+    def woken(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
+        self._waiter = loop.create_future()
+        if self.reply is not None or self.asks:
+            self.wake()
+        return self._waiter
 
 
 def sole_owner(flights: Iterable[Flight], lingering: Iterable[str]) -> Flight | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -115,8 +115,8 @@ class Host:
     def _states(self) -> list[ServerState]:
         return self._offered[1] if self._offered else []
 
-    async def _call(self, upstream: Upstream, tool: str, args: dict[str, Any], call: Call) -> Reply:
-        return await self.relayer.request(upstream, "tools/call", {"name": tool, "arguments": args}, call)
+    def _call(self, upstream: Upstream, tool: str, args: dict[str, Any], call: Call) -> Awaitable[Reply]:
+        return self.relayer.request(upstream, "tools/call", {"name": tool, "arguments": args}, call)
 
     async def _serve(self, request: McpRequest, call: Call) -> Reply:
         upstream, method, params = self._upstream(request.server, call), request.method, request.params

@@ -151,6 +151,8 @@ class Streamable(_Http):
             except NotStarted:  # True of this request, but not of the call.
                 raise OutcomeUnknown("It went away during the call, which may have run.") from None
         if not answered:
+            if response.status_code == 429:
+                raise Failed("It answered HTTP 429, too many requests. Try again later.")
             if response.is_client_error:
                 raise WrongTransport(f"It answered HTTP {response.status_code}. The owner must check its `url`.")
             raise OutcomeUnknown(f"It answered HTTP {response.status_code} with no result. The call may have run.")

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -93,6 +95,10 @@ def _convert(name: str, entry: Any, project: Path | None) -> Found:
 
     wanted = ("command", "args", "env", "cwd") if entry.get("command") else ("url", "headers")
     settings: Json = {"name": found.name} | {each: translated(entry[each]) for each in wanted if entry.get(each)}
+    settings |= {each: value.strip() for each in ("command", "url") if isinstance(value := settings.get(each), str)}
+    if "args" not in settings and re.match(r"[\w.-]+ ", line := str(settings.get("command"))):
+        with suppress(ValueError):  # Cursor takes a whole command line.
+            settings["command"], *settings["args"] = shlex.split(line.replace("\\", "\\\\"))
     if project and "command" in settings:
         cwd = str(settings.get("cwd", ""))
         settings["cwd"] = cwd if cwd.startswith(("~", "$")) else str(project / cwd)

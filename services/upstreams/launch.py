@@ -1,12 +1,13 @@
 """A server's settings with their variables filled in, and the secrets among them."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from services.config.servers import Server
 from services.toolkit import Failed
@@ -63,10 +64,16 @@ def prepare(server: Server, variables: Mapping[str, str]) -> Launch:
     named += [(name, value.rpartition(" ")[2]) for name, value in headers.items()]  # a token without its `Bearer`
     for address in (url, *argv, *env.values()):
         named += [("password", password) for password in re.findall(r"://[^/:@]*:([^/@]+)@", address)]
-    named += parse_qsl(url.partition("?")[2])
+    query = url.partition("?")[2]
+    named += [*parse_qsl(query), *re.findall(r"([^&=]+)=([^&]+)", query)]
     inherited = {name: variables[name] for name in (*_INHERITED, *_INHERITED_ON_WINDOWS) if name in variables}
-    secrets = {value for name, value in named if _is_secret(name, value)}
+    secrets = {spelling for name, value in named if _is_secret(name, value) for spelling in _spellings(value)}
     return Launch(argv, inherited | env, cwd, url, headers, sorted(secrets, key=len, reverse=True))
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, and as a server prints it in JSON, in a traceback or in an address."""
+    return {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace")}
 
 
 def _options(argv: list[str]) -> list[tuple[str, str]]:
@@ -77,6 +84,8 @@ def _options(argv: list[str]) -> list[tuple[str, str]]:
 
 
 def _is_secret(name: str, value: str) -> bool:
+    if value.lower() in ("true", "false", "none"):
+        return False
     if os.path.isabs(value) and os.path.exists(value.split(os.pathsep)[0]):  # Errors must be able to name a path.
         return False
     return len(value) >= (SHORTEST_SECRET if _SECRET_NAME.search(name) else SECRET_LENGTH)

@@ -50,9 +50,12 @@ async def walk(connection: Connection, method: str, seconds: float, most: int = 
         found, cursor = page.get(member), page.get("nextCursor")
         for item in found if isinstance(found, list) else ():
             name = item.get(identity) if isinstance(item, dict) else None
-            if name and isinstance(name, str) and name not in items and _is_shallow(item):
-                if (size := size + len(msgspec.json.encode(item))) > MAX_BYTES or len(items) == most:
-                    return list(items.values())
+            if not name or not isinstance(name, str) or name in items:
+                continue
+            written = msgspec.json.encode(item)
+            if (size := size + len(written)) > MAX_BYTES or len(items) == most:
+                return list(items.values())
+            if written.count(b"{") + written.count(b"[") < MAX_DEPTH or _is_shallow(item):
                 items[name] = item
         if not cursor or not isinstance(cursor, str) or cursor in cursors:
             break

@@ -13,6 +13,12 @@ Json = dict[str, Any]
 MAX_MESSAGE = 24 << 20
 TOO_LARGE = f"Its reply is over {MAX_MESSAGE >> 20} MiB, the most that Hawser relays. The call ran; ask for less."
 EDGE_BYTES = 100
+LARGE = 64 << 10
+STRUCTURED = "structuredContent"
+
+_decode = msgspec.json.Decoder().decode
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_pack = msgspec.msgpack.Encoder().encode
 
 _ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*"(?!method|params)')
 _ID_LAST = re.compile(rb'"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
@@ -43,18 +49,40 @@ class Transport(Protocol):
 
 
 def read_messages(data: bytes | bytearray | str) -> list[Json]:
-    """The messages in one line or event, in a form that the bus can carry. None, if it is not JSON-RPC."""
+    """The messages in one line or event, in a form that the bus can carry. None, if it is not JSON-RPC.
+
+    A large object under a result's `structuredContent` stays JSON, as `bytes`.
+    """
     try:
         try:
-            value = msgspec.json.decode(data)
-            msgspec.msgpack.encode(value)
+            value = _decode(data) if len(data) < LARGE else _decode_large(data)
+            _pack(value)
         except (ValueError, OverflowError):
             # JavaScript writes halves of surrogate pairs and whole numbers past 64 bits; Python writes NaN.
-            value = json.loads(data, parse_int=_number, parse_constant=lambda _: None)
+            text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
+            value = json.loads(text, parse_int=_number, parse_constant=lambda _: None)
             value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError):
         return []
     return [each for each in (value if isinstance(value, list) else [value]) if _is_message(each)]
+
+
+def _decode_large(data: bytes | bytearray | str) -> Any:
+    message = _members(data) if data[:1] in (b"{", "{") else {}
+    if "result" not in message or memoryview(message["result"])[0] != ord("{"):
+        return _decode(data)
+    members = _members(message.pop("result"))
+    structured = bytes(members.get(STRUCTURED, b""))
+    if len(structured) >= LARGE and structured.startswith(b"{"):
+        if not structured.isascii():
+            structured.decode()  # Skipping over JSON does not check its encoding.
+        del members[STRUCTURED]
+        # A line break would end an event of the client's stream.
+        result = {STRUCTURED: structured.replace(b"\n", b" ").replace(b"\r", b" ")}
+    else:
+        result = {}
+    result |= {name: _decode(each) for name, each in members.items()}
+    return {name: _decode(each) for name, each in message.items()} | {"result": result}
 
 
 def _number(text: str) -> int | float:

@@ -19,7 +19,7 @@ from services.toolkit.call import digest
 from services.toolkit.redact import redact_text
 from services.upstreams.connection import Connection, Lost
 from services.upstreams.flight import Audience, Flight
-from services.upstreams.messages import Json, part
+from services.upstreams.messages import STRUCTURED, Json, part
 from services.upstreams.upstream import Upstream
 
 MAX_PARKED_PER_KEY = 64
@@ -114,7 +114,7 @@ async def _send(upstream: Upstream, method: str, params: Json, audience: Audienc
 async def _wait(upstream: Upstream, connection: Connection, flight: Flight) -> None:
     seconds = upstream.server.timeout_sec
     try:
-        await flight.wait(seconds)
+        await connection.wait(flight, seconds)
     except asyncio.CancelledError:
         connection.abandon(flight)
         raise
@@ -141,9 +141,10 @@ def _as_reply(upstream: Upstream, reply: Json | Failed) -> Reply:
         return McpError(code if type(code) is int else INTERNAL_ERROR, str(message), error.get("data"))
     if part(result, "_meta").pop(f"{META}serverInfo", None) and not result["_meta"]:
         del result["_meta"]
+    structured = result.pop(STRUCTURED) if isinstance(result.get(STRUCTURED), bytes) else b""
     if not upstream.launch.secrets:
-        return McpResult(result)
+        return McpResult(result, structured=structured)
     if result.get("isError"):
-        return McpResult(hide(result))
+        return McpResult(hide(result | {STRUCTURED: msgspec.json.decode(structured)} if structured else result))
     text = text_of(result)[:20_000]
-    return McpResult(result, "" if (hidden := hide(text)) == text else hidden[:1000])
+    return McpResult(result, "" if (hidden := hide(text)) == text else hidden[:1000], structured)

@@ -48,7 +48,8 @@ class Lines:
                 self._on_line(held)
             else:
                 self._on_overlong(head, bytes(held))
-        self._hold(rest)
+        if rest:
+            self._hold(rest)
 
     def _hold(self, data: bytes) -> None:
         self._held += data
@@ -133,7 +134,7 @@ class Stdio:
         if messages := read_messages(line):
             for message in messages:
                 self._receiver.receive(message)
-        elif b'"jsonrpc"' in line and (id := reply_id(line, line)) is not None:
+        elif b'"jsonrpc"' in line and b'"method"' not in line and (id := reply_id(line, line)) is not None:
             self._receiver.fail(id, Failed("Its reply is not valid JSON on a line of its own. The call may have run."))
         elif line.strip() and self._strays < STRAY_LINES_LOGGED:
             self._strays += 1

@@ -29,6 +29,8 @@ STEADY_SEC = 30
 LEAST_GAP_SEC = 0.2
 """Between two starts, however many callers ask for one."""
 RELIST_GAP_SEC = 0.1
+GAP_PER_TOOL_SEC = 0.001
+"""Every worker reads a changed list, so a large server that keeps changing must not keep them busy."""
 SIDE_LISTS_SEC = 10
 
 
@@ -69,6 +71,8 @@ class Upstream:
             self.connection.lose("It was restarted by the owner")
         (self._stale if self.connection else self._wanted).set()
         await asyncio.shield(self._settled)
+        if self.connection and self._stale.is_set():  # That listing began before this request.
+            await asyncio.shield(self._settled)
 
     async def run(self) -> None:
         delay = FIRST_DELAY_SEC
@@ -141,7 +145,7 @@ class Upstream:
             if connection.lost.done():
                 return
             self._settle()
-            await asyncio.sleep(RELIST_GAP_SEC)
+            await asyncio.sleep(RELIST_GAP_SEC + GAP_PER_TOOL_SEC * len(self.listing.tools))
 
     def _take_notice(self, method: str, params: Json) -> None:
         if method == "notifications/resources/updated":

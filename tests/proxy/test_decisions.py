@@ -2,8 +2,10 @@
 
 import json
 import re
+from urllib.parse import quote
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +13,7 @@ from bus_schema.mcp import Relay
 from services.config.servers import Server
 from services.upstreams.flight import Audience, Flight, sole_owner
 from services.upstreams.launch import prepare, public_name
-from services.upstreams.messages import read_messages, reply_id
+from services.upstreams.messages import LARGE, read_messages, reply_id
 from services.upstreams.names import LONGEST, exposed_name
 from services.upstreams.stdio import Lines
 
@@ -50,6 +52,27 @@ def test_whatever_a_server_writes_can_cross_the_bus(value):
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(message))["id"] == 1
 
 
+@given(_VALUES, st.sampled_from([None, 1]), st.booleans())
+def test_a_large_message_is_read_like_a_small_one(value, indent, as_text):
+    def read(size):
+        result = {"content": value, "structuredContent": {"rows": ["é", 1.5], "pad": "x" * size}}
+        line = json.dumps({"result": result, "jsonrpc": "2.0", "id": 1}, indent=indent)
+        (message,) = read_messages(line if as_text else line.encode())
+        if isinstance(structured := message["result"].pop("structuredContent"), bytes):
+            assert b"\n" not in structured
+            structured = json.loads(structured)
+        assert structured == result["structuredContent"]
+        return json.dumps(message, sort_keys=True)
+
+    assert read(LARGE) == read(0)
+
+
+@pytest.mark.parametrize("size", [0, LARGE])
+def test_bytes_that_are_not_utf8_are_replaced(size):
+    (message,) = read_messages(b'{"id":1,"result":{"structuredContent":{"a":"\xe9%s"}}}' % (b"x" * size))
+    assert message["result"] == {"structuredContent": {"a": "\ufffd" + "x" * size}}
+
+
 @given(st.permutations(["jsonrpc", "id", "result"]))
 def test_the_id_of_an_unreadable_reply_is_not_one_from_its_content(order):
     members = {"jsonrpc": "2.0", "id": 7, "result": {"id": 1, "text": "x" * 300, "last": {"id": 2}}}
@@ -77,3 +100,10 @@ def test_secrets_are_found_wherever_settings_hold_them(tmp_path):
     far = Server("s", url="https://u:p@h.test/mcp?key=qu3ry", headers={"Authorization": "Bearer ${T}"})
     assert prepare(far, {"T": "h3ader"}).hide(["qu3ry", {"a": "h3ader"}]) == ["[redacted]", {"a": "[redacted]"}]
     assert public_name(far) == "h.test"
+
+
+def test_a_secret_is_masked_however_it_is_escaped():
+    secret = 'p@ss"w\\rd/é'
+    launch = prepare(Server("s", "x", env={"PASSWORD": secret, "AUTH": "true"}), {})
+    said = f"{json.dumps(secret)} {secret!r} {quote(secret, safe='')} true"
+    assert launch.hide(said) == "\"[redacted]\" '[redacted]' [redacted] true"

@@ -44,7 +44,7 @@ def test_a_vs_code_file_as_people_save_it(new_bridge, encoding):
 
 def test_a_claude_file_with_its_projects_and_without_hawser_itself(new_bridge):
     bridge = new_bridge()
-    own = {"a": {"command": "a", "disabled": True}, "bridge": {"command": "/bin/hawser", "args": ["stdio"]}}
+    own = {"a": {"command": "a -y 'b c'", "disabled": True}, "bridge": {"command": "/bin/hawser", "args": ["stdio"]}}
     projects = {str(bridge.root): {"mcpServers": {"b": {"type": "sse", "url": "${BASE}/sse"}}}}
     projects["/elsewhere"] = {"mcpServers": {"c": {"command": "c"}}}
     (bridge.user / ".claude.json").write_text(json.dumps({"mcpServers": own, "projects": projects}))
@@ -52,7 +52,10 @@ def test_a_claude_file_with_its_projects_and_without_hawser_itself(new_bridge):
     assert not (bridge.home / "config.yaml").exists()
     for added in (["a", "b"], []):
         assert [each["name"] for each in bridge.json("servers", "import", "~/.claude.json") if each["added"]] == added
-        assert saved(bridge) == [{"name": "a", "command": "a", "enabled": False}, {"name": "b", "url": "${BASE}/sse"}]
+        assert saved(bridge) == [
+            {"name": "a", "command": "a", "args": ["-y", "b c"], "enabled": False},
+            {"name": "b", "url": "${BASE}/sse"},
+        ]
 
 
 @pytest.mark.parametrize(

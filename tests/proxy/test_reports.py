@@ -19,6 +19,7 @@ SETTINGS = {
         fixture("chatty", "unruly", "--chatty"),
         fixture("paged", "unruly", "--paged"),
         fixture("endless", "unruly", "--endless"),
+        fixture("many", "unruly", "--many", listed=False),
         fixture("hasty", "unruly", prefix="", include=["hold", "cancelled", "read_file"]),
     ]
 }
@@ -47,6 +48,25 @@ def test_a_large_reply_arrives_and_one_past_the_cap_fails_alone(bridge):
     pid, refused = bridge.call("mcp__u__pid"), bridge.call("mcp__u__large", size=MAX_MESSAGE)
     assert refused.failed and "over 24 MiB" in refused
     assert bridge.call("mcp__u__pid") == pid
+
+
+@pytest.mark.parametrize("revision", ["2025-06-18", STATELESS])
+async def test_large_structured_content_arrives_unchanged(bridge, revision):
+    rows = {"rows": [{"n": number, "name": "é"} for number in range(10_000)]}
+    async with Wire(bridge, revision) as wire:
+        answer = await wire.call("mcp__u__give", result={"content": [], "structuredContent": rows})
+    assert answer["result"]["structuredContent"] == rows
+
+
+def test_one_of_a_thousand_unlisted_tools_is_found_and_called(bridge):
+    wait_until(lambda: bridge.call("agent_call_tool", server="many", tool="widget_777") == "777")
+    found = bridge.call("agent_list_tools", query="widget kind777")
+    assert found.startswith("many widget_777: Makes kind777\n") and len(found) < 11_000
+    offset = re.search(r"offset=(\d+)\]$", bridge.call("agent_list_tools", server="many", query="widget"))[1]
+    assert bridge.call("agent_list_tools", server="many", query="widget", offset=offset).startswith(
+        f"many widget_{offset}:"
+    )
+    assert "Name both" in bridge.call("agent_call_tool", server="", tool="pid")
 
 
 def test_paged_lists_are_walked_and_a_repeated_cursor_ends_the_walk(bridge):
@@ -103,6 +123,7 @@ async def test_results_definitions_and_errors_are_unchanged(bridge):
     assert [block.get("mimeType") for block in blocks] == [None, "image/png", "audio/wav"]
     assert blocks[1]["data"].startswith("iVBORw0KGgo") and blocks[2]["data"].startswith("UklGR")
     assert error == {"code": -32050, "message": "no good: None", "data": {"hint": 1}}
+    assert bridge.call("mcp__u__locate", machine="mine") == "mine"
     assert bridge.tools()["mcp__u__echo"] == {
         "name": "mcp__u__echo",
         "description": "echo",

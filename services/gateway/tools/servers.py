@@ -36,20 +36,20 @@ def _hosts(router: Router, key: Key, machine: str = "") -> list[Offer]:
     ]
 
 
-def _tools(router: Router, key: Key, server: str = "", machine: str = "") -> list[tuple[str, ToolSpec]]:
-    """Those that the key may call, listed or not, with their targets."""
+def _tools(router: Router, key: Key, server: str, machine: str = "", name: str = "") -> list[tuple[str, ToolSpec]]:
+    """Those that the key may call, listed or not, with their targets. `name` is a tool's own, or the one shown."""
     hosts = _hosts(router, key, machine)
     known = {state.name: state for offer in reversed(hosts) for state in servers_of(offer)}
     if server and server not in known:
-        server = next((name for name in known if name.lower() == server.lower()), server)
+        server = next((each for each in known if each.lower() == server.lower()), server)
     if server and server not in known:
         raise NotFound(f"There is no server {server[:64]!r}.{suggest(server, known)} See agent_list_servers.")
     found = [
         (offer.target, spec)
         for offer in hosts
         for spec in offer.tools
-        if spec.server and server in ("", spec.server) and offer.target in router.tools[spec.name]
-        if may_call(key, offer.target, spec)
+        if spec.server and server in ("", spec.server) and name in ("", spec.name, _own_name(spec))
+        if offer.target in router.tools[spec.name] and may_call(key, offer.target, spec)
     ]
     if server and not found and known[server].state != "ready":
         raise NotStarted(f"Server {server} is not running. {known[server].detail}")
@@ -117,15 +117,18 @@ async def agent_list_tools(args: ListToolsArgs, call: Call, gateway: Gateway) ->
         return sum(3 * (word in name) + (word in description) for word in words) + 9 * (_own_name(spec) == args.query)
 
     found = _tools(gateway.router, gateway.keys.get(call.caller.key), args.server)
-    found = sorted((each for each in found if not words or score(each[1])), key=lambda each: -score(each[1]))
-    if not (found := found[args.offset :]):
+    scored = sorted(((score(spec), target, spec) for target, spec in found), key=lambda each: -each[0])
+    if not (found := [(target, spec) for points, target, spec in scored if points or not words][args.offset :]):
         return "No tool matches. Try other words, or none."
-    lines = []
-    for target, spec in found:
-        where = f" on {machine_name(target)}" if machine_name(target) else ""
-        schema = msgspec.json.encode({name: each for name, each in spec.schema.items() if name != "$schema"}).decode()
-        lines.append(f"{spec.server}{where} {_own_name(spec)}: {one_line(spec.description, PAGE_BYTES)}\n  {schema}")
-    return _page(lines, f"narrow the query, or go on with offset={args.offset + len(fill_page(lines)[0])}")
+    page, more = fill_page(_with_schema(target, spec) for target, spec in found)
+    rest = f"[{len(found) - len(page)} more; narrow the query, or go on with offset={args.offset + len(page)}]"
+    return "\n".join([*page, rest] if more else page)
+
+
+def _with_schema(target: str, spec: ToolSpec) -> str:
+    where = f" on {machine_name(target)}" if machine_name(target) else ""
+    schema = msgspec.json.encode({name: each for name, each in spec.schema.items() if name != "$schema"}).decode()
+    return f"{spec.server}{where} {_own_name(spec)}: {one_line(spec.description, PAGE_BYTES)}\n  {schema}"
 
 
 class CallToolArgs(Args):
@@ -147,10 +150,11 @@ def unwrap(router: Router, key: Key, route: Route) -> Route:
         asked = msgspec.convert(route.args, CallToolArgs)
     except msgspec.ValidationError as error:
         raise Invalid(f"Bad arguments for {CALL_TOOL}: {error}.".replace("$.", "")) from None
-    tools = _tools(router, key, asked.server, asked.machine)
-    found = [(target, spec) for target, spec in tools if _own_name(spec) == asked.tool]
-    if not (found := found or [(target, spec) for target, spec in tools if spec.name == asked.tool]):
-        hint = suggest(asked.tool, [_own_name(spec) for _, spec in tools])
+    if not asked.server or not asked.tool:
+        raise Invalid("Name both `server` and `tool`, as agent_list_tools shows them.")
+    found = _tools(router, key, asked.server, asked.machine, asked.tool)
+    if not (found := [(target, spec) for target, spec in found if _own_name(spec) == asked.tool] or found):
+        hint = suggest(asked.tool, [_own_name(spec) for _, spec in _tools(router, key, asked.server, asked.machine)])
         raise NotFound(
             f"Server {asked.server} has no tool {asked.tool[:80]!r} for this key.{hint} See agent_list_tools."
         )

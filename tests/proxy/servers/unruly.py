@@ -20,6 +20,7 @@ if "--chatty" in sys.argv:
     def send(**message):
         sys.stderr.write("x" * 1_000_000 + "\n")
         server.write(b"starting up\r\n\xff\xfe [1, 2]\n42")
+        server.write(b'got {"method":"tools/call","jsonrpc":"2.0","id":%d}' % message.get("id", 0))
         plain_send(**message)
 
     server.send = send
@@ -53,6 +54,11 @@ for place in ("definitions", "$defs"):
 server.tool(lambda _: "ok", "vast", inputSchema={"type": "object", "properties": {"n": {"maximum": 2**70}}})
 server.tool(lambda _: "ok", "malformed", inputSchema={"type": "array"}, annotations="yes")
 server.tool(lambda _: "ok", "read_file")
+placed = {"type": "object", "properties": {"machine": {"type": "string"}}}
+server.tool(lambda request: request.args["machine"], "locate", inputSchema=placed)
+server.tool(lambda _: {"content": [], "structuredContent": {}}, "typed", outputSchema={"type": "object"})
+for number in range(1000 * ("--many" in sys.argv)):
+    server.tool(lambda _, number=number: str(number), f"widget_{number}", description=f"Makes kind{number}")
 
 
 @server.tool
