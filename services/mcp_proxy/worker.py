@@ -20,7 +20,7 @@ async def run(settings: LiveSettings) -> None:
 async def _serve(bus: Bus, settings: LiveSettings) -> None:
     toolbox, catalogue = Toolbox(), await Catalogue(bus).open()
     known, reserved = _states(catalogue), _own_names(catalogue)
-    host = Host(toolbox, settings, home_dir(), LOCAL, lambda: reserved)
+    host = Host(toolbox, settings, home_dir(), LOCAL, lambda: reserved, catalogue.offers.get(PROXY))
 
     def follow_catalogue() -> None:
         """Records the servers of joined machines too, which can't write to the bus."""

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from bus_schema.base import Caller, Reply
-from bus_schema.catalogue import ToolSpec
+from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.mcp import (
     SERVERS,
     ListServers,
@@ -30,7 +30,7 @@ from services.toolkit.arguments import suggest
 from services.toolkit.tasks import Tasks
 from services.toolkit.toolbox import Runner
 from services.upstreams.launch import public_name
-from services.upstreams.listing import LISTS, walk
+from services.upstreams.listing import LISTS, listings_in, walk
 from services.upstreams.messages import Json, part
 from services.upstreams.names import exposed_name, is_chosen, prefix_of
 from services.upstreams.relay import Relayer
@@ -47,8 +47,13 @@ class Host:
         home: Path,
         machine: str,
         reserved: Callable[[], Collection[str]],
+        earlier: Offer | None = None,
     ) -> None:
-        """`reserved` gives the names of Hawser's own tools, which no server may take."""
+        """`reserved` gives the names of Hawser's own tools, which no server may take.
+
+        `earlier` is the offer of the host that this one takes over from, whose calls may be waiting.
+        """
+        self._inherited = listings_in(earlier) if earlier else {}
         self._toolbox, self._settings, self._folder = toolbox, settings, home / "servers"
         self._machine, self._reserved = machine, reserved
         self._tasks, self.relayer = Tasks(), Relayer()
@@ -79,7 +84,7 @@ class Host:
                 task.cancel()
                 stopping[name] = self._running.pop(name)[1]
         for name, server in wanted.items():
-            upstream = Upstream(server, self._folder, self.publish)
+            upstream = Upstream(server, self._folder, self.publish, self._inherited.pop(name, None))
             self._running[name] = upstream, self._tasks.spawn(_run_after(stopping.get(name), upstream))
         self.publish()
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from bus_schema.catalogue import Offer
+from bus_schema.mcp import servers_of
 from services.config.home import write_private
 from services.toolkit import Failed
 from services.upstreams.connection import Connection, Rejected
@@ -99,8 +101,27 @@ async def with_the_rest(listing: Listing, connection: Connection, seconds: float
     )
 
 
-def recall(path: Path, settings: str) -> Listing:
+def listings_in(offer: Offer) -> dict[str, Listing]:
+    """Each server's tools and resources, as another host announced them."""
+    return {
+        state.name: Listing(
+            [
+                (spec.definition or {}) | {"inputSchema": spec.schema}
+                for spec in offer.tools
+                if spec.server == state.name
+            ],
+            resources=state.resources,
+            templates=state.templates,
+            capabilities=state.capabilities,
+        )
+        for state in servers_of(offer)
+    }
+
+
+def recall(path: Path, settings: str, inherited: Listing | None) -> Listing:
     """What a server with these very settings offered last. Anything else on disk is as good as nothing."""
+    if inherited and not path.exists():
+        return inherited
     with suppress(OSError, msgspec.DecodeError):
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
         if (stored.version, stored.settings) == (VERSION, settings):

@@ -40,12 +40,14 @@ def identity(server: Server) -> str:
 
 
 class Upstream:
-    def __init__(self, server: Server, folder: Path, on_change: Callable[[], object]) -> None:
+    def __init__(
+        self, server: Server, folder: Path, on_change: Callable[[], object], inherited: Listing | None
+    ) -> None:
         self.server, self._on_change = server, on_change
         self._folder, self._memory = folder / server.name, folder / f"{server.name}.json"
         self.state: Literal["ready", "failed", "not_started"] = "not_started"
         self.detail = "It is starting"
-        self.listing = recall(self._memory, identity(server))
+        self.listing = recall(self._memory, identity(server), inherited)
         self.resource_changes = 0
         self.launch = Launch([], {}, "", "", {}, [])
         self.subscriptions = Subscriptions()
@@ -131,7 +133,7 @@ class Upstream:
         listing: Listing = await with_tools(self.listing, connection, seconds)
         listing = await with_the_rest(listing, connection, min(seconds, SIDE_LISTS_SEC))
         listing.instructions = self.launch.hide(listing.instructions)
-        if listing != self.listing and not connection.lost.done():
+        if (listing != self.listing or not self._memory.exists()) and not connection.lost.done():
             self.listing = listing
             await asyncio.to_thread(remember, self._memory, identity(self.server), listing)
 

@@ -56,15 +56,15 @@ def test_a_saved_config_changes_only_what_changed(new_bridge):
     wait_until(lambda: bridge.records(kind="server", tool="dropped", outcome="removed"))
 
 
-def test_no_process_outlives_its_host(new_bridge, tmp_path):
+def test_no_process_outlives_its_host_and_the_next_host_serves_waiting_calls(new_bridge):
     bridge = new_bridge({"servers": [fixture("s", "unruly", "--stubborn")]}).start()
     wait_for_tools(bridge, "mcp__s__pid")
     assert "run unconfined, with all your rights: s." in wait_until(lambda: bridge.cli("status").stdout)
     first = family(bridge.call("mcp__s__pid"))
+    (bridge.home / "servers" / "s.json").unlink()  # as for a standby on another host
     bridge.kill("mcp_proxy")
-    assert "mcp__s__pid" in bridge.tools()
-    wait_gone(first)
     second = family(bridge.call("mcp__s__pid"))
+    wait_gone(first)
     everything = family(bridge.pid("mcp_proxy"))
     assert len(second) == 2
     bridge.stop()
