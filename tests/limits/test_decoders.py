@@ -51,7 +51,8 @@ def as_bundle(body):
 def take_frame(data):
     """As far as the hub and the daemon take it before they act."""
     with suppress(Undecodable):
-        assert isinstance(frame := decode_frame(data), Frame)
+        frame = decode_frame(data)
+        assert isinstance(frame, Frame)
         match frame:
             case Hello():
                 offer = vet_offer(frame.offer, ("shell", "files"), {})
