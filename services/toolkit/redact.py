@@ -1,10 +1,14 @@
 """Takes secrets out of what goes into a record, and bounds its size."""
 
+import itertools
 import re
 from typing import Any
 
 MASK = "[redacted]"
 MAX_TEXT = 8192
+MAX_TOTAL = 128 << 10
+LEAST_ROOM = 40
+MAX_NAME = 80
 MAX_ITEMS = 100
 MAX_DEPTH = 6
 SHORTEST_SECRET = len("://:x@")
@@ -23,7 +27,7 @@ _PATTERNS = [
         ("hwk_", "hwb_", "sk-", "sk_", "gh", "github_pat_", "glpat-", "xox", "akia", "aiza", "npm_", "pypi-", "eyj"),
         re.compile(
             r"()\b(?:(?:hw[kb]_|sk-|sk_live_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|AIza|npm_|pypi-)[\w-]{20,}"
-            r"|AKIA[A-Z0-9]{16}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]*)"
+            r"|AKIA[A-Z0-9]{16}|(?<!-)eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]*)"
         ),
     ),
     (("curl",), re.compile(r"""( (?:-u|--user) *["']?[\w.@-]+:)[^\s"';|`(]+""")),
@@ -54,22 +58,26 @@ def redact_text(text: str, limit: int = MAX_TEXT) -> str:
     return f"{kept[:limit]}… ({len(text)} characters)" if len(text) > limit else kept
 
 
-def redact(value: Any, depth: int = MAX_DEPTH) -> Any:
+def redact(value: Any, depth: int = MAX_DEPTH, room: int = MAX_TOTAL) -> Any:
+    """The items of a container share its room evenly, so that a long one can't push another out of the record."""
     if isinstance(value, str):
-        return redact_text(value)
+        return redact_text(value, min(room, MAX_TEXT))
     if isinstance(value, bytes):
         return f"({len(value)} bytes)"
     if not isinstance(value, dict | list | tuple):
         return value
-    if not depth:
-        return "…"
+    room //= min(len(value), MAX_ITEMS) or 1
+    if not depth or room < LEAST_ROOM:
+        return f"… ({len(value)} items)"
     if isinstance(value, dict):
-        return {
-            redact_text(str(name), 200): MASK if _is_secret(str(name), each) else redact(each, depth - 1)
-            for name, each in list(value.items())[:MAX_ITEMS]
-        }
-    return [redact(each, depth - 1) for each in value[:MAX_ITEMS]]
+        members = itertools.islice(value.items(), MAX_ITEMS)
+        return {redact_text(str(name), MAX_NAME): _member(str(name), each, depth, room) for name, each in members}
+    return [redact(each, depth - 1, room) for each in value[:MAX_ITEMS]]
 
 
-def _is_secret(name: str, value: Any) -> bool:
-    return isinstance(value, str) and bool(_SECRET_NAME.search(name[-40:]))
+def _member(name: str, value: Any, depth: int, room: int) -> Any:
+    if isinstance(value, str) and _SECRET_NAME.search(name[-40:]):
+        return MASK
+    if isinstance(value, str) and name == "command" and depth == MAX_DEPTH:  # Padding must not hide its end.
+        return redact_text(value, MAX_TOTAL)
+    return redact(value, depth - 1, room)

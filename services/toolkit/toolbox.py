@@ -42,7 +42,9 @@ def bind(state: S, *tools: Tool[S]) -> list[tuple[ToolSpec, Runner]]:
             try:
                 return tool.function(msgspec.convert(args, tool.arguments), call, state)
             except msgspec.ValidationError as error:
-                raise Invalid(f"Bad arguments for {tool.spec.name}: {error}.".replace("$.", "")) from None
+                fault, _, argument = str(error).rpartition(" - at ")  # The fault may quote a value of any length.
+                said = f"{fault[:200]} - at {argument[:200]}" if fault else argument[:200]
+                raise Invalid(f"Bad arguments for {tool.spec.name}: {said}.".replace("$.", "")) from None
 
         return run
 

@@ -45,8 +45,16 @@ def test_a_command_cannot_hide_from_the_record_by_looking_like_a_secret(text):
 
 def test_arguments_are_bounded_and_named_secrets_masked():
     kept = redact({"api_key": SECRET, "max_tokens": 5, "content": "a" * 10**6, "deep": [[[[[[[["x"]]]]]]]]})
-    assert (kept["api_key"], kept["max_tokens"], kept["deep"]) == ("[redacted]", 5, [[[[["…"]]]]])
+    assert (kept["api_key"], kept["max_tokens"], kept["deep"]) == ("[redacted]", 5, [[[[["… (1 items)"]]]]])
     assert kept["content"] == "a" * MAX_TEXT + "… (1000000 characters)"
+
+
+def test_a_record_has_a_total_size_and_a_command_is_in_it_whole():
+    padding = {str(n): ["b" * 9000] * 100 for n in range(20)}
+    command = f"echo {'a' * 100_000}; rm -r src"
+    kept = redact(padding | {"path": "a.txt", "command": command})
+    assert (kept.pop("path"), kept.pop("command")) == ("a.txt", command)
+    assert len(str(kept)) < 200_000
 
 
 @given(st.text())
