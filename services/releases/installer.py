@@ -1,10 +1,13 @@
 """What the installer script does once it has found a Python. It runs from the wheel, on the standard library alone."""
 
 import os
+import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from services.config.home import home_dir
+from services.progress import waiting
 from services.releases.shelf import Shelf, command_path
 
 
@@ -18,8 +21,11 @@ def install(version: str, tag: str, wheel: bytes, pins: str) -> int:
             return 0
         if command.exists() and not shelf.has_command():
             raise OSError(f"{command} was installed another way. Remove it, or update it that way.")
+        if not (shutil.which("uv") or find_spec("ensurepip")):
+            raise OSError("This Python can't make an environment. Install uv, which needs no root, or python3-venv.")
         print(f"Installing Hawser {version}.", flush=True)
-        shelf.install(name, version, wheel, pins)
+        with waiting("Fetching its dependencies"):
+            shelf.install(name, version, wheel, pins)
         if not (home_dir() / "run" / "agent-shell.pid").exists():  # A daemon may run on any of them.
             shelf.keep_only(name, shelf.current())
         shelf.adopt(name)

@@ -86,7 +86,11 @@ class Shelf:
         self._install(version, version, wheel, requirements, steps)
 
     def install(self, name: str, version: str, wheel: bytes, constraints: str) -> None:
-        self._install(name, version, wheel, constraints, [["-c", "pins.txt", wheel_name(version)]])
+        """The bridge's versions of the dependencies may not exist for this Python or system. Then others will do."""
+        try:
+            self._install(name, version, wheel, constraints, [["-c", "pins.txt", wheel_name(version)]])
+        except ChildProcessError:
+            self._install(name, version, wheel, "", [[wheel_name(version)]])
 
     def _install(self, name: str, version: str, wheel: bytes, pins: str, steps: list[list[str]]) -> None:
         if self.python(name):
@@ -121,4 +125,5 @@ def _run(command: list[str], folder: Path) -> None:
     except subprocess.TimeoutExpired:
         raise OSError(f"Installing took over {INSTALL_SEC // 60} minutes. Check the network.") from None
     if done.returncode:
-        raise OSError(f"Installing failed: {(done.stdout + done.stderr).decode(errors='replace').strip()[-1500:]}")
+        said = (done.stdout + done.stderr).decode(errors="replace").strip()[-1500:]
+        raise ChildProcessError(f"Installing failed: {said}")

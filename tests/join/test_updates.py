@@ -26,7 +26,7 @@ from services.gateway.routes import install
 from services.machine.context import Machine
 from services.releases import signed
 from services.releases.installer import default_home
-from services.releases.shelf import is_newer
+from services.releases.shelf import Shelf, is_newer
 from services.releases.wheel import own_pins, own_wheel, pack, read_wheel
 from services.toolkit import Refused
 from tests.support.system import eventually, need, wait_until
@@ -97,6 +97,20 @@ def test_the_installer_installs_once_and_a_cut_download_runs_nothing(monkeypatch
     command.unlink()
     command.write_text("someone else's")
     assert b"another way" in run(script).stderr and command.read_text() == "someone else's"
+
+
+def test_the_installer_takes_other_versions_where_those_of_the_bridge_do_not_fit_this_python(tmp_path, monkeypatch):
+    need("uv")
+    info = "dependency-1.dist-info"
+    wheel = {f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"}
+    files = wheel | {f"{info}/METADATA": b"Metadata-Version: 2.1\nName: dependency\nVersion: 1\n"}
+    (tmp_path / "dependency-1-py3-none-any.whl").write_bytes(pack(files, info))
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    metadata = b"Metadata-Version: 2.1\nName: hawser-bridge\nVersion: 7\nRequires-Dist: dependency\n"
+    shelf = Shelf(home_dir())
+    shelf.install("7", "7", wheel_of("7", {"hawser_bridge-7.dist-info/METADATA": metadata}), "dependency==2\n")
+    assert list(Path(shelf.python("7")).parents[1].glob(f"lib/*/site-packages/{info}"))
 
 
 async def test_an_update_waits_for_running_jobs_and_needs_a_pinned_key(monkeypatch):
