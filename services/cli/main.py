@@ -6,6 +6,7 @@ import os
 import sys
 
 from services.cli import commands
+from services.cli.usage import GroupedHelp, Parser, list_commands
 
 
 def command_names() -> list[str]:
@@ -14,21 +15,26 @@ def command_names() -> list[str]:
 
 
 def build_parser(names: list[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="hawser",
-        description="One bridge from AI agents to your files, shell, skills and MCP servers.",
-        epilog="Start with `hawser up` in a project, then `hawser connect claude-code`.",
-    )
+    parser = Parser(prog="hawser", usage="hawser COMMAND …", formatter_class=GroupedHelp)
     parser.add_argument("--version", action="store_true", help="print the version")
-    choices = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
+    choices = parser.add_subparsers(dest="subcommand", metavar="COMMAND", prog="hawser")
+    summaries = {}
     for name in names:
         module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
         text = module.__doc__ or ""
+        summaries[name] = text.partition("\n")[0]
         command = choices.add_parser(
-            name, help=text.partition("\n")[0], description=text, formatter_class=argparse.RawDescriptionHelpFormatter
+            name, help=summaries[name], description=text, formatter_class=argparse.RawDescriptionHelpFormatter
         )
         module.configure(command)
         command.set_defaults(run=module.run)
+    parser.description = (
+        f"One bridge from AI agents to your files, shell, skills and MCP servers.\n\n{list_commands(summaries)}"
+    )
+    parser.epilog = (
+        "Start with `hawser up --detach` in a project, then `hawser connect claude-code`.\n"
+        "`hawser COMMAND --help` has each command's options and an example."
+    )
     return parser
 
 
@@ -43,9 +49,11 @@ def _leave_checkout() -> None:
 
 def main() -> int:
     _leave_checkout()
-    names = command_names()
-    parser = build_parser([sys.argv[1]] if sys.argv[1:] and sys.argv[1] in names else names)
-    args = parser.parse_args()
+    names, words = command_names(), sys.argv[1:]
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    parser = build_parser(words[:1] if words and words[0] in names else names)
+    args = parser.parse_args(words)
     if args.version:
         from importlib.metadata import version
 
@@ -70,5 +78,11 @@ def main() -> int:
 
         if not isinstance(error, Failed | ConfigError | OSError):
             raise
-        print(f"hawser: {visible(str(error))}", file=sys.stderr)
+        print(f"hawser: {visible(_sentence(error))}", file=sys.stderr)
         return 1
+
+
+def _sentence(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path."
+    return str(error)

@@ -13,6 +13,7 @@ from services.cli.launcher.processes import LAUNCHER, running
 from services.cli.owner import owner_bus
 from services.config.addresses import saved_addresses
 from services.config.home import home_dir
+from services.config.last_run import last_config_path
 from services.toolkit import Failed
 from services.toolkit.text import moment, one_line
 
@@ -35,6 +36,7 @@ async def gather_overview() -> dict[str, Any]:
     return {
         "url": f"{addresses.get('gateway', '')}/mcp",
         "home": str(home_dir()),
+        "config": str(last_config_path()),
         "redis": redis,
         "paused": paused,
         "keys": keys,
@@ -63,6 +65,7 @@ def describe(overview: dict[str, Any]) -> str:
         *overview["facts"].items(),
         ("redis", overview["redis"]),
         ("home", overview["home"]),
+        ("settings", overview["config"]),
     ]
     if overview["approvals"]:
         rows.append(("waiting", f"{overview['approvals']} for your approval; see `hawser approvals`"))

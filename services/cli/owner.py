@@ -22,9 +22,20 @@ async def owner_bus() -> AsyncIterator[Bus]:
     try:
         await bus.read("PING", patience=0)
     except BusDown as down:
-        raise down if found["redis_url"] else NotStarted("No bridge is running. Start one with `hawser up`.") from None
+        raise down if found["redis_url"] else NotStarted(_no_bridge()) from None
     async with bus:
         yield bus
+
+
+def _no_bridge() -> str:
+    from services.cli.agent import saved_login
+
+    if login := saved_login():
+        return (
+            f"No bridge is running here. This machine has joined the one at {login['gateway']}: run this command "
+            "there. Here, `hawser whoami` shows the link."
+        )
+    return "No bridge is running. Start one with `hawser up`."
 
 
 def ask(target: str, request: Request[R], timeout: float = 15) -> R:

@@ -13,9 +13,12 @@ def home_dir() -> Path:
         import platformdirs
 
         home = platformdirs.user_data_path("hawser", appauthor=False).resolve()
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if home.stat().st_mode & 0o077:
-        home.chmod(0o700)
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if home.stat().st_mode & 0o077:
+            home.chmod(0o700)
+    except OSError as error:
+        raise OSError(f"{home} can't be Hawser's home ({error.strerror}). Name a folder in HAWSER_HOME.") from None
     return home
 
 

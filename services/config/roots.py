@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from services.config.addresses import saved_addresses
-from services.config.home import home_dir
-from services.config.layers import ConfigError, parse
+from services.config.last_run import last_settings
+from services.config.layers import ConfigError
 from services.config.settings import Settings
 
 
@@ -24,6 +24,4 @@ def last_roots() -> list[Path]:
     """The roots of the bridge that runs on this home, or last did."""
     if not (saved := saved_addresses()):
         return []
-    path = Path(saved["env"].get("HAWSER_CONFIG") or home_dir() / "config.yaml")
-    settings = parse(path.read_bytes() if path.exists() else b"", path, saved["env"])
-    return [Path(saved["cwd"], Path(root).expanduser()).resolve() for root in settings.files.roots]
+    return [Path(saved["cwd"], Path(root).expanduser()).resolve() for root in last_settings().files.roots]

@@ -1,6 +1,9 @@
 """Every setting, with its default. The comment beside each is its line in the reference."""
 
+import re
 from typing import Literal
+
+from msgspec.structs import force_setattr
 
 from services.config.declared import DeclaredTool
 from services.config.section import Count, Port, Seconds, Section
@@ -14,15 +17,27 @@ class Gateway(Section, frozen=True):
     allowed_origins: tuple[str, ...] = ()  # web origins that may call from a browser
     public_url: str | None = None  # the address that lasts, behind a named tunnel or a reverse proxy
     patience_sec: Seconds = 45  # how long a call may take before it becomes a job
-    calls_per_sec: Count = 5000  # the most that one key may make
+    calls_per_sec: Count = 20_000  # the most that one key may make
     concurrent_calls: Count = 128  # the most that one key may have open
     wait_for: tuple[str, ...] = ("machine:local", "mcp_proxy", "task_board")  # what `/healthz` waits for
+
+    def __post_init__(self) -> None:
+        url = (self.public_url or "").rstrip("/")
+        if url and (not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url) or url.endswith("/mcp")):
+            raise ValueError("public_url is the address with its scheme and without /mcp, as in https://bridge.example")
+        for origin in self.allowed_origins:
+            if not re.fullmatch(r"[\w+.-]+://[^\s/*]+/?", origin):
+                raise ValueError(f"The origin {origin!r} must be a scheme and a host, as in https://app.example")
 
 
 class ShellHub(Section, frozen=True):
     host: str | None = None  # the address to listen on; by default the gateway's
     port: Port = 8081  # where joined machines connect
     public_url: str | None = None  # where joined machines reach the hub; by default found from the gateway's
+
+    def __post_init__(self) -> None:
+        if self.public_url and not re.fullmatch(r"(http|ws)s?://[^\s/?#@]+(/[^\s?#]*)?", self.public_url):
+            raise ValueError("public_url is the address with its scheme, as in wss://hub.example")
 
 
 class Console(Section, frozen=True):
@@ -81,6 +96,12 @@ class Shell(Section, frozen=True):
     output_max_mb: Count = 64  # what is kept of one command's output
     output_keep_hours: Count = 24  # then a command's output is removed
     private_max_mb: Count = 20_480  # what one key's sandbox home, /tmp and cache may hold together
+
+    def __post_init__(self) -> None:
+        if self.sandbox.isalnum():  # A slip here must not pass for a profile's path, and so switch the sandbox off.
+            if self.sandbox.lower() not in ("auto", "none"):
+                raise ValueError(f"sandbox must be auto, none or a profile's path, not {self.sandbox!r}")
+            force_setattr(self, "sandbox", self.sandbox.lower())
 
 
 class Skills(Section, frozen=True):

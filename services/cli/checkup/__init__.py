@@ -1,17 +1,21 @@
-"""The checks of `hawser doctor`. A running bridge is asked; otherwise they tell whether one could start here."""
+"""The checks of `hawser doctor`. They ask a running bridge or a joined one, or tell whether one could start here."""
 
 import os
 import shutil
 from collections.abc import Iterator
 
+from services.cli.agent import LOGIN_FILE
 from services.cli.checkup.finding import Finding
+from services.cli.checkup.joined import examine_login
 from services.cli.checkup.running import examine_running
 from services.cli.checkup.sandbox import probe_sandbox
+from services.cli.join.login import DEFAULTS
 from services.cli.launcher.outside_redis import check_redis, without_password
 from services.cli.launcher.processes import running
 from services.cli.launcher.redis_server import find_server
 from services.config.addresses import listening_ports, saved_addresses
 from services.config.home import config_path, home_dir
+from services.config.last_run import last_config_path, last_settings
 from services.config.layers import ConfigError, load
 from services.config.roots import check_roots
 from services.config.settings import Settings
@@ -22,12 +26,17 @@ LOW_DISK_BYTES = 500 << 20
 
 
 async def examine() -> list[Finding]:
+    is_up = bool(running())
+    is_joined = not is_up and (home_dir() / LOGIN_FILE).exists()
     try:
-        settings, path = load(), config_path()
+        settings = last_settings() if is_up else load(DEFAULTS if is_joined else None)
+        path = last_config_path() if is_up else config_path()
         config = Finding("config", "ok", str(path) if path.exists() else f"the defaults; there is no {path}")
     except ConfigError as error:
         settings, config = Settings(), Finding("config", "fault", str(error))
-    if running():
+    if is_joined:
+        return [config, _disk(), *examine_login(), await probe_sandbox(settings.shell), *_servers(settings)]
+    if is_up:
         return [config, _disk(), *_redis(saved_addresses().get("redis_url")), *await examine_running(settings)]
     return [
         config,

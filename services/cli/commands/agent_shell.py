@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
 def _detach(flags: list[str]) -> int:
     from services.cli.join.instance import KEEPER, keeper_pid, log_path, read_state, run_file
     from services.cli.join.system import start_detached
+    from services.progress import waiting
     from services.toolkit import Failed
     from services.toolkit.text import visible
 
@@ -40,16 +41,17 @@ def _detach(flags: list[str]) -> int:
     with output.open("wb") as file:
         keeper = start_detached([sys.executable, "-P", "-m", "services.cli", KEEPER, "--foreground", *flags], file)
     give_up = time.monotonic() + CONNECT_SEC
-    while not (state := read_state()).get("has_connected"):
-        if keeper.poll() is not None:
-            raise Failed(read_state().get("fatal") or output.read_text(errors="replace").strip()[-1000:])
-        if state.get("trouble"):
-            give_up = min(give_up, time.monotonic() + GRACE_SEC)
-        if time.monotonic() > give_up:
-            trouble = visible(state.get("trouble", "it is slow to start"))
-            print(f"The daemon (pid {keeper.pid}) has not connected yet, and keeps trying: {trouble}", file=sys.stderr)
-            return 0
-        time.sleep(0.02)
+    with waiting("Connecting"):
+        while not (state := read_state()).get("has_connected") and time.monotonic() < give_up:
+            if keeper.poll() is not None:
+                raise Failed(read_state().get("fatal") or output.read_text(errors="replace").strip()[-1000:])
+            if state.get("trouble"):
+                give_up = min(give_up, time.monotonic() + GRACE_SEC)
+            time.sleep(0.02)
+    if not state.get("has_connected"):
+        trouble = visible(state.get("trouble", "it is slow to start"))
+        print(f"The daemon (pid {keeper.pid}) has not connected yet, and keeps trying: {trouble}", file=sys.stderr)
+        return 0
     paths = "every path but the protected and sensitive ones" if "--yolo" in flags else ", ".join(state["roots"])
     print(visible(f"Connected as {state['name']} (pid {keeper.pid}). Files: {paths}. Shell mode: {state['mode']}."))
     print(f"Its log is {log_path()}. `hawser agent-shell-stop` ends it.")

@@ -16,17 +16,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from services.cli.archive import back_up
-    from services.config.addresses import saved_addresses
     from services.config.home import home_dir
-    from services.config.layers import load
+    from services.config.last_run import last_settings
     from services.config.roots import last_roots
+    from services.progress import waiting
     from services.toolkit import Refused
 
-    saved = saved_addresses()
     if root := next((root for root in last_roots() if args.file.resolve().is_relative_to(root)), None):
         raise Refused(f"Agents could read its secrets in the root {root}. Name a file elsewhere.")
-    print(f"Saving {home_dir()}…", file=sys.stderr)
-    back_up(home_dir(), args.file)
+    with waiting(f"Saving {home_dir()}"):
+        back_up(home_dir(), args.file)
     print(f"Saved {args.file} ({args.file.stat().st_size / 1e6:.1f} MB).")
-    if saved.get("redis_url") or load().redis_url:
+    if last_settings().redis_url:
         print("Keys and tasks are in the Redis at redis_url, and not in this file. Back it up too.", file=sys.stderr)

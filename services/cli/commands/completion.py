@@ -1,6 +1,9 @@
 """Print the script that makes your shell complete hawser's commands and options.
 
-example: hawser completion bash > ~/.local/share/bash-completion/completions/hawser
+Put the example in ~/.bashrc. For zsh, put the same with `zsh` after `compinit` in ~/.zshrc; for fish, put
+`hawser completion fish | source` in config.fish.
+
+example: eval "$(hawser completion bash)"
 """
 
 import argparse
@@ -14,5 +17,10 @@ def run(args: argparse.Namespace) -> None:
     import shtab
 
     from services.cli.main import build_parser, command_names
+    from services.cli.usage import parsers_in
 
-    print(shtab.complete(build_parser(command_names()), args.shell))
+    parser, paths = build_parser(command_names()), {"FILE": shtab.FILE, "DIR": shtab.DIRECTORY}
+    for action in (action for command in parsers_in(parser) for action in command._actions):
+        if action.metavar in paths:
+            vars(action)["complete"] = paths[str(action.metavar)]
+    print(shtab.complete(parser, args.shell))

@@ -17,10 +17,10 @@ def run(args: argparse.Namespace) -> None:
     from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
     from services.cli.output import print_json
     from services.cli.owner import ask
-    from services.config.layers import load
+    from services.config.last_run import last_settings
     from services.toolkit import Refused
 
-    if not load().console.enabled:
+    if not last_settings().console.enabled:
         raise Refused("The console is off. Set `console: {enabled: true}` in the config file.")
     said = ask(CONSOLE, EndConsoleLogins() if args.logout_all else MakeConsoleLink()).text
     if args.json:

@@ -16,9 +16,11 @@ def run(args: argparse.Namespace) -> int:
 
     from services.cli.checkup import examine
     from services.cli.output import print_json
+    from services.progress import waiting
     from services.toolkit.text import visible
 
-    findings = asyncio.run(examine())
+    with waiting("Checking"):
+        findings = asyncio.run(examine())
     if args.json:
         print_json(findings)
     for each in () if args.json else findings:

@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from services.cli.launcher.processes import LAUNCHER, running
+    from services.progress import waiting
 
     if not (processes := running()):
         print("No bridge is running.")
@@ -22,8 +23,10 @@ def run(args: argparse.Namespace) -> None:
     for process in [each for name, each in processes if name == LAUNCHER] or [each for _, each in processes]:
         process.terminate()
     give_up = time.monotonic() + STOP_SEC
-    while processes := running():
-        if time.monotonic() > give_up:
-            raise TimeoutError(f"Still running: {', '.join(f'{name} (pid {each.pid})' for name, each in processes)}.")
-        time.sleep(0.02)
+    with waiting("Stopping"):
+        while processes := running():
+            if time.monotonic() > give_up:
+                left = ", ".join(f"{name} (pid {each.pid})" for name, each in processes)
+                raise TimeoutError(f"Still running: {left}.")
+            time.sleep(0.02)
     print("Stopped.")

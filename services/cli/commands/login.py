@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     from bus_schema.bundle import MAX_BUNDLE, unpack_bundle
     from services.cli.agent import GatewayError
     from services.cli.join.instance import keeper_pid
-    from services.cli.join.login import Login, check_address
+    from services.cli.join.login import Login, check_address, no_answer
     from services.toolkit import Invalid
     from services.toolkit.text import moment, visible
 
@@ -34,6 +34,8 @@ def run(args: argparse.Namespace) -> None:
         login.label, login.offers, expires = key["label"], tuple(key["offers"]), moment(key["expires"])
     except (ValueError, KeyError, TypeError):
         raise GatewayError(f"What answers at {gateway} is not a Hawser bridge. Check the address.") from None
+    except GatewayError as error:
+        raise error if error.status else GatewayError(no_answer(gateway, error)) from None
     login.save()
     print(visible(f"Logged in to {gateway} as {login.label}, until {expires}."))
     if keeper_pid():

@@ -15,10 +15,12 @@ def run(args: argparse.Namespace) -> None:
     from services.cli.archive import restore
     from services.cli.launcher.processes import running
     from services.config.home import home_dir
+    from services.progress import waiting
     from services.toolkit import Refused
 
     if running():
         raise Refused("A bridge is running on this home. Stop it first, with `hawser down`.")
-    aside = restore(args.file, home_dir())
+    with waiting("Restoring"):
+        aside = restore(args.file, home_dir())
     print(f"Restored {home_dir()}." + (f" What it held is in {aside}." if aside else ""))
     print("Keys that were revoked after the backup work again: check `hawser key list` after `hawser up`.")

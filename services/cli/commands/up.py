@@ -43,8 +43,12 @@ def run(args: argparse.Namespace) -> None:
     if sys.platform == "win32":
         raise OSError("The bridge needs Linux, macOS or WSL2. Windows itself can join one, with `hawser login`.")
     from services.cli.launcher.bridge import launch
+    from services.cli.launcher.processes import running
+    from services.config.layers import ConfigError
     from services.config.live import LiveSettings
 
+    if args.public and running():
+        raise OSError("A bridge is already running. `hawser tunnel start` gives it a public address.")
     for flag, setting in _SETTINGS.items():
         if (value := getattr(args, flag)) is not None:
             os.environ[f"HAWSER_{setting}"] = str(value)
@@ -53,4 +57,10 @@ def run(args: argparse.Namespace) -> None:
         os.environ["HAWSER_FILES__ROOTS"] = json.dumps(roots, ensure_ascii=False)
     if args.config:
         os.environ["HAWSER_CONFIG"] = os.path.abspath(os.path.expanduser(args.config))
-    launch(LiveSettings(), args.detach)
+    try:
+        settings = LiveSettings()
+    except ConfigError as error:
+        given = {f"HAWSER_{_SETTINGS[flag]}": flag for flag in _SETTINGS if getattr(args, flag) is not None}
+        origin, _, problem = str(error).partition(":")
+        raise ConfigError(f"--{given[origin].replace('_', '-')}:{problem}") if origin in given else error from None
+    launch(settings, args.detach)

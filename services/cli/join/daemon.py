@@ -11,7 +11,7 @@ from pathlib import Path
 
 from services.cli.agent import GatewayError
 from services.cli.join.instance import DAEMON, EXIT_FOR_GOOD, EXIT_TO_UPDATE, KEEPER, lock_of, write_state
-from services.cli.join.login import Login, check_address, find_hub, serving_login
+from services.cli.join.login import DEFAULT_ROOT, DEFAULTS, Login, check_address, find_hub, serving_login
 from services.cli.join.options import add_daemon_options
 from services.cli.join.updates import await_update
 from services.config.home import home_dir
@@ -25,9 +25,6 @@ from services.toolkit import Failed, Part, Refused
 from services.toolkit.process import EXIT_SEC, run_until_stopped, start_logging
 
 log = logging.getLogger("services.cli.join.daemon")
-
-DEFAULT_ROOT = "~/hawser-transfer"
-DEFAULTS = {"files": {"roots": [DEFAULT_ROOT]}, "shell": {"mode": "ask"}}
 
 
 class Daemon:

@@ -13,6 +13,9 @@ from services.config.home import home_dir, write_private
 from services.config.loopback import is_loopback
 from services.toolkit import Invalid, Refused
 
+DEFAULT_ROOT = "~/hawser-transfer"
+DEFAULTS = {"files": {"roots": [DEFAULT_ROOT]}, "shell": {"mode": "ask"}}
+"""A joined machine's settings, where they differ from a bridge's."""
 ASK_SEC = 15
 HOW_TO_JOIN = (
     "On the bridge, run `hawser key create --label NAME --enable-shell --enable-files`, "
@@ -56,12 +59,25 @@ def check_address(url: str, trusted_network: bool) -> None:
     except ValueError:
         good = False
     if not good or not re.fullmatch(r"[!-~]+", url) or "@" in parts.netloc:
-        raise Invalid(f"{url[:200]!r} is not an address such as https://bridge.example.com.")
+        raise Invalid(f"{url[:200]!r} is not an address such as https://bridge.example.com or http://10.0.0.5:8080.")
     if parts.scheme in ("http", "ws") and not is_loopback(url) and not trusted_network:
         raise Refused(
             f"{url} is not encrypted: anyone on the way could take the key and send commands. "
             "Use an https address, or add --trust-network if the network is yours alone, as a VPN is."
         )
+
+
+def no_answer(gateway: str, error: GatewayError) -> str:
+    """What to try when a login finds nobody at the bridge's address."""
+    if is_loopback(gateway):
+        return (
+            f"Nothing answers at {gateway}, which is this machine itself. If the bridge is elsewhere, give its address "
+            "with `hawser login --gateway URL`, or make a new bundle there after `hawser tunnel start`."
+        )
+    return (
+        f"No answer from {gateway} ({error.__context__}). Check that the bridge is up, and listens beyond loopback "
+        "(`hawser up --host`). If its address has changed, give the new one with `hawser login --gateway URL`."
+    )
 
 
 def hub_address(gateway: str, url: str, port: int) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from services.config.home import home_dir, write_private
+from services.progress import waiting
 from services.releases import signed
 from services.releases.shelf import VERSION_FORM, is_newer
 from services.releases.store import pin_key, pinned_key, release_path
@@ -83,7 +84,8 @@ def _resolve(requires: list[str]) -> str:
         pins.write_text(own_pins())
         flags = ["--quiet", "--universal", "--generate-hashes", "--no-header", "--no-annotate", "--python-version=3.11"]
         command = [uv, "pip", "compile", *flags, "--output-file", str(pins), "-"]
-        done = subprocess.run(command, input="\n".join(requires), capture_output=True, text=True, cwd=folder)
+        with waiting("Pinning the dependencies"):
+            done = subprocess.run(command, input="\n".join(requires), capture_output=True, text=True, cwd=folder)
         if done.returncode:
             raise Failed(f"The dependencies could not be pinned: {done.stderr.strip()[-1500:]}")
         return pins.read_text()

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlencode
 
 from services.cli.agent import Agent, GatewayError
+from services.progress import CLEAR_LINE, waiting
 
 FIRST_REQUEST, LARGEST_REQUEST = 1 << 20, 8 << 20
 ANSWER_SEC = 120
@@ -25,7 +26,8 @@ def push(agent: Agent, path: str) -> dict[str, Any]:
         raise OSError("it is not a regular file. To send a folder, pack it first.")
     agent = Agent(agent.url, agent.key, ANSWER_SEC)
     with open(path, "rb") as file:
-        sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
+        with waiting("Reading the file"):
+            sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
         name = os.fsencode(os.path.basename(path)).decode(errors="replace")
         facts = {"name": name, "size": size, "sha256": sha256}
         query = urlencode(facts)
@@ -49,7 +51,7 @@ def _send(agent: Agent, file: BinaryIO, query: str, size: int) -> None:
             length = min(length * 2, LARGEST_REQUEST) if time.monotonic() - began < 1 else FIRST_REQUEST
     finally:
         if sys.stderr.isatty():
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            print(CLEAR_LINE, end="", file=sys.stderr, flush=True)
 
 
 def _persist(agent: Agent, method: str, path: str, body: bytes) -> dict[str, Any]:

@@ -14,18 +14,20 @@ from services.cli.owner import ask
 from services.config.addresses import saved_addresses
 from services.config.home import home_dir
 from services.config.settings import Settings
+from services.progress import waiting
 from services.toolkit import Failed
 
 START_SEC = 120
 TUNNEL_SEC = 30
 
 
+@waiting("Starting")
 def await_health(is_starting: Callable[[], bool] = lambda: True) -> None:
     give_up, logs = time.monotonic() + START_SEC, home_dir() / "logs"
     while not is_healthy(saved_addresses()["gateway"]):
         if not is_starting():
             said = (logs / "launcher.log").read_text(errors="replace").partition("\n")[0].removeprefix("hawser: ")
-            raise Failed(f"{said} The bridge did not come up; its logs are in {logs}.")
+            raise Failed(f"{said.rstrip('.')}. The bridge did not come up; its logs are in {logs}.".lstrip(". "))
         if time.monotonic() > give_up:
             raise Failed(f"The bridge is not up after {START_SEC} s. Its logs are in {logs}.")
         time.sleep(0.05)
@@ -34,8 +36,7 @@ def await_health(is_starting: Callable[[], bool] = lambda: True) -> None:
 def greet(settings: Settings) -> None:
     client = "claude-code"
     if settings.tunnel.enabled:
-        print("Opening the tunnel…", file=sys.stderr)
-        with suppress(Failed):
+        with waiting("Opening the tunnel"), suppress(Failed):
             if ask(TUNNEL, GetTunnel(TUNNEL_SEC), TUNNEL_SEC + 10).state == "up":
                 client = "chatgpt"
     print(describe(asyncio.run(gather_overview())))

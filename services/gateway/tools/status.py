@@ -6,6 +6,8 @@ from bus_schema.calls import Describe
 from bus_schema.catalogue import Offer
 from bus_schema.keys import Key
 from bus_schema.streams import GATEWAY, LOCAL, machine_name, machine_target
+from services.config.addresses import listening_ports
+from services.config.loopback import is_loopback
 from services.gateway.context import Gateway
 from services.gateway.routing import absence, may_reach
 from services.toolkit import Args, Call, Failed, Part, bind, tool
@@ -72,4 +74,11 @@ async def instructions(gateway: Gateway, key: Key) -> str:
 
 
 def install(gateway: Gateway) -> None:
-    gateway.toolbox.put("status", Part(bind(gateway, get_status)))
+    # As they are now, since an edit of these takes a restart.
+    places = [f"{host} port {port}" for host, port, _ in listening_ports(gateway.settings.now) if not _is_local(host)]
+    facts = {"network": f"listens on {' and '.join(places)}, without encryption"} if places else {}
+    gateway.toolbox.put("status", Part(bind(gateway, get_status), facts=facts))
+
+
+def _is_local(host: str) -> bool:
+    return is_loopback(f"//[{host}]" if ":" in host else f"//{host}")
