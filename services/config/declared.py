@@ -12,9 +12,9 @@ _TYPES: dict[str, Any] = {"string": str, "path": str, "integer": int, "number": 
 
 
 class Parameter(Section, frozen=True):
-    name: str
-    type: Literal["string", "integer", "number", "boolean", "path"] = "string"
-    description: str = ""
+    name: str  # what {name} in the command stands for
+    type: Literal["string", "integer", "number", "boolean", "path"] = "string"  # what the value must be
+    description: str = ""  # tells the agent what to pass
     default: Any = None  # without one, the parameter is required
     enum: tuple[Any, ...] = ()  # the only values allowed
     pattern: str | None = None  # a regular expression that the whole value must match
@@ -46,14 +46,14 @@ class Parameter(Section, frozen=True):
 
 
 class DeclaredTool(Section, frozen=True):
-    name: str
+    name: str  # what agents call it
     command: str  # bash, with {name} for each value; {{ and }} are literal braces
-    description: str = ""
+    description: str = ""  # tells the agent what it does
     parameters: tuple[Parameter, ...] = ()
-    timeout_sec: Seconds = 600
+    timeout_sec: Seconds = 600  # then its processes are ended
     cwd: str | None = None  # by default the first root
-    network: bool = False
-    unconfined: bool = False
+    network: bool = False  # it may use the network
+    unconfined: bool = False  # it runs outside the sandbox
     container_folder: str | None = None  # where callers see the first root; by default /workspaces/NAME or /workspace
 
     def __post_init__(self) -> None:

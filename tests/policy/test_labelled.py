@@ -11,11 +11,11 @@ from services.machine.policy import decide
 from tests.support.system import need
 
 EXPECTED = {"harmless": "run", "deletes": "ask", "opaque": "ask", "system": "deny", "interactive": "deny"}
-# Harmless, but its text does not show that.
-ASKS_ANYWAY = {"PY=python3; $PY --version"}
+# Harmless, but their text does not show that.
+ASKS_ANYWAY = {"PY=python3; $PY --version", 'eval "$(pyenv init -)" >/dev/null 2>&1 || true'}
 
 
-@pytest.mark.parametrize("name", ["commands", "more_commands"])
+@pytest.mark.parametrize("name", ["commands", "unseen"])
 @pytest.mark.parametrize("with_powershell", [False, True])
 def test_each_line_gets_the_verdict_of_its_kind(name, with_powershell):
     if with_powershell:

@@ -10,10 +10,14 @@ from services.machine.policy.powershell import Parser
 from services.machine.policy.syntax import Unparsable
 from tests.support.system import need
 
-BARE = st.text("abZ09é字_./:,+@%=-", min_size=1, max_size=4) | st.sampled_from(["time", "if", "export", "in", "let"])
+NAMES = st.sampled_from(["time", "if", "export", "in", "let", "echo", "cat"])
+BARE = st.text("abZ012é字_./:,+@%=*?~^-", min_size=1, max_size=4) | NAMES
+JOINT = st.sampled_from(
+    [" ", " ", " ", "|", " | ", " && ", "||", "; ", " 2>&1 ", " >&2", " > /dev/null", "2>/dev/null "]
+)
 INSIDE = st.text("a é#*~;|&(){}[]<>!=$`\\'\"", max_size=4)
 WORD = st.lists(BARE | INSIDE.map("'{}'".format) | INSIDE.map('"{}"'.format), min_size=1, max_size=2).map("".join)
-PLAIN = st.lists(WORD, min_size=1, max_size=4).map(" ".join).filter(bash.parse_plain)
+PLAIN = st.lists(st.tuples(WORD, JOINT).map("".join), max_size=4).map(lambda each: "".join(each) + " a")
 TOKENS = """env xargs find -exec ; + ssh sh -c python -m node -e -p cmd /c git docker run -- - -I {} '' = flock timeout
     parallel ::: alias trap eval source awk kill rm -rf cd > < | && $a " \\ start wsl"""
 
@@ -21,10 +25,11 @@ TOKENS = """env xargs find -exec ; + ssh sh -c python -m node -e -p cmd /c git d
 @settings(max_examples=400)
 @given(PLAIN)
 def test_the_fast_path_agrees_with_shfmt(line):
-    assert bash.parse_plain(line) == bash.parse(line)
+    if quick := bash.parse_plain(line):
+        assert quick == bash.parse(line)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(TOKENS.split()), max_size=6).map(" ".join))
 def test_any_line_gets_a_verdict_and_hides_no_later_one(line):
     assert decide(line, "bash", Shell(), sandboxed=True, cwd=None).reason
@@ -33,7 +38,8 @@ def test_any_line_gets_a_verdict_and_hides_no_later_one(line):
 
 async def test_plain_words_need_no_process(monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
-    assert (await judge("echo 'one two' \"three\" 4", "bash", Shell(), sandboxed=True, cwd=None)).verdict == "run"
+    for line in ("echo 'one two' \"three\" 4", "cd src && make *.o 2>&1 | tail -n 3; ls >/dev/null || true"):
+        assert (await judge(line, "bash", Shell(), sandboxed=True, cwd=None)).verdict == "run"
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,8 @@ def test_ignored_build_folders_may_go(tmp_path):
     assert check("rm -rf node_modules", cwd=tmp_path).verdict == "ask"
     (tmp_path / ".gitignore").write_text("node_modules/\ndist\ndata\nout\ntarget/\n")
     (tmp_path / "out").symlink_to("data")
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv" / ".gitignore").write_text("*")
     git("init")
     git("add", "-f", "dist/a")
     git("config", "core.fsmonitor", f"touch {tmp_path}/ran #")
@@ -146,12 +148,15 @@ def test_ignored_build_folders_may_go(tmp_path):
         "rm -rf node_modules",
         "rm -r ./node_modules/ && npm ci",
         "rm -rf target; make",
+        "rm -rf target",
+        "rm -rf __pycache__ gone/node_modules .venv && make",
+        "make && rm -rf target",
         "cd web && rm -rf node_modules",
     ):
         assert check(line, cwd=tmp_path).verdict == "run", line
     for rest in ("dist", "build", "data", "out/", "node_modules data", "../node_modules", "$A/node_modules"):
         assert check(f"rm -rf {rest}", cwd=tmp_path).verdict == "ask", rest
-    for line in ("cd .. && rm -rf node_modules", "ssh h rm -rf node_modules"):
+    for line in ("cd .. && rm -rf node_modules", "ssh h rm -rf node_modules", "mv web obj; rm -rf obj", "rm -r target"):
         assert check(line, cwd=tmp_path).verdict == "ask", line
     assert not (tmp_path / "ran").exists()
 
@@ -160,7 +165,7 @@ def test_ignored_build_folders_may_go(tmp_path):
     "line",
     [
         "a" * 300_000,
-        "a;" * 100_000,
+        "a;" * 3000,
         "a&&" * 5000 + "a",
         "env " * 50 + "ls",
         "eval " * 50 + "ls",

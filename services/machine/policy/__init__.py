@@ -31,11 +31,12 @@ async def judge(command: str, shell: ShellKind, settings: Shell, *, sandboxed: b
 def describe_rules(settings: Shell, *, sandboxed: bool) -> str:
     """The rules in a few lines, so that an agent need not probe."""
     risky = "ask the owner" if settings.mode in ("auto", "ask") else "are refused"
-    others = {"auto": "run" if sandboxed else "ask", "ask": "ask", "allowlist": "are refused", "blocklist": "run"}
+    asks, refused = (f"{what}, unless a rule allows them" for what in ("ask the owner", "are refused"))
+    others = {"auto": "run" if sandboxed else asks, "ask": asks, "allowlist": refused, "blocklist": "run"}
     text = (
         f"Commands ({settings.mode} mode): those that act on the whole system (sudo) or need a terminal (vim) are "
         f"refused. Those that delete (but for ignored build folders) or hide what they run (curl | sh) {risky}. "
-        f"Others {others[settings.mode]}."
+        f"All others {others[settings.mode]}."
     )
     lists = {
         "Allowed": settings.allow,

@@ -1,4 +1,4 @@
-"""Bash, through shfmt's syntax tree. A line of plain words needs no process."""
+"""Bash, through shfmt's syntax tree. A line of plain words and pipes needs no process."""
 
 import re
 import shutil
@@ -14,13 +14,13 @@ import msgspec
 from services.machine.policy.syntax import HOLE, Command, Input, Script, TooBig, Unparsable, printed
 
 MAX_TREE_BYTES = 24 << 20
+MAX_PLAIN = 1000
 
 Node = dict[str, Any]
 
-_PIECE = r"""[\w./:,+@%=-]++|'[^'\x00-\x1f]*+'|"[^"$`\\\x00-\x1f]*+\""""
+_PIECE = r"""[\w./:,+@%=*?~^-]++|'[^'\x00-\x1f]*+'|"[^"$`\\\x00-\x1f]*+\""""
 _PIECES = re.compile(_PIECE)
-_PLAIN_WORD = re.compile(f"(?:{_PIECE})++")
-_PLAIN_LINE = re.compile(f"(?:{_PIECE}| )++")
+_TOKEN = re.compile(rf"(&&|\|\|?|;)|(?<= )([12]?)(>&|> ?)((?<=&)[12]|(?<!&)/dev/null)(?![^ ;|&])|((?:{_PIECE})++)|( +)")
 _KEYWORDS = re.compile(
     "if|then|elif|else|fi|for|select|in|while|until|do|done|case|esac|function|time|coproc"
     "|let|declare|local|export|readonly|typeset|nameref"
@@ -31,14 +31,33 @@ _NOT_FILES = re.compile(r"/dev/(null|stdout|stderr|fd/[12])")
 
 
 def parse_plain(line: str) -> Script | None:
-    """None unless the line is one command of bare or simply quoted words."""
-    if not _PLAIN_LINE.fullmatch(line):
+    """None unless the line is pipes and chains of bare or simply quoted words. It builds the tree that shfmt would."""
+    tokens = _TOKEN.findall(line[:MAX_PLAIN])
+    if sum(len("".join(each)) for each in tokens) != len(line):
         return None
-    words = _PLAIN_WORD.findall(line)
-    if not words or "=" in words[0] or _KEYWORDS.fullmatch(words[0]):
-        return None
-    bare = ("".join(part[1:-1] if part[0] in "'\"" else part for part in _PIECES.findall(word)) for word in words)
-    return Script([Command(tuple(bare))])
+    statements: list[Node] = []
+    words, redirects, piped_from = list[str](), list[Node](), None
+    for operator, descriptor, redirect, target, word, blank in [*tokens, (";", "", "", "", "", "")]:
+        if blank:
+            continue
+        if word:
+            words.append(word)
+        elif redirect:
+            redirects.append({"N": {"Value": descriptor or "1"}, "Op": redirect.strip(), "Word": _word(target)})
+        elif not words or "=" in words[0] or _KEYWORDS.fullmatch(words[0]):
+            return None
+        else:
+            statement: Node = {"Cmd": {"Type": "CallExpr", "Args": [*map(_word, words)]}, "Redirs": redirects}
+            if piped_from:
+                statement = {"Cmd": {"Type": "BinaryCmd", "Op": "|", "X": piped_from, "Y": statement}}
+            words, redirects, piped_from = [], [], statement if operator == "|" else None
+            statements += [] if piped_from else [statement]
+    return _flatten({"Type": "File", "Stmts": statements})
+
+
+def _word(typed: str) -> Node:
+    text = "".join(part[1:-1] if part[0] in "'\"" else part for part in _PIECES.findall(typed))
+    return {"Parts": [{"Type": "SglQuoted", "Value": text}]}
 
 
 def parse(line: str) -> Script:
@@ -105,6 +124,8 @@ def _flatten(tree: Node) -> Script:
         elif kind in (None, "WordIter") and "Name" in node:
             script.assigned.append((node["Name"]["Value"], _text(node.get("Value"))))
             script.plain = False
+        elif kind in ("Lit", "SglQuoted"):
+            continue
         children = (each for value in node.values() for each in (value if isinstance(value, list) else [value]))
         todo += reversed([(child, place) for child in children if isinstance(child, dict) and "Offset" not in child])
     return script

@@ -5,6 +5,7 @@ import re
 from collections.abc import Container
 from functools import lru_cache
 
+from services.machine.policy.nested import interpreter_named, runners_named
 from services.machine.policy.options import Arguments, arguments_of
 from services.machine.policy.programs import is_among, is_listed, known
 from services.machine.policy.syntax import HOLE, Command, Danger, Words, program_name
@@ -35,7 +36,13 @@ def is_path_among(word: str, paths: str) -> bool:
 
 @lru_cache(maxsize=512)
 def _forms_of(name: str) -> list[tuple[Danger, list[str]]]:
-    every = ((danger, form.split()) for danger, forms in known().forms.items() for form in forms)
+    if (own := _among(name, known().forms)) or runners_named(name) or interpreter_named(name):
+        return own
+    return [] if "(" in name or is_listed(name, "everyday") else _among(name, known().forms_of_others)
+
+
+def _among(name: str, table: dict[Danger, list[str]]) -> list[tuple[Danger, list[str]]]:
+    every = ((danger, form.split()) for danger, forms in table.items() for form in forms)
     return [(danger, terms[1:]) for danger, terms in every if _is_named(name, terms[0])]
 
 

@@ -50,6 +50,8 @@ def _python(code: str, patterns: Language) -> Effects:
                     effects.commands.append(tuple(map(_literal, items)))
                 case line:
                     effects.lines.append(_literal(line))
+        if _deletes_by_argument(node, names, patterns):
+            effects.danger = "deletes"
         for name in names.of(node):
             if re.fullmatch(patterns.deletes, name):
                 effects.danger = "deletes"
@@ -58,6 +60,18 @@ def _python(code: str, patterns: Language) -> Effects:
         if isinstance(node, ast.Expr) and names.of(node.value) == [_HOLE_NAME]:
             effects.danger = effects.danger or "opaque"
     return effects
+
+
+def _deletes_by_argument(node: ast.AST, names: "_Names", patterns: Language) -> bool:
+    """A query that deletes, or a file that is opened only to empty it."""
+    match node:
+        case ast.Expr(ast.Call(ast.Name("open"), [_, ast.Constant("w" | "wb")])):
+            return True
+        case ast.Call(ast.Attribute(ast.Call(ast.Name("open"), [_, ast.Constant("w" | "wb")]), "close")):
+            return True
+        case ast.Call(function, [query, *_]) if any(re.fullmatch(patterns.queries, n) for n in names.of(function)):
+            return bool(re.search(known().languages["database"].deletes, _literal(query)))
+    return False
 
 
 class _Names:

@@ -18,6 +18,7 @@ class Nested:
     commands: list[Words] = field(default_factory=list)
     code: list[tuple[str, str]] = field(default_factory=list)  # language and text
     files: list[str] = field(default_factory=list)  # scripts
+    arguments: Words = ()  # of the script
     assigned: list[tuple[str, str]] = field(default_factory=list)
     reads_input: bool = False  # it takes its code from its input
 
@@ -55,6 +56,10 @@ def run_by(runner: Runner, name: str, words: Words) -> Nested | None:
     operands = [] if runner.only_options else arguments.operands
     if scripts := arguments.values(runner.script_options):
         return Nested(code=[("bash", f"{script} {shlex.join(operands)}") for script in scripts])
+    if runner.each_is_line:
+        return Nested(code=[("bash", line) for line in operands])
+    if runner.only_named and not (operands and is_among(operands[0], runner.only_named)):
+        return None
     operands = arguments.values("--entrypoint") + operands
     start = 0
     while not runner.joins and start < len(operands):
@@ -121,7 +126,7 @@ def interpreted_by(program: Interpreter, command: Command) -> Nested:
         return Nested(code=[(language, text) for text in operands[:1]])
     if not operands or is_listed(operands[0], "input_files") or (language == "bash" and arguments.values("-s")):
         return Nested(reads_input=True, files=[each for each in operands[:1] if each.startswith("/dev/fd/")])
-    return Nested(files=operands[:1])
+    return Nested(files=operands[:1], arguments=tuple(operands[1:]))
 
 
 def _windows_style(program: Interpreter, words: Words) -> Nested:

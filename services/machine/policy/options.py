@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from services.machine.policy.programs import is_among, known
 from services.machine.policy.syntax import Words, program_name
@@ -60,6 +61,7 @@ def split(words: Words, valued: Container[str], *, leading: bool = False, last: 
     return found
 
 
+@lru_cache(maxsize=512)
 def valued_options(program: str) -> list[str]:
     return [each for names, options in known().values.items() if is_among(program, names) for each in options.split()]
 

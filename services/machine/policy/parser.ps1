@@ -18,7 +18,10 @@ function Words($node) {
             foreach ($each in $node.NestedExpressions) { $text = $text.Replace($each.Extent.Text, [string](Words $each)) }
             if ($text -ceq $node.Value) { $hole } else { $text }
         }
-        'VariableExpressionAst' { if ($node.VariablePath.UserPath -in 'HOME', 'env:USERPROFILE') { '~' } else { $hole } }
+        'VariableExpressionAst' {
+            $name = $node.VariablePath.UserPath
+            if ($name -in 'HOME', 'env:USERPROFILE') { '~' } elseif ($name -eq 'null') { '' } else { $hole }
+        }
         default { $hole }
     }
 }
@@ -40,7 +43,10 @@ function Describe($source) {
                     captured = [bool]($line -and $line[-1] -ne $node)
                 }
             }
-            'FileRedirectionAst' { if ($node.Location.Extent.Text -ne '$null') { @{ writes = @(Words $node.Location) } } }
+            'FileRedirectionAst' {
+                $empties = -not $node.Append -and $node.Parent.Expression.Extent.Text -in '$null', "''", '""'
+                if ($node.Location.Extent.Text -ne '$null') { @{ writes = @(Words $node.Location); empties = $empties } }
+            }
             'InvokeMemberExpressionAst' {
                 $owner = if ($node.Static) { "[$($node.Expression.TypeName.FullName)]::" } else { '.' }
                 @{ words = @("$owner$(Words $node.Member)()") + @(foreach ($each in $node.Arguments) { Words $each }) }

@@ -26,6 +26,7 @@ class _Found(msgspec.Struct):
     writes: Words = ()
     piped: bool = False
     captured: bool = False
+    empties: bool = False
 
 
 class _Answer(msgspec.Struct):
@@ -49,7 +50,13 @@ class Parser:
         if answer.error:
             raise Unparsable(answer.error)
         commands = [
-            Command(_without_alias(each.words), Input(HOLE, "pipe") if each.piped else None, each.captured, each.writes)
+            Command(
+                _without_alias(each.words),
+                Input(HOLE, "pipe") if each.piped else None,
+                each.captured,
+                each.writes,
+                each.empties,
+            )
             for each in answer.commands
             if each.words[:1] != ("{}",)  # a block that is called: its commands are listed by themselves
         ]

@@ -22,6 +22,8 @@ class Runner(msgspec.Struct, forbid_unknown_fields=True):
     script_options: str = ""
     only_options: bool = False
     joins: str = ""
+    each_is_line: bool = False
+    only_named: str = ""
     feeds: bool = False
     placeholder_options: str = ""
     transparent: bool = False
@@ -46,10 +48,12 @@ class Language(msgspec.Struct, forbid_unknown_fields=True):
     deletes: str = "(?!)"
     opaque: str = "(?!)"
     runs: str = "(?!)"
+    queries: str = "(?!)"
 
 
 class Known(msgspec.Struct, forbid_unknown_fields=True):
     forms: dict[Danger, list[str]]
+    forms_of_others: dict[Danger, list[str]]
     paths: dict[str, str]
     values: dict[str, str]
     lists: dict[str, str]

@@ -4,6 +4,9 @@ import os
 import re
 import shutil
 import subprocess
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 from pathlib import Path
 
 from services.machine.policy.options import split
@@ -15,6 +18,7 @@ MAX_FOLDERS = 32
 GIT_SEC = 5
 
 _RELATIVE = re.compile(r"[\w.@][\w.@ /-]*")
+_FORCE = re.compile(r"-[a-z]*f[a-z]*|--force|-ea|-erroraction", re.IGNORECASE)
 # Not the whole of PATH, which may hold a folder that an agent can write to.
 _SYSTEM_PATH = None if os.name == "nt" else f"/opt/homebrew/bin:/usr/local/bin:{os.defpath}:/run/current-system/sw/bin"
 
@@ -29,14 +33,22 @@ def excuse_rebuilt(trace: Trace, cwd: Path) -> None:
     places = _places(trace, cwd.resolve())
     for step, names in removals:
         paths = [place / name for place in places for name in names]
-        # A line that only removes a folder that isn't here was written for another place.
-        expected = len(trace.steps) > 1 or any(map(os.path.lexists, paths))
-        if (
-            paths
-            and expected
-            and all(_is_rebuilt(path, must_be_ignored=path.is_relative_to(places[-1])) for path in paths)
-        ):
+        # Without -f, a line that only removes a folder that isn't here was written for another place.
+        expected = len(trace.steps) > 1 or _is_forced(step) or any(map(os.path.lexists, paths))
+        # What an earlier step puts there can't be seen yet, so git must ignore the name itself.
+        earlier = takewhile(partial(is_not, step), trace.steps)
+        as_it_is = trace.plain and all(_folders(each) or _changes_folder(each) for each in earlier)
+        wanted = [path for path in paths if os.path.lexists(path) or path.is_relative_to(places[-1])]
+        if paths and expected and all(_is_rebuilt(path, as_it_is) for path in wanted):
             step.danger, step.form = None, ()
+
+
+def _is_forced(step: Step) -> bool:
+    return step.words[0] == "rimraf" or any(_FORCE.fullmatch(word) for word in step.words[1:])
+
+
+def _changes_folder(step: Step) -> bool:
+    return is_listed(program_name(step.words[0]), "change_folder")
 
 
 def _folders(step: Step) -> list[str]:
@@ -52,7 +64,7 @@ def _folders(step: Step) -> list[str]:
 
 def _places(trace: Trace, cwd: Path) -> list[Path]:
     """The folders where the removal may run, the intended one last; none if that can't be told."""
-    moves = [step for step in trace.steps if is_listed(program_name(step.words[0]), "change_folder")]
+    moves = [step for step in trace.steps if _changes_folder(step)]
     if not moves:
         return [cwd]
     first = trace.steps[0]
@@ -63,13 +75,15 @@ def _places(trace: Trace, cwd: Path) -> list[Path]:
     return []
 
 
-def _is_rebuilt(path: Path, *, must_be_ignored: bool) -> bool:
-    if not os.path.lexists(path) and not must_be_ignored:
-        return True
+def _is_rebuilt(path: Path, as_it_is: bool) -> bool:
+    """It lies in a repository, and holds nothing that git tracks or would add. One that isn't there holds nothing."""
     if Path(os.path.realpath(path)) != path or os.path.isfile(path) or os.path.lexists(path / ".git"):
         return False
-    ignored = _git(path.parent, "check-ignore", "--no-index", "--", f"{path.name}/")
-    return bool(ignored) and _git(path.parent, "ls-files", "--", f":(literal,icase){path.name}") == b""
+    folder = next(each for each in path.parents if each.is_dir())
+    name = path.relative_to(folder).as_posix()
+    if _git(folder, "ls-files", "--cached", "--others", "--exclude-standard", "--", f":(literal,icase){name}") != b"":
+        return False
+    return as_it_is or bool(_git(folder, "check-ignore", "--no-index", "--", f"{name}/"))
 
 
 def _git(folder: Path, *arguments: str) -> bytes | None:

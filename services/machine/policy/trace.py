@@ -27,7 +27,7 @@ MAX_DEPTH = 16
 MAX_STEPS = 2000
 MAX_SCRIPTS = 100
 
-_COMPUTED_NAME = re.compile(r"[\0*?{]|\[.+\](?!::|\()")
+_COMPUTED_NAME = re.compile(r"[\0*?{]|\[.+\](?!\]*(::|\())")
 
 
 class NeedsTime(Exception):
@@ -161,6 +161,9 @@ class Trace:
             self._code(code, its_language, step, scope)
         for file in nested.files:
             self._file(file, language, step, scope)
+            script = Command((file, *nested.arguments))
+            if is_listed(program_name(file), "known_scripts") and (found := danger_of(script, scope.ignored)):
+                step.flag(found[0], form=(step.words[0], file, *found[1][1:]))
         if nested.reads_input and scope.stdin:
             if scope.stdin.source != "here":
                 step.flag("opaque", "it runs whatever comes through its input", (*step.words, HOLE))

@@ -52,7 +52,8 @@ async def _offer(shell: Shell) -> None:
 
 def _warnings(settings: ShellSettings, lacking: str) -> list[str]:
     if lacking:
-        return [f"Commands run unconfined, with all that you can reach. There is no sandbox: {lacking}."]
+        how = "ask you first, and then run" if settings.mode in ("auto", "ask") and not settings.allow else "run"
+        return [f"There is no sandbox: {lacking}. Commands {how} unconfined, with all that you can reach."]
     said = {
         f"These commands run outside the sandbox: {', '.join(settings.unconfined)}.": settings.unconfined,
         f"ssh runs outside the sandbox, with your keys, to: {', '.join(settings.ssh_hosts)}.": settings.ssh_hosts,

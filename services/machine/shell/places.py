@@ -18,6 +18,7 @@ from services.toolkit import Failed, NotStarted
 
 IDLE_SEC = 300
 MAX_IDLE = 16
+SAW_SECRET = 99
 
 
 @dataclass(eq=False)
@@ -95,9 +96,10 @@ async def probe(profile: str) -> str:
         )
         opened = await _open(wish)
         try:
-            test = ":" if profile else ": < . && ! (: < .env)"
+            test = ":" if profile else f": < . && if (: < .env); then exit {SAW_SECRET}; fi"
             launch = Launch(["/bin/sh", "-c", test], "/" if profile else str(root), lambda stream, chunk: None)
-            return "it does not hide secrets" if (await opened.place.run(launch, opened.environment)).code else ""
+            code = (await opened.place.run(launch, opened.environment)).code
+            return {0: "", SAW_SECRET: "it does not hide secrets"}.get(code, f"a test command in it ended with {code}")
         finally:
             opened.place.close()
     except (OSError, Failed) as error:

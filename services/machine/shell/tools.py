@@ -33,15 +33,15 @@ class RunCommand(Args):
     command: str
     cwd: Annotated[str, about("Relative to the root")] = ""
     timeout_sec: Annotated[float, about("Default 600", gt=0, le=604800)] | None = None
-    background: Annotated[bool, about("Return a job id at once")] = False
-    network: Annotated[bool, about("Asks the owner")] = False
+    background: Annotated[bool, about("Job id at once; use for servers")] = False
+    network: Annotated[bool, about("For installs, fetches; asks the owner")] = False
     unconfined: Annotated[bool, about("No sandbox; asks the owner")] = False
     request_id: Annotated[str, about("A retry with the same id runs once")] = ""
 
 
 @tool("shell", destructive=True, open_world=True)
 async def local_shell(args: RunCommand, call: Call, shell: Shell) -> CommandResult:
-    """Runs a bash command in a sandbox without network. The folder persists between calls; variables don't."""
+    """Runs a bash command; get_status gives the rules. The folder persists between calls; variables don't."""
     return await _run("bash", args, call, shell)
 
 

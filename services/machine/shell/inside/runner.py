@@ -126,7 +126,7 @@ def run(request: bytes, streams: list[int], daemon: socket.socket, woken: int) -
     try:
         os.chdir(folder)
         sign = 1
-        pid = os.posix_spawnp(argv[0], argv, environment, file_actions=copies, setsid=True, setsigdef=SIGNALS)
+        pid = os.posix_spawnp(argv[0], argv, environment, file_actions=copies, setpgroup=0, setsigdef=SIGNALS)
     except OSError as error:
         os.close(reader)
         return ENDING.pack(127, 0, sign * (error.errno or 1), 0)

@@ -11,6 +11,7 @@ import shutil
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 assert sys.platform == "linux"
 
@@ -45,7 +46,8 @@ async def start(layout: Layout) -> tuple[Resident, int]:
     mounts, network = await asyncio.to_thread(_prepare, layout), layout.wish.network
     scoped = network and ctypes.CDLL(None).syscall(LANDLOCK_CREATE, None, ctypes.c_size_t(0), 1) >= LANDLOCK_WITH_SCOPES
     with ExitStack() as files:
-        rules, options, info = (files.enter_context(open(os.memfd_create("sandbox"), "r+b", 0)) for _ in range(3))
+        private = layout.wish.private
+        rules, options, info = (files.enter_context(TemporaryFile(buffering=0, dir=private)) for _ in range(3))
         words = ["--unshare-all", "--unshare-user", *["--share-net"] * network, "--cap-drop", "ALL", "--as-pid-1"]
         words += ["--die-with-parent", "--new-session", "--seccomp", str(rules.fileno())]
         words += ["--info-fd", str(info.fileno()), *mounts]
