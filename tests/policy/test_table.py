@@ -38,7 +38,7 @@ def test_the_table(line, verdicts):
 def test_without_a_sandbox_only_allowed_lines_run():
     lines = ("ls", "make", "ls > a", "ls 2>/dev/null")
     assert [check(line, sandboxed=False, allow=("ls",)).verdict for line in lines] == ["run", "ask", "ask", "run"]
-    assert "Others ask" in describe_rules(Shell(), sandboxed=False)
+    assert "All others ask the owner" in describe_rules(Shell(), sandboxed=False)
 
 
 @pytest.mark.parametrize(
