@@ -22,7 +22,7 @@ CONTAINER_HOST = "host.docker.internal"
 class Step(msgspec.Struct):
     text: str
     paste: str = ""
-    kind: Literal["", "command", "json", "url", "code", "prompt"] = ""  # what `paste` is
+    kind: Literal["", "command", "json", "toml", "url", "code", "prompt"] = ""  # what `paste` is
 
 
 class Guide(msgspec.Struct):
@@ -41,6 +41,7 @@ class _Way(msgspec.Struct):
 
     base: str
     invited: ClientInvited
+    remote: bool
 
     @property
     def url(self) -> str:
@@ -82,10 +83,17 @@ def _claude_code(way: _Way) -> list[Step]:
 
 
 def _codex(way: _Way) -> list[Step]:
-    # Codex takes a bearer token only from a variable, which would have to be set in every shell.
+    # `codex mcp add --url` takes no header, and begins an OAuth login even where the address holds a key.
+    toml = f'[mcp_servers.{NAME}]\nurl = "{way.url}"\nhttp_headers = {{ Authorization = "{way.bearer}" }}'
+    start = Step(f"Start Codex; /mcp lists {NAME}.")
+    if way.remote:
+        return [Step("Add this to ~/.codex/config.toml:", toml, "toml"), start]
+    stdio = way.stdio
+    variables = [f"--env={name}={value}" for name, value in stdio["env"].items()]
     return [
-        _command("Run:", "codex", "mcp", "add", NAME, "--url", way.url_with_key),
-        Step(f"Start Codex; /mcp lists {NAME}."),
+        _command("Run:", "codex", "mcp", "add", NAME, *variables, "--", stdio["command"], *stdio["args"]),
+        Step("Or, for HTTP in place of stdio, add this to ~/.codex/config.toml:", toml, "toml"),
+        start,
     ]
 
 
@@ -212,6 +220,6 @@ def guide(name: str, invited: ClientInvited, remote: bool = False) -> Guide:
             )
         elif invited.temporary:
             notes.append("This address lasts until the tunnel stops. For one that stays, see docs/public.md.")
-    way = _Way(base, invited)
+    way = _Way(base, invited, remote)
     allows = describe_key(invited.key)
     return Guide(name, invited.key.id, invited.secret, way.url, allows, client.steps(way), notes, invited.pairing_code)

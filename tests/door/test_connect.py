@@ -58,6 +58,14 @@ def test_the_command_works_as_pasted_in_the_real_client(bridge, name, kind):
     assert "pasted and read" in client.run([("read_file", {"path": "note.txt"})])[0]
 
 
+def test_codexs_toml_works_as_pasted(bridge):
+    (bridge.root / "note.txt").write_text("pasted and read")
+    client = Codex(bridge)
+    (client.home / ".codex").mkdir()
+    (client.home / ".codex" / "config.toml").write_text(*pastes(bridge.json("connect", "codex", "--remote"), "toml"))
+    assert "pasted and read" in client.run([("read_file", {"path": "note.txt"})])[0]
+
+
 def test_claude_desktops_settings_work_as_pasted_in_the_inspector(bridge):
     (bridge.root / "note.txt").write_text("pasted and read")
     client = type("Inspector", (RealClient,), {"program": "mcp-inspector"})(bridge)
