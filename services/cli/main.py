@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 
@@ -49,6 +50,8 @@ def _leave_checkout() -> None:
 
 def main() -> int:
     _leave_checkout()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal's encoding may lack a character.
     names, words = command_names(), sys.argv[1:]
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]

@@ -15,7 +15,7 @@ from ruamel.yaml.tokens import CommentToken
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from services.config.home import config_path, home_dir, write_private
-from services.config.layers import ConfigError, parse
+from services.config.layers import ConfigError, join_pairs, parse
 from services.config.settings import Settings
 
 
@@ -68,7 +68,7 @@ def rewrite(text: str, change: Callable[[Any], object]) -> str:
 def _rewrite_json(text: str, change: Callable[[Any], object]) -> str:
     document = YAML(typ="safe", pure=True).load(text.replace("\t", " "))
     change(document)
-    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    return join_pairs(json.dumps(document, indent=2, ensure_ascii=False)) + "\n"
 
 
 def _mapping_indent(document: Any) -> int:

@@ -71,7 +71,8 @@ def _read_file(data: bytes, path: Path, origins: dict[Trail, str]) -> dict[str, 
         values = _Reader(path, origins).read(node, _SHAPE, ()) if node else None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}. Mend the YAML there.") from None
+        mend = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Mend the YAML there."
+        raise ConfigError(f"{path}, line {line}: {error.problem}. {mend}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
     except RecursionError:
@@ -99,6 +100,11 @@ def _read_variable(trail: tuple[str, ...], text: str) -> dict[str, Any]:
     for name in reversed(trail):
         value = {name: value}
     return dict(value)
+
+
+def join_pairs(text: str) -> str:
+    """JSON writes an emoji as two escapes, which a YAML reader leaves apart."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
 def _essence(shape: inspect.Type) -> inspect.Type:
@@ -141,6 +147,10 @@ class _Reader:
             return [self.read(each, item, (*trail, index)) for index, each in enumerate(node.value)]
         if node.tag.endswith(":null"):
             return None
+        try:
+            node.value = join_pairs(node.value)
+        except UnicodeError:
+            raise _Fault(trail, "has half of a pair of \\u escapes. Write the character itself.") from None
         if isinstance(shape, inspect.VarTupleType):
             return [self.read(node, item, trail)]
         if isinstance(shape, inspect.LiteralType):

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from services.config.editing import set_values
 from services.config.home import config_path
-from services.config.layers import ConfigError, parse
+from services.config.layers import ConfigError, load, parse
 from services.config.live import LiveSettings
 from services.config.settings import Settings
 
@@ -48,6 +49,17 @@ def test_nothing_means_the_defaults(text):
     assert read(text) == Settings()
 
 
+def test_an_emoji_that_json_escaped_is_whole_also_after_an_edit():
+    config_path().write_text(json.dumps({"files": {"roots": ["/srv/🔧"]}}))
+    assert load().files.roots == set_values({"shell.mode": "ask"}).files.roots == ("/srv/🔧",)
+
+
+def test_the_sandbox_stays_on_in_any_letter_case():
+    assert (
+        read("shell: {sandbox: Auto}").shell.sandbox == read("", HAWSER_SHELL__SANDBOX="AUTO").shell.sandbox == "auto"
+    )
+
+
 def test_words_stay_words_where_yaml_would_make_them_something_else():
     settings = read("shell: {deny: [yes, true, 7, 1.10], allow: git}\nservers: [{name: a, command: b, env: {N: 010}}]")
     assert (settings.shell.deny, settings.shell.allow) == (("yes", "true", "7", "1.10"), ("git",))
@@ -57,6 +69,13 @@ def test_words_stay_words_where_yaml_would_make_them_something_else():
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("shell:\n\tmode: ask\n", "line 2: .* Indent with spaces"),
+        ('{"files": {"roots": ["\\ud83d"]}}', "files.roots.0: has half of a pair"),
+        ("shell: {sandbox: off}", "must be auto, none or a profile's path, not 'off'"),
+        ("gateway: {public_url: bridge.example}", "with its scheme"),
+        ("gateway: {public_url: 'https://bridge.example/mcp'}", "without /mcp"),
+        ("gateway: {allowed_origins: [app.example]}", "a scheme and a host"),
+        ("shell_hub: {public_url: hub.example}", "with its scheme"),
         ("files: {}\nshell:\n  mdoe: ask\n", r"config.yaml, line 3: shell.mdoe: no such setting. Did you mean 'mode'"),
         ("shell:\n  mode: never\n", r"line 2: shell.mode: must be one of"),
         ("gateway:\n\n  port: 99999\n", r"line 3: gateway.port: .*65535"),
