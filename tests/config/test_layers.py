@@ -69,7 +69,6 @@ def test_words_stay_words_where_yaml_would_make_them_something_else():
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("shell:\n\tmode: ask\n", "line 2: .* Indent with spaces"),
         ('{"files": {"roots": ["\\ud83d"]}}', "files.roots.0: has half of a pair"),
         ("shell: {sandbox: off}", "must be auto, none or a profile's path, not 'off'"),
         ("gateway: {public_url: bridge.example}", "with its scheme"),
@@ -81,7 +80,7 @@ def test_words_stay_words_where_yaml_would_make_them_something_else():
         ("gateway:\n\n  port: 99999\n", r"line 3: gateway.port: .*65535"),
         ("shell: {deny: [a]}\nshell: {deny: [b]}\n", r"line 2: shell: is given twice"),
         ("tools:\n  - name: a\n", r"line 2: tools.0: .*`command`"),
-        ("shell:\n\tmode: ask\n", r"line 2: .*Mend the YAML"),
+        ("shell:\n\tmode: ask\n", r"line 2: .*Indent with spaces"),
         ("- a\n", "must hold settings by name"),
         ("shell: {deny: [café]}".encode("cp1252"), "Save it as UTF-8"),
         ("shell: " + "[" * 100_000, "nested too deeply"),

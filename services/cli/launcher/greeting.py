@@ -26,7 +26,10 @@ def await_health(is_starting: Callable[[], bool] = lambda: True) -> None:
     give_up, logs = time.monotonic() + START_SEC, home_dir() / "logs"
     while not is_healthy(saved_addresses()["gateway"]):
         if not is_starting():
-            said = (logs / "launcher.log").read_text(errors="replace").partition("\n")[0].removeprefix("hawser: ")
+            lines = (logs / "launcher.log").read_text(errors="replace").splitlines()
+            said = next((each for each in lines if not each.startswith((" ", "Traceback"))), "").removeprefix(
+                "hawser: "
+            )
             raise Failed(f"{said.rstrip('.')}. The bridge did not come up; its logs are in {logs}.".lstrip(". "))
         if time.monotonic() > give_up:
             raise Failed(f"The bridge is not up after {START_SEC} s. Its logs are in {logs}.")
