@@ -12,18 +12,14 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from playwright.sync_api import expect
 
-from bus_schema.audit import AUDIT_VERSION, AuditRecord
 from bus_schema.board import BOARD, AddTask
-from services.audit.chain import signing_key
-from services.audit.log import Log
 from services.cli.agent import Agent
-from tests.console.support import Tab, chromium
+from tests.console.support import Tab, chromium, write_history
 from tests.support.bridge import Bridge
 from tests.support.machines import JoinedMachine
 from tests.support.system import wait_until
@@ -161,9 +157,10 @@ def _tree(timer, sizes):
     call("tree: undo that command", "undo_change", "m0.py")
     call("tree: move", "move_path", "Moved", src="tree", dst="moved")
     call("tree: undo the move", "undo_change", "Undid")
-    deleted = call("tree: delete", "delete_file", "Undo id", path="tree", recursive=True)
+    deleted = call("tree: delete up to 2,500 files", "delete_file", "Undo id", path="tree/d0", recursive=True)
     timer.cli("`hawser undo --list`", "write_file", "undo", "--list")
-    timer.cli("tree: `hawser undo` of the deletion", "Undid", "undo", deleted.split()[-1])
+    timer.cli("tree: `hawser undo` of that deletion", "Undid", "undo", deleted.split()[-1])
+    call("tree: delete all of it", "delete_file", "Undo id", path="tree", recursive=True)
 
 
 def _transfer(timer, sizes):
@@ -212,7 +209,7 @@ def _servers(timer, sizes):
 
 
 def _audit(timer, sizes):
-    timer.cli("audit: `hawser audit search` for the oldest", "oldest.py", "audit", "search", "oldest.py")
+    timer.cli("audit: `hawser audit search` for the oldest", "f0.py", "audit", "search", "f0.py")
 
 
 def _console(timer, sizes):
@@ -231,17 +228,8 @@ def _console(timer, sizes):
                 tab.open(view)
                 expect(tab.page.get_by_role("main").get_by_text(text).first).to_be_visible()
         with timer.timing("console: search for the oldest record"):
-            tab.page.get_by_role("searchbox").fill("oldest.py")
-            expect(tab.rows.filter(has_text="oldest.py")).to_be_visible()
-
-
-def _write_audit(home, count):
-    os.environ["HAWSER_HOME"] = str(home)
-    log, record = Log(home / "audit", signing_key()), partial(AuditRecord, AUDIT_VERSION, time.time(), "call")
-    del os.environ["HAWSER_HOME"]
-    for start in range(0, count, 10_000):
-        paths = {n: f"f{n}.py" if n else "oldest.py" for n in range(start, min(start + 10_000, count))}
-        log.append([(f"1-{n}", record(call=f"c{n}", tool="read_file", args={"path": paths[n]})) for n in paths])
+            tab.page.get_by_role("searchbox").fill("f0.py")
+            expect(tab.rows.filter(has_text="f0.py")).to_be_visible()
 
 
 def _measure(base, sizes):
@@ -249,7 +237,7 @@ def _measure(base, sizes):
     bridge = Bridge(base, {"servers": [server]})
     (bridge.root / "small.txt").write_text("small\n")
     (bridge.root / ".gitignore").write_text("*.log\n*.out\n*.pyc\n/uploads\nnode_modules/\ndist/\n")
-    _write_audit(bridge.home, sizes.records)
+    write_history(bridge, sizes.records // 2)
     try:
         timer = Timer(bridge.start())
         for part in (_log, _line, _tree, _transfer, _servers, _board, _audit, _console):

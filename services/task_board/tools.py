@@ -14,7 +14,7 @@ from services.task_board.inputs import task_id
 from services.task_board.presence import LISTENS_ON_SEC, listens
 from services.toolkit import Args, about, tool
 
-Offset = Annotated[int, about("From a page's last line", ge=0, le=1 << 53)]
+Offset = Annotated[int, about("From a page's last line", ge=0)]
 
 
 class Named(Args, kw_only=True):
@@ -27,7 +27,7 @@ class DelegateTask(Named):
     priority: Annotated[int, about("Higher goes first")] = 0
     to: Annotated[str, about("An agent; default anyone")] = ""
     after: Annotated[list[str], about("Task ids to finish first")] = []
-    request_id: str = ""
+    request_id: Annotated[str, about("A retry with it runs once")] = ""
 
 
 @tool("board")

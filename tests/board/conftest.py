@@ -14,10 +14,14 @@ from tests.support.system import wait_until
 _numbers = itertools.count(1)
 
 
-@pytest.fixture
-def member(bridge):
-    """Makes an agent with a key of its own. Afterwards the board has no unfinished task."""
+@pytest.fixture(scope="module")
+def board(bridge):
     wait_until(lambda: "take_task" in bridge.tools())
+
+
+@pytest.fixture
+def member(bridge, board):
+    """Makes an agent with a key of its own. Afterwards the board has no unfinished task."""
 
     def make(label="", grants=("board",), **limits):
         label = label or f"agent{next(_numbers)}"

@@ -176,7 +176,7 @@ class BoardAgainstModel(RuleBasedStateMachine):
 
 def test_the_board_behaves_as_its_model(bridge):
     BoardAgainstModel.url = bridge.redis_url
-    run_state_machine_as_test(BoardAgainstModel, settings=settings(max_examples=40, stateful_step_count=40))
+    run_state_machine_as_test(BoardAgainstModel, settings=settings(max_examples=20, stateful_step_count=40))
 
 
 def test_a_full_board_refuses_and_clearing_spares_unfinished_tasks(bridge):

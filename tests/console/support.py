@@ -1,11 +1,20 @@
 """The console in a real browser."""
 
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from bus_schema.audit import AUDIT_VERSION, AuditRecord
+from bus_schema.console import CONSOLE, MakeConsoleLink
+from services.audit.chain import signing_key
+from services.audit.log import Log
+from tests.board.members import ask
 from tests.support.system import need
 
 AXE = Path(__file__).parents[2] / ".tools/node_modules/axe-core/axe.min.js"
@@ -24,6 +33,29 @@ def chromium():
         browser.close()
 
 
+def login_link(bridge):
+    """What `hawser console` prints, without the cost of a process."""
+    with ThreadPoolExecutor(1) as pool:  # Playwright has a loop of its own in this thread.
+        return pool.submit(ask, bridge, CONSOLE, MakeConsoleLink()).result().render()
+
+
+def call_records(numbers):
+    """As reads of `f0.py`, `f1.py`… would leave them."""
+    for number in numbers:
+        both = {"call": f"n{number}", "tool": "read_file", "label": "busy"}
+        yield AuditRecord(AUDIT_VERSION, time.time(), "call", args={"path": f"f{number}.py"}, **both)
+        yield AuditRecord(AUDIT_VERSION, time.time(), "result", outcome="ok", duration_ms=2, **both)
+
+
+def write_history(bridge, calls):
+    """Puts so many earlier calls in the audit files of a bridge that has not started yet."""
+    with mock.patch.dict(os.environ, HAWSER_HOME=str(bridge.home)):
+        log = Log(bridge.home / "audit", signing_key())
+    for start in range(0, calls, 5000):
+        records = call_records(range(start, min(start + 5000, calls)))
+        log.append([(f"1-{seq}", record) for seq, record in enumerate(records, 2 * start)])
+
+
 class Tab:
     def __init__(self, bridge, browser, **options):
         permissions = ["clipboard-read", "clipboard-write", "notifications"]
@@ -31,7 +63,7 @@ class Tab:
         self.page, self.errors = self.context.new_page(), []
         self.page.on("console", lambda said: said.type == "error" and self.errors.append(said.text))
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
-        self.link = bridge.json("console")["url"]
+        self.link = login_link(bridge)
         self.page.goto(self.link)
         self.rows, self.dialog = self.page.locator("button.row"), self.page.get_by_role("dialog").last
         self.page.get_by_role("navigation").wait_for()

@@ -4,6 +4,7 @@ import httpx2
 import pytest
 
 from services.console.api import ENDPOINTS
+from tests.console.support import login_link
 
 
 @pytest.fixture(scope="module")
@@ -12,8 +13,8 @@ def http(bridge):
         yield client
 
 
-def log_in(bridge, http):
-    code = bridge.json("console")["url"].partition("#login=")[2]
+def log_in(bridge, http, link=""):
+    code = (link or login_link(bridge)).partition("#login=")[2]
     response = http.post("/api/login", json={"code": code})
     assert "set-cookie" not in response.headers
     return code, {"authorization": f"Bearer {response.json()['value']}"}
@@ -40,7 +41,7 @@ def test_other_hosts_origins_and_proxies_are_turned_away(bridge, http):
 
 
 def test_a_link_is_spent_and_a_login_lasts_until_it_is_ended(bridge, http):
-    code, login = log_in(bridge, http)
+    code, login = log_in(bridge, http, bridge.json("console")["url"])
     assert "already used" in http.post("/api/login", json={"code": code}).json()["error"]
     assert bridge.records(kind="login_failed")
     assert http.post("/api/state", json={}, headers={"authorization": f"Bearer {code}"}).status_code == 401

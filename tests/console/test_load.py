@@ -1,17 +1,19 @@
-"""A long record, a busy bridge and a worker that dies. The records are put on the stream as calls would put them.
+"""A long record, a busy bridge and a worker that dies. The records are made up, in the form that calls leave.
 
 CONSOLE_LOAD_SEC=20 runs the busy part for longer; with `-s` it prints how long the page's frames and a search took.
 """
 
-import json
 import os
 import threading
 import time
 
+import msgspec
+import pytest
 import redis
 from playwright.sync_api import expect
 
-from tests.console.support import Tab
+from tests.console.support import Tab, call_records, write_history
+from tests.support.bridge import Bridge
 from tests.support.system import wait_until
 
 SETTINGS = {"audit": {"stream_tail": 300}}
@@ -25,16 +27,19 @@ WATCH_FRAMES = """() => {
 }"""
 
 
+@pytest.fixture(scope="module")
+def bridge(tmp_path_factory):
+    write_history(bridge := Bridge(tmp_path_factory.mktemp("bridge"), SETTINGS), BEHIND)
+    try:
+        yield bridge.start()
+    finally:
+        bridge.stop()
+
+
 def add_calls(bridge, numbers):
     with redis.Redis.from_url(bridge.redis_url, protocol=2) as client, client.pipeline(transaction=False) as pipe:
-        for number in numbers:
-            both = {"version": 1, "time": time.time(), "call": f"n{number}", "tool": "read_file", "label": "busy"}
-            pipe.xadd(
-                "hawser:audit", {"record": json.dumps(both | {"kind": "call", "args": {"path": f"f{number}.py"}})}
-            )
-            pipe.xadd(
-                "hawser:audit", {"record": json.dumps(both | {"kind": "result", "outcome": "ok", "duration_ms": 2})}
-            )
+        for record in call_records(numbers):
+            pipe.xadd("hawser:audit", {"record": msgspec.json.encode(record)})
         pipe.execute()
 
 
@@ -54,9 +59,6 @@ def shown(tab):
 
 
 def test_search_reaches_back_through_100000_records_while_500_calls_a_second_come(bridge, browser):
-    for start in range(0, BEHIND, 5000):
-        add_calls(bridge, range(start, start + 5000))
-    wait_written(bridge, BEHIND - 1)
     last = BEHIND + RATE * BUSY_SEC
 
     def stay_busy():
@@ -104,7 +106,7 @@ def test_the_page_catches_up_after_its_worker_dies(bridge, browser):
         expect(tab.rows.first).to_contain_text(f"f{first + 649}.py")
         while len(shown(tab)) < 650:
             count = tab.rows.count()
-            tab.press("Show older")
+            tab.page.locator("button:not(.row)", has_text="Show older").click()  # By role is slow among so many.
             expect(tab.rows).not_to_have_count(count)
         assert shown(tab)[:650] == list(range(first + 649, first - 1, -1))
         assert tab.rows.filter(has_text="running").count() == 0

@@ -173,10 +173,10 @@ async def test_a_store_from_a_newer_version_is_left_alone(desk):
 async def test_a_transfer_lands_under_the_same_rules(desk):
     file, source = desk.put("f", "old", 0o640), desk.put("../arrived", "new")
     call = desk.new_call(ToolCall("write_local_file"))
-    for path, options in [(".env", {}), ("f", {"overwrite": False})]:
+    for path, overwrite in [(".env", True), ("f", False)]:
         with pytest.raises(Failed):
-            await land_file(desk.machine, call, source, path, **options)
-    await land_file(desk.machine, call, source, "f")
+            await land_file(desk.machine, call, source, path, "", overwrite)
+    await land_file(desk.machine, call, source, "f", "", True)
     assert desk.picture() == {"f": ("0o100640", b"new")} and not source.exists()
     await desk.ok("undo_change")
     assert file.read_text() == "old"

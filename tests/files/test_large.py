@@ -4,11 +4,13 @@ import asyncio
 import difflib
 import os
 import random
+import shutil
 import struct
+from types import SimpleNamespace
 
 import pytest
 
-from services.machine.files import changing, editing, history
+from services.machine.files import changing, editing, history, store
 from tests.support.system import wait_until
 
 ACL = "system.posix_acl_access"
@@ -73,6 +75,20 @@ async def test_a_write_overtakes_a_deletion_unless_it_lies_inside(desk, monkeypa
     titles = await turns.run(lambda: [change.title for change in turns.store.changes()])
     assert titles[::-1] == ["write_file beside", "delete_file tree", "write_file tree/inside"]
     assert set(desk.picture()) == {"beside", "tree", "tree/inside"}
+
+
+async def test_the_store_leaves_room_on_its_disk_and_gives_back_what_it_took(desk, monkeypatch):
+    big = desk.put("big", os.urandom(5_000_000))
+
+    def held():
+        return sum(path.stat().st_size for path in desk.machine.home.glob("undo.db*"))
+
+    room = store.SPARE_BYTES + 6_000_000
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=room - held()))
+    assert "MiB of its disk free" in await desk("delete_file", path="big")
+    assert big.exists() and held() < 500_000
+    room += 10_000_000
+    await desk.ok("delete_file", path="big")
 
 
 def test_the_diff_of_a_huge_line_shows_the_change():

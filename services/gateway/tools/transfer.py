@@ -30,7 +30,7 @@ class Upload(Args):
 
 @tool("write")
 async def request_upload(args: Upload, call: Delivery, gateway: Gateway) -> Text:
-    """Copies a file of any size from a joined machine into uploads/ on local. For small text, use read_file."""
+    """Copies a file from a joined machine into uploads/ on local. For small text, use read_file."""
     return await _pass_on(gateway, call, _joined(gateway, call, args.machine), args.laptop_path, LOCAL, "")
 
 
@@ -42,7 +42,7 @@ class Download(Args):
 
 @tool("write", destructive=True)
 async def write_local_file(args: Download, call: Delivery, gateway: Gateway) -> Text:
-    """Copies a file of any size from local to a joined machine."""
+    """Copies a file from local (the bridge) to a joined machine. To write text, use write_file."""
     return await _pass_on(gateway, call, LOCAL, args.src, _joined(gateway, call, args.machine), args.dst)
 
 

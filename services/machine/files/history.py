@@ -69,6 +69,10 @@ class History:
     def max_change_bytes(self) -> int:
         return self.max_bytes // 4
 
+    def undo_command(self, call: str) -> str:
+        """What the owner types."""
+        return f"hawser undo {call}" + f" --machine {self._machine.name}" * self._machine.joined
+
     @property
     def store(self) -> Store:
         """Only for work given to `run`."""
@@ -153,8 +157,10 @@ class History:
             result = work()
         except sqlite3.Error as error:
             full = isinstance(error, sqlite3.OperationalError)
-            step = "Free some disk space there" if full else "The owner can move undo.db out of Hawser's home"
-            raise Failed(f"The undo store can't be used ({error}), so nothing was done. {step}.") from error
+            step = "Free some disk space for" if full else "The owner can move undo.db out of"
+            raise Failed(
+                f"The undo store can't be used ({error}), so nothing was done. {step} Hawser's home."
+            ) from error
         finally:
             if self._store:
                 self._store.rollback()

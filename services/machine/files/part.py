@@ -1,6 +1,8 @@
 """Offers the file tools that the settings allow, and serves the owner's undo."""
 
+import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 from bus_schema.base import OWNER, Caller
 from bus_schema.files import ChangeList, ListChanges, Undo, Undone
@@ -11,6 +13,9 @@ from services.machine.files.searching import ripgrep
 from services.machine.files.undoing import list_changes, undo
 from services.machine.reach import Reach, reach_for
 from services.toolkit import Call, Part, Refused, Tool, bind
+
+MAX_THREADS = 128
+"""With Python's default of six on two cores, six long searches would hold up every listing."""
 
 
 def describe_reach(reach: Reach) -> str:
@@ -58,6 +63,7 @@ async def install(machine: Machine) -> None:
         history = machine.shared(History)
         return await history.run(lambda: list_changes(history.store, request))
 
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
     offer()
     machine.settings.on_change(offer)
     machine.toolbox.on(Undo, undo_for_owner)

@@ -1,19 +1,23 @@
 """The undo store: earlier contents by chunk, the changes that replaced them, and each root's checkpoint."""
 
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from services.machine.files.states import State, Step, chunk_name
+from services.machine.files.states import CHUNK, State, Step, chunk_name
 from services.toolkit import Failed
 
 VERSION = 1
 TRIM_TO = 0.8
 CHUNK_OVERHEAD = 100
+SPARE_BYTES = 128 << 20
+"""Left free for the rest of the home: the journal, and on the bridge Redis and the audit files."""
 _STEPS = msgspec.msgpack.Decoder(list[Step])
 _COLUMNS = "call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, seq"
 
@@ -49,7 +53,8 @@ class Store:
     """For one thread. Nothing is stored until `commit`."""
 
     def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path)
+        self._db, self._path = sqlite3.connect(path), path
+        self._uncommitted = self._unchecked = 0
         try:
             self._prepare(path)
         except BaseException:
@@ -78,17 +83,32 @@ class Store:
 
     def commit(self) -> None:
         self._db.commit()
+        self._uncommitted = 0
 
     def rollback(self) -> None:
         self._db.rollback()
+        if self._uncommitted > CHUNK:  # The log would go on taking that room.
+            with suppress(sqlite3.OperationalError):
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._uncommitted = 0
 
     def close(self) -> None:
         self._db.close()
 
     def keep(self, chunk: bytes) -> bytes:
         name = chunk_name(chunk)
-        self._db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", (name, chunk))
+        if self._db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", (name, chunk)).rowcount:
+            self._grow(len(chunk) + CHUNK_OVERHEAD)
         return name
+
+    def _grow(self, size: int) -> None:
+        self._uncommitted += size
+        self._unchecked += size
+        if self._unchecked >= CHUNK:
+            # What is in the log takes as much room again when it is copied to the database.
+            if shutil.disk_usage(self._path.parent).free < SPARE_BYTES + self._uncommitted:
+                raise sqlite3.OperationalError(f"it would leave less than {SPARE_BYTES >> 20} MiB of its disk free")
+            self._unchecked = 0
 
     def content(self, state: State) -> Iterator[bytes]:
         for name in state.chunks or ():

@@ -25,6 +25,7 @@ INLINE_BYTES = 128 << 10
 """A smaller file is read faster than a thread is woken."""
 
 T = TypeVar("T")
+Offset = Annotated[int, about("From a page's last line")]
 
 
 async def changing(machine: Machine, call: Call, shown: str, work: Callable[[Changer], T], small: bool = False) -> T:
@@ -44,7 +45,7 @@ def _require_counts(**counts: int | None) -> None:
 class ListFiles(Args):
     path: str = "."
     depth: Annotated[int, about("Levels", ge=1, le=32)] = 1
-    offset: int = 0
+    offset: Offset = 0
 
 
 @tool("read", read_only=True, idempotent=True)
@@ -78,7 +79,7 @@ class WriteFile(Args):
     content: str
     append: bool = False
     if_match: Annotated[str, about("Only if its sha256 (file_info) is this")] | None = None
-    request_id: str | None = None
+    request_id: Annotated[str, about("A retry with it runs once")] | None = None
 
 
 @tool("write", destructive=True)
@@ -129,7 +130,7 @@ class SearchFiles(Args):
     pattern: Annotated[str, about("Regex; (?i) ignores case")] | None = None
     glob: Annotated[str, about("Such as *.py")] | None = None
     path: str = "."
-    offset: int = 0
+    offset: Offset = 0
 
 
 @tool("read", read_only=True, idempotent=True)

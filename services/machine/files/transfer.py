@@ -1,4 +1,4 @@
-"""For files that travel between machines: open one to send, and put one that arrived in its place."""
+"""Puts a file that came from another machine in its place."""
 
 import errno
 import os
@@ -10,49 +10,40 @@ from msgspec.structs import replace
 from bus_schema.files import Changed
 from services.machine.context import Machine
 from services.machine.disk import Folder
-from services.machine.files.access import asks_first, open_checked
+from services.machine.files.access import asks_first
 from services.machine.files.applying import dress, fill_with
 from services.machine.files.changing import Changer
-from services.machine.files.errors import explained, size_text
+from services.machine.files.errors import explained
 from services.machine.files.history import History
 from services.machine.files.states import CHUNK, State, Step, chunk_name, missing_folders, replacing, with_content
 from services.machine.reach import reach_for
 from services.toolkit import Call, Invalid
 
-__all__ = ["check_landing", "land_file", "open_checked"]
-
+NEW_MODE = 0o644
 MAX_HASHED = 8 << 20
 """Whether a larger file was changed after it landed is told by its size and time."""
 
 
-async def check_landing(machine: Machine, call: Call, typed: str, note: str = "") -> str:
+async def check_landing(machine: Machine, call: Call, typed: str, note: str) -> str:
     """Refuses, or asks the owner, before any byte is sent. `note` tells the owner what would arrive."""
     changer = Changer(machine.shared(History), call, reach_for(machine, call.caller))
     with explained(typed):
         return await changer.history.run(lambda: _cleared(changer, typed, note, True)[0])
 
 
-async def land_file(
-    machine: Machine,
-    call: Call,
-    source: Path,
-    typed: str,
-    note: str = "",
-    overwrite: bool = True,
-    mode: int = 0o666,
-) -> Changed:
-    """Uses up `source`. `mode` is for a new file; one that is replaced keeps its own."""
+async def land_file(machine: Machine, call: Call, source: Path, typed: str, note: str, overwrite: bool) -> Changed:
+    """Uses up `source`. A file that is replaced keeps its mode."""
     changer = Changer(machine.shared(History), call, reach_for(machine, call.caller))
 
     def land() -> Changed:
         real, before = _cleared(changer, typed, note, overwrite)
         found, shown = source.stat(), changer.reach.show(real)
-        after = replace(replacing(real, before, found.st_size, mode), modified=found.st_mtime_ns)
+        after = replace(replacing(real, before, found.st_size, NEW_MODE), modified=found.st_mtime_ns)
         if after.size <= MAX_HASHED:
             after = replace(after, chunks=with_content(os.path.realpath(source), after, chunk_name).chunks)
         steps = changer.history.save([*missing_folders(real), Step.at(real, before, after)])
         changer.perform(f"receive {shown}", steps, partial(_bring, source))
-        return changer.reply(f"Wrote {shown} ({size_text(after.size)}).", real, "", steps)
+        return changer.reply(f"Wrote {shown} on {machine.name} {note}.", real, "", steps)
 
     with explained(typed):
         return await changer.history.change(call, land)
@@ -63,9 +54,7 @@ def _cleared(changer: Changer, typed: str, note: str, overwrite: bool) -> tuple[
     if before and not overwrite:
         raise Invalid(f"The destination {typed} exists. Name another.")
     steps = [*missing_folders(real), Step.at(real, before, None)]
-    changer.ask(
-        "write", steps, f"write {changer.reach.show(real)} {note}".strip(), asks_first(changer.reach, typed, real)
-    )
+    changer.ask("write", steps, f"write {changer.reach.show(real)} {note}", asks_first(changer.reach, typed, real))
     return real, before
 
 

@@ -216,7 +216,7 @@ def _undo_call(changer: Changer, call: str, force: bool, kept: set[str]) -> tupl
     if plan.changed_since and not force:
         raise Refused(
             f"Nothing was undone: {_named(reach, plan.changed_since)} changed again after {call} ({title}). "
-            f"Undo the later change first, or the owner can overwrite it with `hawser undo {call} --force`."
+            f"Undo the later change first, or the owner can overwrite it with `{history.undo_command(call)} --force`."
         )
     if not (force or kept):
         unsure = paths_of([step for change in changes if change.unsure for step in store.steps(change)])
@@ -229,7 +229,7 @@ def _undo_call(changer: Changer, call: str, force: bool, kept: set[str]) -> tupl
         changer.ask("delete" if deletes else "write", plan.steps, f"undo {title}: {_named(reach, paths, 200)}", guarded)
         changer.perform(f"undo {title}"[:200], history.save(plan.steps, pass_unreadable=True), reverts=call)
     elif "is out of this key's reach" in plan.left:
-        raise Refused(f"{left[0]} The owner can use `hawser undo {call}`.")
+        raise Refused(f"{left[0]} The owner can use `{history.undo_command(call)}`.")
     with suppress(sqlite3.OperationalError):  # The files are back. Undoing it again would find nothing to do.
         store.mark(call, True)
         store.commit()
@@ -242,8 +242,8 @@ def _ask_about_edits(changer: Changer, call: str, title: str, paths: list[str]) 
     if paths and changer.call.caller.is_owner:
         raise Refused(
             f"Nothing was undone: {_named(changer.reach, paths, 40)} changed while {call} ({title}) ran, and would "
-            f"lose any edit of yours from that time. If you made none, use `hawser undo {call} --force`; else name "
-            "each file that is to stay with `--keep PATH`."
+            f"lose any edit of yours from that time. If you made none, use `{changer.history.undo_command(call)} "
+            "--force`; else name each file that is to stay with `--keep PATH`."
         )
     if paths:
         reason = "It discards what was saved while a command ran, which may include the owner's own edits"

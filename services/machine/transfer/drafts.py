@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from services.machine.context import Machine
 from services.machine.files.errors import explained, size_text
+from services.machine.files.store import SPARE_BYTES
 from services.machine.transfer.sending import check_size
 from services.toolkit import Failed, Invalid
 from services.toolkit.call import digest
@@ -23,8 +24,6 @@ T = TypeVar("T")
 
 KEPT_SEC = 86_400
 KEPT_PER_KEY = 8
-SPARE_BYTES = 128 << 20
-"""Left free for the rest of the home: the journal, and on the bridge Redis and the audit files."""
 
 
 class Draft:

@@ -6,8 +6,6 @@ import time
 from collections import deque
 from functools import partial
 
-from msgspec.structs import replace
-
 from bus_schema.calls import Progress
 from bus_schema.files import Changed
 from bus_schema.transfer import MAX_PIECE, Pushed, PushPiece, ReceiveFile
@@ -26,7 +24,6 @@ PIECES_IN_FLIGHT = 4
 MIN_PIECE = 16 << 10
 QUEUE_SEC = 0.1
 """How long a transfer may make the link's other calls wait."""
-MODE = 0o644
 
 
 def next_length(length: int, took: float, quickest: float) -> int:
@@ -92,8 +89,7 @@ class Receiver:
         await to_the_end(draft.verify)
         async with self._naming:
             typed = self._destination(call, path, name)
-            changed = await land_file(self._machine, call, draft.path, typed, note, overwrite=bool(path), mode=MODE)
-        return replace(changed, text=f"On {self._machine.name}, with sha256 {draft.sha256}: {changed.text}")
+            return await land_file(self._machine, call, draft.path, typed, note, overwrite=bool(path))
 
     def _destination(self, call: Call, path: str, name: str) -> str:
         reach = reach_for(self._machine, call.caller)

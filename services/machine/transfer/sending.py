@@ -6,8 +6,8 @@ import os
 
 from bus_schema.transfer import MAX_PIECE, FileFacts, InspectFile, Piece, ReadPiece
 from services.machine.context import Machine
+from services.machine.files.access import open_checked
 from services.machine.files.errors import explained, size_text
-from services.machine.files.transfer import open_checked
 from services.machine.reach import reach_for
 from services.toolkit import Call, Failed, Refused
 
