@@ -151,8 +151,8 @@ def _devcontainer(way: _Way) -> list[Step]:
     up = ("hawser", "up", "--allowed-hosts", CONTAINER_HOST)
     return [
         _json("Save this as .mcp.json in the project, and keep it out of git:", {"type": "http"} | way.http),
-        _command("With Docker Desktop, start the bridge so:", *up),
-        _command("With Docker on Linux, a container can't reach loopback, so start it so:", *up, "--host", "0.0.0.0"),
+        _command("With Docker Desktop, run `hawser down`, and start the bridge so:", *up),
+        _command("With Docker on Linux, a container can't reach loopback, so instead:", *up, "--host", "0.0.0.0"),
         Step(
             "On Linux, also add this to devcontainer.json (or give the flag to `docker run`):",
             json.dumps({"runArgs": [f"--add-host={CONTAINER_HOST}:host-gateway"]}),
@@ -216,7 +216,8 @@ def guide(name: str, invited: ClientInvited, remote: bool = False) -> Guide:
         if not invited.public_url:
             notes.append(
                 f"{client.title} can't reach {base} from elsewhere. "
-                f"Run `hawser tunnel start` or set gateway.public_url, then `hawser connect {name}` again."
+                "Run `hawser tunnel start` or set gateway.public_url, and use that address in its place above. "
+                "All else stays good."
             )
         elif invited.temporary:
             notes.append("This address lasts until the tunnel stops. For one that stays, see docs/public.md.")

@@ -43,7 +43,9 @@ def test_claude_desktop_on_another_machine_gets_a_connector_and_no_local_path(br
 
 
 def test_a_dev_container_gets_the_declared_tools_and_the_flags(bridge):
-    text = bridge.cli("connect", "devcontainer").stdout
+    done = bridge.cli("connect", "devcontainer")
+    text = done.stdout
+    assert f"`tools:` in {bridge.home / 'config.yaml'}" in done.stderr
     assert "allows tools." in text
     assert f"http://host.docker.internal:{bridge.port}/mcp" in text
     assert "--allowed-hosts host.docker.internal" in text and "--add-host=host.docker.internal:host-gateway" in text

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import re
 import time
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -12,7 +13,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bus_schema.base import GRANTS
+from bus_schema.bundle import Bundle, pack_bundle
 from bus_schema.keys import CreateKey
+from services.cli.commands.key import login_lines
 from services.gateway.key_rules import plan_key
 from services.toolkit import Failed, Invalid
 from tests.door.support import hello, open_stream
@@ -146,6 +149,35 @@ def test_a_label_given_in_place_of_an_id_leads_to_the_ids_and_the_list_shows_par
     assert f"{parent['id']}, {child['id']}" in bridge.cli("key", "revoke", "twin", check=False).stderr
     (row,) = [line for line in bridge.cli("key", "list").stdout.splitlines() if line.startswith(child["id"])]
     assert row.endswith(parent["id"])
+
+
+@pytest.mark.parametrize(
+    ("url", "offers", "lines"),
+    [
+        ("http://127.0.0.1:8080", (), ["hawser login B"]),
+        (
+            "https://a.example",
+            ("shell",),
+            ["curl -fsSL https://a.example/install/cli | sh", "hawser login B", "hawser agent-shell"],
+        ),
+        ("http://a.example", (), ["curl -fsSL http://a.example/install/cli | sh", "hawser login B --trust-network"]),
+    ],
+)
+def test_what_to_run_on_the_other_machine(url, offers, lines):
+    packed = pack_bundle(Bundle(url, "hwk_0", "laptop", 0, offers))
+    assert [line.replace(packed, "B") for line in login_lines(packed)] == lines
+
+
+async def test_a_hundred_calls_at_once_from_one_key_are_within_the_defaults(bridge):
+    made = bridge.key(label="crowd")
+    async with bridge.client(made["key"]) as client:
+        job = (await client.call_tool("local_shell", {"command": "sleep 600", "background": True})).content[0].text
+        id = re.search(r"job_\w+", job)[0]
+        waits = asyncio.gather(*(client.call_tool("get_job", {"id": id, "timeout_sec": 600}) for _ in range(100)))
+        await eventually(lambda: len(bridge.records(kind="call", key=made["id"], tool="get_job")) == 100)
+        assert not bridge.call("stop_job", made["key"], id=id).failed
+        await waits
+    assert not bridge.records(kind="refusal", key=made["id"])
 
 
 def test_replacing_the_owners_own_key_ends_the_old_one(new_bridge):

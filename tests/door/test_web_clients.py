@@ -152,6 +152,14 @@ def test_a3_a6_a7_through_a_tunnel_that_holds_event_streams_back(edge):
         assert hello(http, key, **old).status_code == 200
 
 
+def test_a_long_wait_is_shortened_only_by_the_public_address(edge):
+    bridge, made = edge.bridge, edge.bridge.key()
+    with edge.http(edge.address()) as http:
+        call(http, made["key"], "get_job", timeout_sec=600)
+    bridge.call("get_job", made["key"], timeout_sec=600)
+    assert [each["args"]["timeout_sec"] for each in bridge.records(kind="call", key=made["id"])] == [100, 600]
+
+
 def test_a_silent_command_becomes_a_job_before_the_tunnel_cuts_it(edge):
     bridge, key = edge.bridge, edge.bridge.key()["key"]
     bridge.configure({"gateway": {"patience_sec": 1, "allowed_hosts": ["applied.example"]}})

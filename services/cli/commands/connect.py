@@ -7,6 +7,7 @@ example: hawser connect claude-code
 
 import argparse
 import sys
+from contextlib import suppress
 
 from services.cli.key_options import add_key_options, key_request
 from services.cli.output import print_json
@@ -24,11 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bus_schema.streams import GATEWAY
     from services.cli.owner import ask
+    from services.config.last_run import last_config_path, last_settings
+    from services.config.layers import ConfigError
 
     if not args.client:
         raise Invalid(f"Name the client, as in `hawser connect chatgpt`. It is one of: {', '.join(CLIENTS)}.")
     key = key_request(args, args.client if args.label is None else args.label, CLIENTS[args.client].grants)
     made = guide(args.client, ask(GATEWAY, invitation(args.client, key, args.remote)), args.remote)
+    with suppress(ConfigError):  # A bad edit is reported elsewhere, and must not hide the new key.
+        if key.grants == ("tools",) and not last_settings().tools:
+            made.notes.append(f"No tools are declared yet. List them under `tools:` in {last_config_path()}.")
     if args.json:
         print_json(made)
     else:

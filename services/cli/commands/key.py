@@ -8,25 +8,40 @@ import sys
 
 import msgspec
 
+from bus_schema.bundle import unpack_bundle
 from bus_schema.keys import ListKeys, RevokeKey
 from bus_schema.streams import GATEWAY
 from services.cli.key_options import add_key_options, key_request
 from services.cli.output import print_json, print_table
 from services.clients import describe_key
+from services.config.loopback import is_loopback
 from services.toolkit.text import moment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     create = actions.add_parser(
-        "create", help="make a key", epilog="example: hawser key create --label ci --allow read"
+        "create",
+        help="make a key",
+        description="Make a key, and show it once. Without --allow it may only chat.",
+        epilog="example: hawser key create --label ci --allow read",
     )
     create.add_argument("--label", required=True, metavar="L", help="who or what it is for")
     add_key_options(create)
-    listing = actions.add_parser("list", help="list the keys", epilog="example: hawser key list --include-revoked")
+    listing = actions.add_parser(
+        "list",
+        help="list the keys",
+        description="List the keys, OAuth logins among them.",
+        epilog="example: hawser key list --include-revoked",
+    )
     listing.add_argument("--include-revoked", action="store_true", help="also those that have ended")
     listing.add_argument("--json", action="store_true", help="print JSON")
-    revoke = actions.add_parser("revoke", help="end a key at once", epilog="example: hawser key revoke k_3f9a01c2d4")
+    revoke = actions.add_parser(
+        "revoke",
+        help="end a key at once",
+        description="End a key, its descendants and their jobs.",
+        epilog="example: hawser key revoke k_3f9a01c2d4",
+    )
     revoke.add_argument("id", metavar="ID")
     revoke.add_argument("--json", action="store_true", help="print JSON")
 
@@ -44,9 +59,19 @@ def _create(args: argparse.Namespace) -> None:
     else:
         print(f"{describe_key(made.key)} It is shown only now:\n\n  {made.secret}\n")
         if made.bundle:
-            print(f"To use it from another machine, run there:\n\n  hawser login {made.bundle}\n")
+            print("To use it from another machine, run there:\n", *login_lines(made.bundle), sep="\n  ", end="\n\n")
     for warning in made.warnings:
         print(f"Note: {warning}", file=sys.stderr)
+
+
+def login_lines(packed: str) -> list[str]:
+    bundle, login = unpack_bundle(packed), f"hawser login {packed}"
+    if is_loopback(bundle.gateway):
+        lines = [login]
+    else:
+        trust = " --trust-network" if bundle.gateway.startswith("http:") else ""
+        lines = [f"curl -fsSL {bundle.gateway}/install/cli | sh", login + trust]
+    return lines + ["hawser agent-shell"] * bool(bundle.offers)
 
 
 def _list(args: argparse.Namespace) -> None:
