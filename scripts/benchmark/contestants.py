@@ -48,6 +48,10 @@ def echo(tool, **more):
     return lambda n: (tool, {"command": f"echo word'{n}'", **more}, f"word{n}")
 
 
+def piped(tool):
+    return lambda n: (tool, {"command": f'for each in word{n}; do echo "$each"; done | tr a-z A-Z'}, f"WORD{n}")
+
+
 def proxied(tool):
     return lambda n: (tool, {"text": f"word{n}"}, f"word{n}")
 

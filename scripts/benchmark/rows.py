@@ -18,11 +18,13 @@ from scripts.benchmark.contestants import (
     LocalShellMcp,
     echo,
     fill,
+    piped,
     process,
     proxied,
     proxy,
     read,
 )
+from scripts.benchmark.large import large
 from scripts.benchmark.measure import calls_per_second, command_ms, first_answer, median_ms, pss_mib
 from scripts.benchmark.table import row
 from tests.support.bridge import HAWSER
@@ -55,6 +57,8 @@ def shell(base):
         for work, callers, target in (("`echo`, one caller", 1, 2), ("`echo`, 32 callers", 32, 2.5)):
             mine, theirs = rate(ours.mcp, echo("local_shell"), callers), rate(peer.mcp, echo("run_shell"), callers)
             row(work, "/s", mine, f"{PEER}, no sandbox", theirs, target)
+        mine, theirs = rate(ours.mcp, piped("local_shell")), rate(peer.mcp, piped("run_shell"))
+        row("a pipeline that must be parsed, one caller", "/s", mine, f"{PEER}, no sandbox", theirs)
 
 
 def servers(base):
@@ -232,4 +236,4 @@ def footprint(base):
         row("`hawser call`, start to exit", " ms", mine, '`python -c "import asyncio"`', floor, at_most=3)
 
 
-GROUPS = (files, shell, servers, machines, board, search, footprint)
+GROUPS = (files, shell, servers, machines, board, search, footprint, large)

@@ -50,9 +50,8 @@ class Agent:
         try:
             response = _request(method, self.url + path, body, fields, self.timeout)
         except (OSError, http.client.HTTPException) as error:
-            raise GatewayError(
-                f"No answer from {self.url} ({error}). Is the bridge up? Start it with `hawser up`."
-            ) from None
+            mend = "Start it with `hawser up`" if is_loopback(self.url) else "`hawser doctor` says more"
+            raise GatewayError(f"No answer from {self.url} ({error}). Is the bridge up? {mend}.") from None
         if response.status >= 300:
             raise GatewayError(_complaint(response), response.status)
         return response

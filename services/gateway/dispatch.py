@@ -31,6 +31,9 @@ START_WITHIN_SEC = 30
 MAX_WAIT_SEC = 600
 SLACK_SEC = 3
 
+NO_ANSWER = Failure("error", "Hawser's Redis stopped answering. Call again in a moment.")
+NO_OUTCOME = Failure("unknown", "Outcome unknown: Hawser's Redis stopped answering. Check before you repeat this.")
+
 
 class Client(msgspec.Struct):
     """The other end of one call."""
@@ -90,9 +93,7 @@ class _Flight:
                 async with asyncio.timeout(self._patience + SLACK_SEC):
                     reply = await (self._run_kept() if kept else self._run_plain(future))
         except (TimeoutError, OutcomeUnknown):
-            return Failure(
-                "unknown", "Outcome unknown: Hawser's Redis stopped answering. Check before you repeat this."
-            )
+            return NO_ANSWER if self._spec.read_only else NO_OUTCOME
         except asyncio.CancelledError:
             if not self._gateway.closing and (self._client.cancels_on_purpose or not self._request_id):
                 self._halt("the client cancelled it")
@@ -112,11 +113,15 @@ class _Flight:
         await asyncio.wait([future], timeout=self._left() if self._spec.waits else min(BECOMES_JOB_SEC, self._left()))
         if future.done() or self._spec.waits:
             return future.result() if future.done() else None
-        step = bus.step()
+        step, receipt = bus.step(), msgspec.structs.replace(call, id=f"{call.id}.kept")
         step.keep(call)
-        with suppress(Failed):  # The call is on its way, and may yet end in time.
-            await bus.commit(step, self._left())
-        await asyncio.wait([future], timeout=self._left())
+        step.tell(receipt, Text(""))
+        with bus.expecting(receipt) as kept:
+            with suppress(Failed):  # The call is on its way, and may yet end in time.
+                await bus.commit(step, self._left() + SLACK_SEC)
+            await asyncio.wait([future], timeout=self._left())
+            # An id is handed out only once its job is stored, and any reply that came before that has been heard.
+            await asyncio.wait([future, kept], return_when=asyncio.FIRST_COMPLETED)
         if not future.done():
             return None
         bus.spawn(self._keep_if_missed(future.result()))

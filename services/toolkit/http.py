@@ -1,8 +1,8 @@
 """Serving HTTP from a worker."""
 
 import asyncio
+import errno
 import logging
-import os
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -24,10 +24,13 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
-        raise Failed(
-            f"Can't listen on port {port} of {host} ({cause}). Free it, or pick another with {flag}."
-        ) from None
+        if error.errno == errno.EADDRINUSE:
+            cause, mend = "address already in use", f"Free it, or pick another with {flag}"
+        elif error.errno == errno.EACCES:
+            cause, mend = "permission denied", f"Pick one above 1023 with {flag}"
+        else:
+            cause, mend = "this machine has no such address", "Check --host"
+        raise Failed(f"Can't listen on port {port} of {host} ({cause}). {mend}.") from None
 
 
 class _Server(uvicorn.Server):

@@ -36,12 +36,9 @@ def _covers(key: Key, prefix: str) -> bool:
 def as_tool(spec: ToolSpec) -> Json:
     if spec.definition is not None:
         return spec.definition | {"name": spec.name, "inputSchema": spec.schema}
-    hints = {
-        "readOnlyHint": spec.read_only,
-        "destructiveHint": spec.destructive,
-        "idempotentHint": spec.idempotent or spec.read_only,
-        "openWorldHint": spec.open_world,
-    }
+    hints = {"readOnlyHint": spec.read_only, "destructiveHint": spec.destructive, "openWorldHint": spec.open_world}
+    if spec.idempotent and not spec.read_only:  # It is false unless said, and means nothing for a read.
+        hints["idempotentHint"] = True
     return {"name": spec.name, "description": spec.description, "inputSchema": spec.schema, "annotations": hints}
 
 
