@@ -5,6 +5,8 @@ import json
 import pytest
 import yaml
 
+from tests.proxy.support import fixture, wait_for_tools
+
 VS_CODE = """// my servers
 {
   "inputs": [{"id": "api-key", "type": "promptString"}],
@@ -66,3 +68,11 @@ def test_a_bad_file_is_refused_with_the_cause(new_bridge, content, said):
     (bridge.root / "x.json").write_bytes(content)
     done = bridge.cli("servers", "import", "x.json", check=False)
     assert done.returncode == 1 and said in done.stderr
+
+
+def test_a_running_bridge_starts_what_is_imported_into_the_config_that_it_was_given(new_bridge):
+    bridge = new_bridge()
+    (bridge.base / "own.yaml").write_text("servers: []\n")
+    (bridge.user / "mcp.json").write_text(json.dumps({"mcpServers": {"u": fixture("u", "unruly")}}))
+    bridge.start("--config", "../own.yaml").cli("servers", "import", "~/mcp.json")
+    wait_for_tools(bridge, "mcp__u__echo")

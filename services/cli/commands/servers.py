@@ -7,6 +7,7 @@ example: hawser servers import ~/.cursor/mcp.json
 """
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -90,13 +91,17 @@ def _show(states: list[tuple[str, Any]], as_json: bool) -> None:
 
 
 def _import(args: argparse.Namespace) -> int:
+    from services.cli.launcher.processes import running
     from services.cli.output import print_json
     from services.config.editing import edit_config
     from services.config.home import config_path
+    from services.config.last_run import last_config_path
     from services.config.layers import load
     from services.toolkit.text import visible
     from services.upstreams.importing import read_servers
 
+    if running():  # It may have been started with `--config`.
+        os.environ.setdefault("HAWSER_CONFIG", str(last_config_path()))
     found = read_servers(args.file.expanduser(), Path.cwd())
     taken = {server.name.lower() for server in load().servers}
     for each in found:

@@ -21,6 +21,7 @@ from services.toolkit.text import one_line
 CALL_TOOL = "agent_call_tool"
 ANSWER_SEC = 1.5
 REFRESH_SEC = 15
+NO_SERVERS = "No MCP servers are configured. The owner can add some with `hawser servers import FILE`."
 
 
 def _machine(target: str) -> str:
@@ -98,7 +99,7 @@ async def agent_list_servers(args: ListServersArgs, call: Call, gateway: Gateway
 
     said = await asyncio.gather(*map(ask, _hosts(gateway.router, gateway.keys.get(call.caller.key))))
     lines = [line for each in said for line in each]
-    return _page(lines, "get_status names them all") or "No MCP servers are configured. The owner adds them."
+    return _page(lines, "get_status names them all") or NO_SERVERS
 
 
 class ListToolsArgs(Args):
@@ -188,7 +189,7 @@ async def agent_refresh(args: RefreshArgs, call: Call, gateway: Gateway) -> str:
     lines = [line for each in await asyncio.gather(*map(ask, hosts)) for line in each]
     if not lines and (args.server or args.machine):
         raise NotFound("No server fits that name and machine. See agent_list_servers.")
-    return _page(lines, "name a server") or "No MCP servers are configured. The owner adds them."
+    return _page(lines, "name a server") or NO_SERVERS
 
 
 def install(gateway: Gateway) -> None:

@@ -29,7 +29,7 @@ class ReadArgs(Args):
 
 @tool("skills", read_only=True, idempotent=True)
 async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
-    """List the owner's skills: instructions for kinds of task. Read a fitting one before you start."""
+    """Lists the owner's skills: instructions for kinds of task. Read a fitting one before you start."""
     dirs = machine.settings.now.skills.dirs
     skills = await asyncio.to_thread(find_skills, dirs, reach_for(machine, call.caller))
     if not skills:
@@ -41,7 +41,7 @@ async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
 
 @tool("skills", read_only=True, idempotent=True)
 async def read_skill(args: ReadArgs, call: Call, machine: Machine) -> str:
-    """Read a skill's SKILL.md, or another file of that skill."""
+    """Reads a skill's SKILL.md, or another file of that skill."""
     dirs, reach = machine.settings.now.skills.dirs, reach_for(machine, call.caller)
 
     def read() -> str:

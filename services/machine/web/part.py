@@ -47,7 +47,7 @@ def _turns(machine: Machine) -> asyncio.Semaphore:
 
 @tool("web", read_only=True, idempotent=True, open_world=True)
 async def web_search(args: SearchArgs, call: Call, machine: Machine) -> str:
-    """Search the web. Gives titles, addresses and snippets."""
+    """Searches the web. Gives titles, addresses and snippets."""
     if not args.query.strip():
         raise Invalid("The query is empty. Say what to look for.")
     settings = machine.settings.now.search
@@ -71,7 +71,7 @@ async def web_search(args: SearchArgs, call: Call, machine: Machine) -> str:
 
 @tool("web", read_only=True, idempotent=True, open_world=True)
 async def fetch_page(args: FetchArgs, call: Call, machine: Machine) -> str | Image:
-    """Read a web page as text, HTML or a list of links. Runs no JavaScript."""
+    """Reads a web page as text, HTML or a list of links. Runs no JavaScript."""
     async with machine.shared(_turns):
         fetched = await fetch(args.url, _rules(machine), max_bytes=MAX_PAGE_BYTES)
         if fetched.status >= 300:
