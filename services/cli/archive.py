@@ -19,7 +19,7 @@ from services.toolkit import Failed, Invalid, Refused
 VERSION = 1
 MANIFEST = "hawser-backup.json"
 ATTEMPTS = 20
-PASSING = ("run", "logs", "shell", "servers", "releases", "redis.sock", "journal.db", "journal.db-wal")
+PASSING = ("run", "logs", "shell", "servers", "releases", "redis.sock", "journal.db", "journal.db-wal", "undo.running")
 """What a bridge makes again, or needs only while it runs."""
 
 
