@@ -1,5 +1,6 @@
 """Takes secrets out of what goes into a record, and bounds its size."""
 
+import functools
 import itertools
 import re
 from typing import Any
@@ -11,7 +12,6 @@ LEAST_ROOM = 40
 MAX_NAME = 80
 MAX_ITEMS = 100
 MAX_DEPTH = 6
-SHORTEST_SECRET = len("://:x@")
 
 _NAME = r"(?:secret|token|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|credentials?|cookie)"
 _SECRET_NAME = re.compile(rf"(?:{_NAME}|authorization)$", re.IGNORECASE)
@@ -45,17 +45,22 @@ _PATTERNS = [
 
 
 def redact_text(text: str, limit: int = MAX_TEXT) -> str:
-    if len(text) < SHORTEST_SECRET:
-        return text
     # A secret that straddles the cut is still recognised in the margin.
-    kept = text[: limit + 256]
-    lower = kept.lower()
+    kept = _masked_name(text) if len(text) <= MAX_NAME else _masked(text[: limit + 256])
+    return f"{kept[:limit]}… ({len(text)} characters)" if len(text) > limit else kept
+
+
+def _masked(text: str) -> str:
+    lower = text.lower()
     for clues, pattern in _PATTERNS:
         for clue in clues:
             if clue in lower:
-                kept = pattern.sub(rf"\1{MASK}", kept)
+                text = pattern.sub(rf"\1{MASK}", text)
                 break
-    return f"{kept[:limit]}… ({len(text)} characters)" if len(text) > limit else kept
+    return text
+
+
+_masked_name = functools.lru_cache(1024)(_masked)  # The same short texts come in call after call.
 
 
 def redact(value: Any, depth: int = MAX_DEPTH, room: int = MAX_TOTAL) -> Any:
