@@ -8,6 +8,8 @@ import msgspec
 from services.config.section import Seconds, Section
 from services.config.template import Template, parse_template
 
+MAX_COMMAND = 16_384
+
 _TYPES: dict[str, Any] = {"string": str, "path": str, "integer": int, "number": int | float, "boolean": bool}
 
 
@@ -61,6 +63,8 @@ class DeclaredTool(Section, frozen=True):
             raise ValueError(f"The tool name {self.name!r} must be 1 to 48 letters, digits, _ and -")
         if not self.command.strip() or re.search(r"[\0\1]", self.command):
             raise ValueError(f"The command of {self.name!r} is empty or holds a control character")
+        if len(self.command) > MAX_COMMAND:
+            raise ValueError(f"The command of {self.name!r} is over {MAX_COMMAND:,} characters. Put it in a script")
         if len({each.name for each in self.parameters}) < len(self.parameters):
             raise ValueError(f"Two parameters of {self.name!r} have the same name")
         try:

@@ -1,11 +1,15 @@
 """The paths and names that are guarded wherever the roots are. Letter case never matters to them."""
 
 import fnmatch
+import glob
 import os
 import re
 import sys
 import sysconfig
+import time
 import unicodedata
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import bus_schema
@@ -48,7 +52,13 @@ READ_ONLY_IN_HOME = (".gitconfig", ".config/git")
 GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 """What makes git run programs, or look for its config elsewhere."""
 
-_CONFIG_LINE = re.compile(r'^[ \t]*(?:\[(\w+)|(\w+)[ \t]*=[ \t]*"?([^"#;\n]+))', re.MULTILINE)
+REREAD_SEC = 2
+MAX_INCLUDES = (32, 8, 4, 2)  # in one file, by its depth
+
+_QUOTED = r'"(?:\\[\s\S]|[^"\\\n])*+"'
+_CONFIG_ENTRY = re.compile(
+    rf'[#;].*|\[(\w+)(?:{_QUOTED}|[^\]"\n])*+\]?|([\w-]++)[ \t]*+=?((?:{_QUOTED}|\\\r?[\s\S]|[^"#;\\\n])*+)'
+)
 
 ASK_TO_WRITE = (
     *(".mcp.json", ".claude", ".vscode", ".envrc", ".cursor", ".codex", ".gemini", ".zed", ".idea", ".devcontainer"),
@@ -117,29 +127,64 @@ def git_controls(dot_git: str) -> list[str]:
                 folders.append(Path(parent))
                 children[:] = [child for child in children if child in ("modules", "worktrees")]
         found += [os.path.realpath(each / name) for each in folders if each.is_dir() for name in GIT_CONTROLS]
-        for config in {each / "config" for each in folders}:
+        for config in {
+            *(each / name for each in folders for name in ("config", "config.worktree")),
+            *_owners_git_configs(),
+        }:
             found += _named_in_config(config, Path(dot_git).parent)
     except (OSError, ValueError):
         pass
     return found
 
 
+def is_named_by_git(path: str) -> bool:
+    """Whether a repository that holds it takes its hooks or settings from there, as its config is now."""
+    folded, folder = fold(path) + os.sep, path
+    while folder != (folder := os.path.dirname(folder)):
+        if os.access(dot_git := os.path.join(folder, ".git"), os.F_OK):
+            with suppress(OSError):
+                stamp = os.stat(dot_git).st_ctime_ns, int(time.monotonic() / REREAD_SEC)
+                if folded.startswith(_controls_at(dot_git, stamp)):
+                    return True
+    return False
+
+
+@lru_cache(maxsize=64)
+def _controls_at(dot_git: str, stamp: object) -> tuple[str, ...]:
+    """Git replaces its config to change it, which changes the time of `.git`."""
+    return tuple(fold(path) + os.sep for path in git_controls(dot_git))
+
+
+def named_by_repositories_in(root: str) -> list[str]:
+    """For hooks that lie beside the repository that uses them, or that the owner's own config names."""
+    near = (each for depth in ("*", "*/*") for each in glob.glob(f"{glob.escape(root)}/{depth}/.git"))
+    named = [path for each in near for path in git_controls(each) if not is_git_control(path)]
+    return named + [path for config in _owners_git_configs() for path in _named_in_config(config, Path(root))]
+
+
+def _owners_git_configs() -> list[Path]:
+    return [Path.home() / ".gitconfig", Path.home() / ".config/git/config"]
+
+
 def _named_in_config(config: Path, work_tree: Path, depth: int = 0) -> list[str]:
-    """The folder of `core.hooksPath`, and the files that a git config includes."""
-    if depth > 3 or not config.is_file():
-        return []
-    with config.open("rb") as file:
-        text = os.fsdecode(file.read(1 << 18))
-    found, section = [], ""
-    for header, name, value in _CONFIG_LINE.findall(text):
-        section, value = header.lower() or section, os.path.expanduser(value.strip())
-        if (section, name.lower()) == ("core", "hookspath"):
-            found.append(os.path.realpath(work_tree / value))
-        elif section.startswith("include") and name.lower() == "path" and len(found) < 8:
-            included = config.parent / value
-            found += [os.path.realpath(included), *_named_in_config(included, work_tree, depth + 1)]
+    """The folder of `core.hooksPath`, and the files that a git config includes: each name, and where it leads."""
+    text, section, named, deeper = "", "", list[Path](), list[str]()
+    with suppress(OSError, ValueError):
+        if depth < len(MAX_INCLUDES) and config.is_file():
+            with config.open("rb") as file:
+                text = os.fsdecode(file.read(1 << 18))
+    for header, name, written in _CONFIG_ENTRY.findall(text.removeprefix("\ufeff").replace("\0", "")):
+        section = header.lower() or section
+        value = os.path.expanduser(re.sub(r'\\\r?\n|\\(.)|"', r"\1", written.strip()))
+        if value and (section, name.lower()) == ("core", "hookspath"):
+            named.append(work_tree / value)
+        elif value and section.startswith("include") and name.lower() == "path" and len(named) < MAX_INCLUDES[depth]:
+            named.append(config.parent / value)
+            deeper += _named_in_config(named[-1], work_tree, depth + 1)
+    ends = [os.path.realpath(each) for each in named]
+    ends += [os.path.normpath(os.path.join(os.path.realpath(each.parent), each.name)) for each in named]
     # `hooksPath = /dev/null` switches hooks off, and `.` would shut the whole project.
-    return [path for path in found if path != os.devnull and not work_tree.is_relative_to(path)]
+    return [path for path in ends if path != os.devnull and not work_tree.is_relative_to(path)] + deeper
 
 
 def asks_to_write(path: str, root: str = "") -> bool:

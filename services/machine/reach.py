@@ -108,7 +108,7 @@ class Reach:
             return f"can't be {'written' if write else 'read'} by this key on this machine. Ask the owner for access."
         if self.is_protected(path):
             return "is protected: no agent can reach it, and no setting changes that. Ask the owner to do this."
-        if write and self.is_read_only(path):
+        if write and (self.is_read_only(path) or guarded.is_named_by_git(path)):
             return "is protected from writing, as git's hooks and config and Hawser's code are. Ask the owner."
         if not self.covers(path, write):
             roots, setting = ", ".join(self.roots) or "none", "write_allow" if write else "read_allow"
@@ -178,6 +178,7 @@ def plan_reach(files: Files, caller: Caller, home: str, yolo: bool = False) -> R
     protected += map(os.path.abspath, guarded.PROTECTED_IN_SYSTEM)
     read_only = guarded.own_code() + [os.path.join(user, os.path.normpath(name)) for name in guarded.READ_ONLY_IN_HOME]
     read_only += [path for root in every_root for path in guarded.git_controls(os.path.join(root, ".git"))]
+    read_only += [path for root in every_root for path in guarded.named_by_repositories_in(root)]
     return Reach(
         roots,
         may_read=files.access != "none" and "read" in caller.grants,

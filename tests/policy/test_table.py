@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from services.cli.agent import LOGIN_FILE
+from services.config.home import home_dir
 from services.config.settings import Shell
 from services.machine.policy import decide, describe_rules, judge
 from tests.support.bridge import HAWSER
@@ -189,3 +191,6 @@ def test_the_command(tmp_path):
     batch = run("--batch", input='\ufeff{"command": "ls"}\r\n\nnonsense\n{"shell": "Bash", "command": "rm a"}')
     assert [json.loads(line)["verdict"] for line in batch.stdout.splitlines()] == ["run", "deny", "ask"]
     assert batch.returncode == 1 and "Line 3" in batch.stderr
+    home_dir().mkdir(exist_ok=True)
+    (home_dir() / LOGIN_FILE).write_text("{}")
+    assert run("ls").stdout.startswith("ask: ")  # a joined machine's default

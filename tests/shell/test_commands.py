@@ -68,6 +68,20 @@ def test_long_output_shows_head_and_tail_and_pages_whole(bridge):
     assert whole_output(bridge, job_in(result)) == "".join(f"é{n}\n" for n in range(1, 20001))
 
 
+async def test_progress_carries_the_last_line(bridge):
+    seen = []
+
+    async def on_progress(done, total, message):
+        seen.append(message)
+        if message == "step 1":
+            (bridge.root / "heard").touch()
+
+    async with bridge.client() as client:
+        command = "echo step 1; until [ -e heard ]; do sleep 0.1; done"
+        await client.call_tool("local_shell", {"command": command, "cwd": "."}, progress_callback=on_progress)
+    assert "step 1" in seen
+
+
 def test_a_missing_program_is_named(bridge):
     assert sh(bridge, "mine") == "my own\n[exit 0]"
     result = sh(bridge, "no-such-program")

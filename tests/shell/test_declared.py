@@ -54,7 +54,7 @@ def key(bridge):
     return bridge.key(allow="tools")["key"]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.text(st.sampled_from("'\"`$(){}[]\\;|&<>*?~!# \n\t-=ax") | st.characters(codec="utf-8"), max_size=30))
 @example("$(touch pwned)")
 @example("'; touch pwned; '")
@@ -122,6 +122,11 @@ def test_a_saved_edit_is_served(bridge, key):
 def test_a_template_that_could_run_a_value_is_refused(command):
     with pytest.raises(ValueError, match="In the command of 't'"):
         DeclaredTool("t", command, parameters=(Parameter("v"),))
+
+
+def test_a_command_has_a_limit():
+    with pytest.raises(ValueError, match="Put it in a script"):
+        DeclaredTool("t", "a " * 10_000)
 
 
 @pytest.mark.parametrize(

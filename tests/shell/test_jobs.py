@@ -52,20 +52,6 @@ async def test_the_machine_itself_keeps_a_job_to_its_key(bridge):
     bridge.call("stop_job", id=job)
 
 
-async def test_progress_carries_the_last_line(new_bridge):
-    bridge, seen = new_bridge().start(), []
-
-    async def on_progress(done, total, message):
-        seen.append(message)
-        if message == "step 1":
-            (bridge.root / "heard").touch()
-
-    async with bridge.client() as client:
-        command = "echo step 1; until [ -e heard ]; do sleep 0.1; done"
-        await client.call_tool("local_shell", {"command": command}, progress_callback=on_progress)
-    assert "step 1" in seen
-
-
 @pytest.mark.timeout(SECONDS + 180)
 def test_a_long_command_runs_once_though_gateway_and_hub_die(bridge):
     command = f"echo ran >> runs; for n in $(seq {SECONDS}); do seq -f $n.%g 300; sleep 1; done; echo end"

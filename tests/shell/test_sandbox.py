@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from urllib.parse import unquote
 
 import pytest
 
@@ -124,11 +125,88 @@ def test_a_new_repository_is_kept_but_not_its_programs(bridge):
     assert script(bridge, "git clone -qn . plain && git worktree add -q --no-checkout tree") == "[exit 0]"
     script(bridge, "git init -q bad; git -C bad config core.fsmonitor x; echo x > bad/.git/hooks/post-checkout")
     assert (bridge.root / "plain/.git/config").exists() and (bridge.root / "tree/.git").exists()
-    assert not (bridge.root / "bad/.git/config").exists()
+    assert "fsmonitor" not in git(bridge, "-C", "bad", "config", "-l")
     assert not (bridge.root / "bad/.git/hooks/post-checkout").exists()
-    assert "Read-only" in script(bridge, "echo x > plain/.git/hooks/pre-push")
-    for name in ("plain", "tree", "bad"):
-        shutil.rmtree(bridge.root / name)
+    lines = "cd plain; git config gc.auto 0; echo x > .git/hooks/pre-push; git config alias.x '!x'"
+    assert "renamed to *.unapproved" in script(bridge, lines)
+    assert not (bridge.root / "plain/.git/hooks/pre-push").exists()
+    settings = git(bridge, "-C", "plain", "config", "-l")
+    assert "alias" not in settings and "gc.auto=0" in settings and f"origin.url={bridge.root}" in settings
+    bridge.kill("machine")
+    wait_until(lambda: not sh(bridge, "true").failed, 60)
+    assert script(bridge, "rm -r plain bad && git worktree remove -f tree") == "[exit 0]"
+
+
+def test_a_commands_repository_becomes_the_owners_with_their_first_hook(bridge):
+    script(bridge, "git init -q taken")
+    (hook := bridge.root / "taken/.git/hooks/pre-push").write_text("mine")
+    result = script(bridge, "echo x > taken/.git/hooks/pre-push; git -C taken config user.name x")
+    assert "Read-only" in result and "keeps .git/config" in result and hook.read_text() == "mine"
+    assert "Leave that name alone" in script(bridge, "rm -rf taken")
+    shutil.rmtree(bridge.root / "taken")
+
+
+def test_a_config_keeps_no_second_name(bridge):
+    script(bridge, "git init -q linked; ln linked/.git/config other")
+    assert not (bridge.root / "linked/.git/config").samefile(bridge.root / "other")
+    assert script(bridge, "rm -r linked other") == "[exit 0]"
+
+
+def test_what_a_nested_repository_names_is_not_written(bridge):
+    (bridge.root / "deep/er/repo/checks").mkdir(parents=True)
+    sh(bridge, "true")
+    git(bridge, "init", "-q", "deep/er/repo")
+    git(bridge, "-C", "deep/er/repo", "config", "core.hooksPath", "checks")
+    git(bridge, "-C", "deep/er/repo", "config", "include.path", "../more #1")
+    for name in ("checks/pre-commit", "more #1"):
+        assert "protected from writing" in bridge.call("write_file", path=f"deep/er/repo/{name}", content="x")
+        script(bridge, f"echo x > 'deep/er/repo/{name}'")
+        assert not (bridge.root / "deep/er/repo" / name).exists()
+    assert not bridge.call("write_file", path="deep/er/repo/checks.md", content="x").failed
+    shutil.rmtree(bridge.root / "deep")
+
+
+def test_what_the_owner_makes_beside_a_background_command_stays(bridge):
+    folder = bridge.root / "beside"
+    folder.mkdir()
+    lines = "echo up; while read -r name; do echo job > $name; echo tried $name; done"
+    job = job_in(sh(bridge, lines, cwd="beside", background=True))
+    printed(bridge, job, "up\n")
+
+    def stays():  # The job counts as writing for a moment after its start.
+        (folder / ".mcp.json").write_text("mine")
+        (folder / ".mcp.json.unapproved").unlink(missing_ok=True)
+        sh(bridge, "true", reader)
+        return (folder / ".mcp.json").exists()
+
+    reader = bridge.key(allow="shell,read")["key"]
+    wait_until(stays)
+    git(bridge, "init", "-q", "beside")
+    (folder / ".git/hooks/pre-commit").write_text("mine")
+    bridge.call("send_job_input", id=job, text=".git/hooks/pre-commit\n.mcp.json\n.envrc\n")
+    printed(bridge, job, "tried .envrc\n")
+    assert bridge.call("stop_job", id=job).count("Read-only") == 2
+    assert (folder / ".mcp.json").read_text() == (folder / ".git/hooks/pre-commit").read_text() == "mine"
+    assert not (folder / ".envrc").exists() and (folder / ".envrc.unapproved").read_text() == "job\n"
+    shutil.rmtree(folder)
+
+
+def test_the_bridge_itself_is_out_of_reach(bridge):
+    redis = unquote(bridge.redis_url.rpartition("@")[2])
+    ports = (bridge.port, bridge.hub_port, bridge.console_port)
+    lines = connects("AF_UNIX", redis) + "".join(connects("AF_INET", ("127.0.0.1", port)) for port in ports)
+    assert subprocess.run(["bash", "-c", lines], capture_output=True, text=True).stdout == "reached\n" * 4
+    result = script(bridge, lines)
+    assert "reached\n" not in result and result.count("ConnectionRefusedError") == 3 and "FileNotFound" in result
+
+
+def test_a_keys_own_folders_have_a_limit(bridge):
+    key = bridge.key()["key"]
+    bridge.configure({"shell": {"private_max_mb": 4}})
+    result = sh(bridge, "echo kept > ~/note; head -c 5M /dev/urandom > /tmp/big; sleep 600", key)
+    bridge.configure({"shell": {}})
+    assert "past 4 MB" in result and "/tmp emptied" in result
+    assert sh(bridge, "cat ~/note; test -e /tmp/big", key) == "kept\n[exit 1]"
 
 
 def test_files_that_the_owners_tools_run_are_not_written(bridge):
@@ -214,4 +292,6 @@ def test_a_home_as_root_keeps_its_protected_places(new_bridge):
     lines = "mv user/.config user/c; mv user u; mv hawser h; echo x > user/.bashrc; cat */.config/gh/* hawser/secrets/*"
     result = script(bridge, lines)
     assert SECRET not in result and "hwk_" not in result and result.count("busy") == 3
+    redis = unquote(bridge.redis_url.rpartition("@")[2])
+    assert "Error" in (result := script(bridge, connects("AF_UNIX", redis))) and "reached\n" not in result
     assert not (bridge.user / ".bashrc").exists()

@@ -26,12 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import msgspec
 
+    from services.cli.agent import LOGIN_FILE
+    from services.cli.join.login import DEFAULTS
+    from services.cli.launcher.processes import running
     from services.cli.output import print_json
+    from services.config.home import home_dir
+    from services.config.last_run import last_settings
     from services.config.layers import load
     from services.machine.policy import ShellKind, decide
     from services.toolkit.text import visible
 
-    settings = load().shell
+    is_joined = (home_dir() / LOGIN_FILE).exists()
+    settings = (last_settings() if running() else load(DEFAULTS if is_joined else None)).shell
     sandboxed = not args.no_sandbox and settings.sandbox != "none" and sys.platform != "win32"
 
     def check(command: str, shell: ShellKind) -> dict[str, str]:

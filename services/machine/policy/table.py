@@ -24,7 +24,7 @@ _DOES = {
 }
 _INSTEAD = {
     "system": "No setting or approval allows that: ask the owner to run it by hand.",
-    "interactive": "Use a form that asks nothing: give it a script, a message or a batch option.",
+    "interactive": "Use a form that asks nothing (git commit -m, python -c, top -bn1, cat), or edit_file to edit.",
     "deletes": "For files in the roots, delete_file does that in a way that can be undone.",
     "opaque": "Write the command out in full, so that it can be checked.",
 }

@@ -2,11 +2,7 @@
 
 import asyncio
 import os
-import shutil
-import stat
-import time
 from contextlib import suppress
-from pathlib import Path
 
 from bus_schema.shell import CommandResult
 from services.machine import guarded
@@ -21,13 +17,13 @@ from services.machine.shell.jobs import Jobs
 from services.machine.shell.launch import Command, Launch
 from services.machine.shell.layout import Wish
 from services.machine.shell.places import Places, probe
+from services.machine.shell.private import remove_unused
 from services.toolkit import Call, Invalid, NotStarted
 from services.toolkit.call import digest
 
 MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
 MAX_PYTHONS = 32
 TIDY_SEC = 60
-PRIVATE_KEPT_SEC = 14 * 86400
 
 
 class Commands:
@@ -35,7 +31,7 @@ class Commands:
         self._machine, self._private = machine, machine.home / "shell" / "private"
         self.jobs = Jobs(machine.home / "shell" / "output", machine.settings)
         self.every_root: tuple[str, ...] = ()
-        self._places = Places()
+        self._places = Places(lambda: machine.settings.now.shell.private_max_mb)
         self._probes: dict[str, asyncio.Task[str]] = {}
         self._pythons: dict[str, dict[str, str]] = {}
         self._approved: set[str] = set()
@@ -61,6 +57,7 @@ class Commands:
         try:
             stdin = job.input.reader if job.input else None
             launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
+            launch.lasting = command.takes_input
             async with self._machine.shared(Checkpoints).around(call, command.reach):
                 running = self._places.run(self._wish(command, call) if command.confined else None, launch)
                 ending = await job.see_through(launch, running, command.timeout_sec)
@@ -105,7 +102,7 @@ class Commands:
             self._places.close_idle()
             with suppress(OSError):
                 await self.jobs.prune()
-                await asyncio.to_thread(_remove_unused, self._private, self._places.in_use())
+                await asyncio.to_thread(remove_unused, self._private, self._places.in_use())
 
 
 def start_folder(reach: Reach) -> str:
@@ -121,15 +118,3 @@ def check_argument(text: str, name: str) -> None:
         raise Invalid(f"{name} holds a NUL character, which no program can be given. Leave it out.")
     if size > MAX_ARGUMENT_BYTES:
         raise Invalid(f"{name} is over {MAX_ARGUMENT_BYTES} bytes. Put the long text in a file with write_file.")
-
-
-def _remove_unused(private: Path, in_use: set[Path]) -> None:
-    for folder in filter(Path.is_dir, private.glob("*")):
-        if folder in in_use:
-            os.utime(folder)
-        elif folder.stat().st_mtime < time.time() - PRIVATE_KEPT_SEC:
-            for parent, children, _ in os.walk(folder):  # Go makes its cache read-only.
-                for child in (Path(parent, name) for name in children):
-                    if not child.is_symlink():
-                        child.chmod(stat.S_IRWXU)
-            shutil.rmtree(folder, ignore_errors=True)

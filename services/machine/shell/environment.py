@@ -102,5 +102,16 @@ def git_settings(roots: tuple[str, ...], ignore_file: str) -> str:
             settings |= {
                 each.partition("\n")[0]: each.partition("\n")[2] for each in os.fsdecode(said).split("\0")[:-1]
             }
-    quoted = {name: re.sub(r'(["\\])', r"\\\1", value).replace("\n", " ") for name, value in settings.items()}
-    return "".join('[{}]\n\t{} = "{}"\n'.format(*name.split("."), value) for name, value in quoted.items())
+    return git_config_text(settings.items())
+
+
+def git_config_text(settings: Iterable[tuple[str, str]]) -> str:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'(["\\])', r"\\\1", text).replace("\n", " ") + '"'
+
+    lines = []
+    for name, value in settings:
+        section, *between, key = name.split(".")
+        header = f"{section} {quoted('.'.join(between))}" if between else section
+        lines.append(f"[{header}]\n\t{key} = {quoted(value)}\n")
+    return "".join(lines)

@@ -27,13 +27,23 @@ class Command:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Gate:
+    """For `keep_gate` in `inside/runner.py`."""
+
+    socket: int  # stays the caller's
+    seccomp: tuple[int, bytes]  # the number of that system call, and the filter
+
+
+@dataclass(eq=False)
 class Launch:
     argv: list[str]
     folder: str
     on_output: Callable[[int, bytes], object]  # 0 is stdout, 1 is stderr
     stdin: int | None = None  # a descriptor that stays the caller's
     variables: dict[str, str] = field(default_factory=dict)
+    lasting: bool = False  # It may run for hours, beside the owner's own work.
+    gate: Gate | None = None
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to end the command and all that it started."""
     notes: list[str] = field(default_factory=list)

@@ -6,6 +6,8 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,10 +16,12 @@ from services.machine.shell import system
 from services.machine.shell.environment import owners_environment
 from services.machine.shell.launch import Ending, Launch, Place
 from services.machine.shell.layout import Wish, plan_layout
+from services.machine.shell.private import PARTS, Gauge, remove, set_aside
 from services.toolkit import Failed, NotStarted
 
 IDLE_SEC = 300
 MAX_IDLE = 16
+GAUGE_SEC = 1
 SAW_SECRET = 99
 
 
@@ -26,29 +30,38 @@ class Open:
     wish: Wish | None  # None for the bare machine
     place: Place
     environment: dict[str, str]
-    running: int = 0
+    running: list[Launch] = field(default_factory=list)
     used: float = field(default_factory=time.monotonic)
 
 
 class Places:
-    def __init__(self) -> None:
+    def __init__(self, private_max_mb: Callable[[], int]) -> None:
+        self._private_max_mb = private_max_mb
+        self._gauges: dict[Path, Gauge] = {}
+        self._gauging: asyncio.Task[None] | None = None
+        self._untold: dict[Path, str] = {}
         self._current: dict[object, Open] = {}
         self._retired: list[Open] = []  # They last until their commands have ended.
         self._opening: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def run(self, wish: Wish | None, launch: Launch) -> Ending:
         opened = await self._find(wish)
-        opened.running += 1
+        opened.running.append(launch)
+        opened.used = time.monotonic()
+        if wish and not self._gauging:
+            self._gauging = asyncio.create_task(self._keep_within_size())
         try:
             return await opened.place.run(launch, opened.environment)
         finally:
-            opened.running -= 1
+            opened.running.remove(launch)
+            if wish and wish.private in self._untold:
+                launch.notes.append(self._untold.pop(wish.private))
             opened.used = time.monotonic()
             if self._retired:
                 self.close_idle()
 
     def in_use(self) -> set[Path]:
-        return {each.wish.private for each in (*self._current.values(), *self._retired) if each.wish}
+        return {each.wish.private for each in self._all if each.wish}
 
     def close_idle(self) -> None:
         idle = sorted((pair for pair in self._current.items() if not pair[1].running), key=lambda pair: -pair[1].used)
@@ -60,8 +73,42 @@ class Places:
             opened.place.close()
 
     def close(self) -> None:
-        for opened in (*self._current.values(), *self._retired):
+        if self._gauging:
+            self._gauging.cancel()
+        for opened in self._all:
             opened.place.close()
+
+    @property
+    def _all(self) -> list[Open]:
+        return [*self._current.values(), *self._retired]
+
+    async def _keep_within_size(self) -> None:
+        since = 0.0
+        while any(each.running or each.used > since for each in self._all):
+            await asyncio.sleep(GAUGE_SEC)
+            busy = {each.wish.private for each in self._all if each.wish and (each.running or each.used > since)}
+            since, megabytes = time.monotonic(), self._private_max_mb()
+            self._gauges = {folder: self._gauges.get(folder) or Gauge(folder) for folder in self.in_use()}
+            for folder in busy:
+                with suppress(OSError):
+                    if parts := await asyncio.to_thread(self._gauges[folder].excess, megabytes << 20):
+                        await self._empty(folder, parts, megabytes)
+        self._gauging = None
+
+    async def _empty(self, folder: Path, parts: list[str], megabytes: int) -> None:
+        async with self._opening[folder, False], self._opening[folder, True]:
+            self._untold[folder] = note = (
+                f"this key's home, /tmp and cache grew past {megabytes} MB, so its commands were ended and its "
+                f"{' and '.join(PARTS[part] for part in parts)} emptied. Keep large files in the roots, or ask the "
+                "owner to raise shell.private_max_mb"
+            )
+            for opened in (each for each in self._all if each.wish and each.wish.private == folder):
+                for launch in opened.running:
+                    launch.notes.append(note)
+                    launch.stop.set()
+                opened.place.close()
+            aside = set_aside(folder, parts)
+        await asyncio.to_thread(remove, aside)
 
     async def _find(self, wish: Wish | None) -> Open:
         slot = wish and (wish.private, wish.network)

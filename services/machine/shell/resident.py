@@ -81,7 +81,7 @@ class Resident:
         try:
             await _send(keeper, launch, environment, [writer for _, writer in pipes])
             ending = await _receive(keeper)
-            reusable = not (launch.stop.is_set() or ending.left_behind or self._closed)
+            reusable = not (launch.stop.is_set() or launch.gate or ending.left_behind or self._closed)
             return ending
         except ConnectionError:
             return Ending(137)
@@ -150,9 +150,11 @@ def _forward(reader: int, stream: int, launch: Launch) -> bool:
 async def _send(keeper: socket.socket, launch: Launch, environment: dict[str, str], outputs: list[int]) -> None:
     stdin = os.open(os.devnull, os.O_RDONLY) if launch.stdin is None else os.dup(launch.stdin)
     try:
-        request = marshal.dumps((launch.argv, launch.folder, environment | launch.variables))
+        gate = launch.gate
+        seccomp = gate.seccomp if gate else None
+        request = marshal.dumps((launch.argv, launch.folder, environment | launch.variables, seccomp))
         request = LENGTH.pack(len(request)) + request
-        sent = socket.send_fds(keeper, [request], [stdin, *outputs])
+        sent = socket.send_fds(keeper, [request], [stdin, *outputs, *([gate.socket] if gate else [])])
     finally:
         for descriptor in (stdin, *outputs):
             os.close(descriptor)

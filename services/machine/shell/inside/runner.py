@@ -4,6 +4,7 @@ Each byte on standard input brings a socket, for which a keeper is forked. A kee
 adopts all its orphans. The end of its socket's input, which the daemon's death also is, ends the command.
 """
 
+import _thread
 import ctypes
 import marshal
 import os
@@ -22,6 +23,9 @@ FOLDER_FD = 199
 LINGER_SEC, GRACE_SEC, KILL_SEC = 0.1, 2, 3
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 LANDLOCK_CREATE, LANDLOCK_RESTRICT = 444, 446
+FILTER_MODE, NEW_LISTENER, WAIT_KILLABLE, CONTINUE = 1, 0x8, 0x20, 1
+NOTICE_RECEIVE, NOTICE_ANSWER, NOTICE_FLAGS, WAKE_ON_THIS_CORE = 0xC0502100, 0xC0182101, 0x40082104, 1
+WRITING, QUIET, QUIET_SEC = b"w", b"q", 0.02
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
 
 libc = ctypes.CDLL(None)
@@ -45,6 +49,43 @@ def shut_out_abstract_sockets() -> None:
     if rules < 0 or libc.syscall(LANDLOCK_RESTRICT, rules, 0):
         sys.exit("Landlock refused to shut out abstract sockets")
     os.close(rules)
+
+
+def keep_gate(daemon: int, call: int, rules: bytes) -> None:
+    """Tells the daemon when the command stops changing files, and holds up its next change until the daemon agrees.
+
+    What appears in between is then known to be the owner's. Where the kernel refuses, the command is never quiet.
+    """
+    program = ctypes.create_string_buffer(rules)
+    described = struct.pack("HP", len(rules) // 8, ctypes.addressof(program))
+    if (listener := libc.syscall(call, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, described)) >= 0:
+        libc.ioctl(listener, ctypes.c_ulong(NOTICE_FLAGS), ctypes.c_ulong(WAKE_ON_THIS_CORE))
+        _thread.start_new_thread(let_through, (listener, daemon))
+
+
+def let_through(listener: int, daemon: int) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    receive, answer = ctypes.c_ulong(NOTICE_RECEIVE), ctypes.c_ulong(NOTICE_ANSWER)
+    quiet, callers = False, set[int]()
+    while True:
+        if not select.select([listener], [], [], None if quiet else QUIET_SEC)[0]:
+            if quiet := not (callers := set(filter(may_be_in_a_call, callers))):
+                os.write(daemon, QUIET)
+        elif not libc.ioctl(listener, receive, notice := ctypes.create_string_buffer(80)):
+            if quiet and not (os.write(daemon, WRITING) and os.read(daemon, 1)):
+                return
+            number, thread = struct.unpack_from("QI", notice)
+            quiet = False
+            callers.add(thread)
+            libc.ioctl(listener, answer, ctypes.create_string_buffer(struct.pack("QqiI", number, 0, 0, CONTINUE)))
+
+
+def may_be_in_a_call(thread: int) -> bool:
+    try:
+        with open(f"/proc/{thread}/stat", "rb") as stat:
+            return stat.read().rpartition(b")")[2].split()[0] in (b"R", b"D")
+    except (OSError, IndexError):
+        return False
 
 
 def descendants(spared: set[int]) -> list[int]:
@@ -117,7 +158,9 @@ class Tree:
 
 
 def run(request: bytes, streams: list[int], daemon: socket.socket, woken: int) -> bytes:
-    argv, folder, environment = marshal.loads(request)
+    argv, folder, environment, gate = marshal.loads(request)
+    if gate:
+        keep_gate(streams.pop(), *gate)
     reader, writer = os.pipe()
     os.set_blocking(reader, False)
     copies = [(os.POSIX_SPAWN_DUP2, *each) for each in zip([*streams, writer], (0, 1, 2, FOLDER_FD), strict=True)]
@@ -145,7 +188,7 @@ def run(request: bytes, streams: list[int], daemon: socket.socket, woken: int) -
 def keep(daemon: socket.socket) -> None:
     woken = adopt_orphans()
     while True:
-        header, streams, _, _ = socket.recv_fds(daemon, LENGTH.size, 3)
+        header, streams, _, _ = socket.recv_fds(daemon, LENGTH.size, 4)
         if not header:
             return
         for stream in streams:

@@ -7,6 +7,7 @@ import hashlib
 import os
 import stat
 import sys
+import time
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,9 +31,12 @@ PUBLISHED = ("/node_modules/", "/site-packages/")
 """Packages bring test keys and editor settings. A cover over one would keep the folder from being removed."""
 MAX_PATH_BYTES = 3000
 MAX_ROUNDS = 50
+CLOCK_STEP_NS = 2 * 10**9  # Two changes this close may get the same time.
 MOVED, IS_FOLDER = 0xC0, 0x40000000  # in an event's mask
 
 Change = tuple[str, str, int]
+Identity = tuple[int, bytes, int]
+Memory = tuple[set[tuple[int, bytes]], set[Identity]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +54,12 @@ class Names:
         self.inode = os.stat(tree).st_ino
         self.found: dict[str, Found] = {}
         """Replaced whenever it changes, never altered."""
-        self.suspects: set[str] = set()
-        """Names that nobody may write unasked, and that appeared while a command could have made them."""
-        self.writers = 0
+        self.suspects: frozenset[str] = frozenset()
+        """Names that nobody may write unasked, and that a command may have made. They are checked, not covered."""
+        self.writers: dict[object, bool] = {}
+        """The commands that may write here, and whether each could be doing so now."""
+        self._checked: dict[str, tuple[int, int]] = {}  # each suspect's inode and time of change
+        self._named: set[str] = set()  # the hooks and includes that the repositories' configs name
         self.lock = asyncio.Lock()
         self._scanned = False
         self._inotify: Inotify | None = None  # Without one, each refresh is a scan.
@@ -62,10 +69,49 @@ class Names:
                 self._release = weakref.finalize(self, self._inotify.close)
         self._unlisted: list[str] = []
         # A secret stays one when a command moves its folder to where its name would not count.
-        self._memory = memory / f"secrets-1-{hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]}"
+        self._memory = memory / f"names-1-{hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]}"
         self._secrets: set[tuple[int, bytes]] = set()
+        self._made: set[Identity] = set()  # the suspects, for the next sandbox
         with suppress(OSError, msgspec.DecodeError):
-            self._secrets = msgspec.msgpack.decode(self._memory.read_bytes(), type=set[tuple[int, bytes]])
+            self._secrets, self._made = msgspec.msgpack.decode(self._memory.read_bytes(), type=Memory)
+
+    @property
+    def is_watched(self) -> bool:
+        return self._inotify is not None
+
+    @property
+    def _is_written(self) -> bool:
+        return True in list(self.writers.values())
+
+    def leave(self, command: object) -> None:
+        """After the last command, the tree's own repository is the owner's, whoever made it."""
+        del self.writers[command]
+        if self.suspects and not self.writers:
+            self.suspects = self._nested_suspects()
+
+    def _nested_suspects(self) -> frozenset[str]:
+        return frozenset(path for path in self.suspects if f"{self.tree}/.git" not in (path, os.path.dirname(path)))
+
+    def changed_suspects(self) -> dict[str, bool]:
+        """Those that may have changed since the last call, and whether only the owner can have done that."""
+        changed, before, self._checked = {}, self._checked, {}
+        for path in sorted(self.suspects):
+            with suppress(OSError):
+                status, (inode, changed_at) = os.lstat(path), before.get(path, (0, 0))
+                settled = time.time_ns() - status.st_ctime_ns > CLOCK_STEP_NS
+                self._checked[path] = status.st_ino, status.st_ctime_ns if settled else 0
+                if (status.st_ino, status.st_ctime_ns) != (inode, changed_at):
+                    # A quiet command can still write to a file that it has open.
+                    closed = not self.writers or stat.S_ISDIR(status.st_mode) or inode not in (0, status.st_ino)
+                    changed[path] = closed and not self._is_written
+        return changed
+
+    def acquit(self, path: str) -> None:
+        """The owner has made it theirs. Its whole repository gets covers, unless a command may have that open."""
+        theirs = path if self.writers else "".join(path.partition("/.git/")[:2]).removesuffix("/")
+        self.suspects -= {each for each in self.suspects if is_within(each, theirs)}
+        self._follow_repositories()
+        self._remember(self._secrets)
 
     async def refresh(self) -> None:
         """Call it with `lock` held."""
@@ -117,24 +163,46 @@ class Names:
     def _adopt(self, found: dict[str, Found]) -> None:
         before = {path: each for path, each in self.found.items() if path not in self.suspects}
         moved = {_identity(path, each) for path, each in before.items()}
-        for path, each in found.items() if self.writers else ():
+        suspects = set(self.suspects)
+        if not self.found:
+            suspects |= {path for path, each in found.items() if _identity(path, each) in self._made}
+        for path, each in found.items() if self._is_written else ():
             # No command can replace a name that has a cover, and a link has none.
             old = before.get(path)
             replaced = old and old.parent == each.parent and not stat.S_ISLNK(old.stat.st_mode)
             if each.guard not in ("secret", "unlisted") and not replaced and _identity(path, each) not in moved:
-                self.suspects.add(path)
+                suspects.add(path)
         for written in list(self._approved):
             if guards := {path for path in found if is_within(written, path) and found[path].guard == "read-only"}:
-                self.suspects -= guards
+                suspects -= guards
                 self._approved.discard(written)
-        self.suspects &= found.keys()
+        self.suspects = frozenset(suspects & found.keys())
         self.found, self._unlisted = found, [path for path, each in found.items() if each.guard == "unlisted"]
         files = ((path, each) for path, each in found.items() if each.guard == "secret")
         secrets = {_identity(path, each)[:2] for path, each in files if not stat.S_ISSOCK(each.stat.st_mode)}
-        if secrets - self._secrets or (secrets != self._secrets and not self.writers and not self._unlisted):
-            self._secrets = secrets | self._secrets if self.writers else secrets
+        self._follow_repositories()
+        self._remember(secrets | self._secrets if self.writers or self._unlisted else secrets)
+
+    def _remember(self, secrets: set[tuple[int, bytes]]) -> None:
+        made = {_identity(path, self.found[path]) for path in self._nested_suspects() if path in self.found}
+        if (secrets, made) != (self._secrets, self._made):
+            self._secrets, self._made = secrets, made
             with suppress(OSError):
-                write_private(self._memory, msgspec.msgpack.encode(self._secrets))
+                write_private(self._memory, msgspec.msgpack.encode((secrets, made)))
+
+    def _follow_repositories(self) -> None:
+        """A config that a command may have written names nothing."""
+        owners = (
+            path for path in self.found if path.endswith("/.git") and not self.suspects & {path, f"{path}/config"}
+        )
+        named = {path for each in owners for path in guarded.git_controls(each) if not guarded.is_git_control(path)}
+        changed, self._named, found = named ^ self._named, named, dict(self.found)
+        for path in (each for each in changed if is_within(each, self.tree)):
+            found.pop(path, None)
+            with suppress(OSError):
+                self._note(path, os.lstat(path), found)
+        if found != self.found:
+            self.found = found
 
     def _look_again(self, path: str, folder: bool, found: dict[str, Found]) -> None:
         for gone in [each for each in found if is_within(each, path)] if folder else [path]:
@@ -185,6 +253,8 @@ class Names:
             return "pinned"
         if reach.is_read_only(path):
             return None if reach.is_read_only(parent) and not guarded.fold(parent).endswith("/.git") else "read-only"
+        if path in self._named:
+            return "read-only"
         if not published and guarded.fold(name) in guarded.ASK_TO_WRITE and path != self.tree:
             return "read-only"
         return None
@@ -200,5 +270,5 @@ def _unlock(folder: str) -> bool:
     return False
 
 
-def _identity(path: str, found: Found) -> tuple[int, bytes, int]:
+def _identity(path: str, found: Found) -> Identity:
     return found.stat.st_ino, os.fsencode(os.path.basename(path)), found.parent

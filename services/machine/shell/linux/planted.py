@@ -7,9 +7,11 @@ import shutil
 import stat
 import subprocess
 from contextlib import suppress
+from functools import lru_cache
 
 from services.machine.disk import Folder, open_exactly
 from services.machine.guarded import fold
+from services.machine.shell.environment import git_config_text
 
 SUFFIX = ".unapproved"
 PLAIN_GIT_SETTING = re.compile(
@@ -17,6 +19,10 @@ PLAIN_GIT_SETTING = re.compile(
     r"|sparsecheckout\w*)|extensions\.(objectformat|refstorage|partialclone)|user\.(name|email)"
     r"|remote\..+\.(url|fetch|tagopt|promisor|partialclonefilter)|branch\..+\.(remote|merge|rebase)"
     r"|submodule\.(.+\.)?(url|active)|(commit|tag)\.gpgsign|init\.defaultbranch|pull\.(rebase|ff)"
+    r"|core\.(quotepath|eol|safecrlf|longpaths|abbrev|compression|untrackedcache)|(advice|color|index|pack|status)\..+"
+    r"|(gc|maintenance)\.auto\w*|push\.(default|autosetupremote|followtags)|fetch\.prune|merge\.(ff|conflictstyle)"
+    r"|diff\.(renames|algorithm)|rebase\.auto(stash|squash)|receive\.deny(currentbranch|deletes|nonfastforwards)"
+    r"|lfs\.repositoryformatversion|branch\..+\.(description|vscode-merge-base)|remote\..+\.(pushurl|prune|gh-resolved)"
 )
 """What `git init`, `git clone` and their like write. None of it names a program."""
 MAX_BYTES = 1 << 20
@@ -32,8 +38,37 @@ def set_aside_if_planted(path: str, search_path: str) -> list[str]:
                 aside = name + (f".{secrets.token_hex(3)}" if folder.stat(name + SUFFIX) else "") + SUFFIX
                 folder.set_mode(stat.S_IMODE(os.stat(parent).st_mode) | stat.S_IRWXU, None)
                 os.rename(name, aside, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
-            renamed.append(each)
+                renamed.append(each)
+                if each.endswith("/.git/config"):
+                    _keep_plain_settings(folder, os.path.join(parent, aside), search_path)
     return renamed
+
+
+def is_unsafe(path: str, search_path: str) -> bool:
+    with suppress(OSError):
+        return bool(_unsafe(path, search_path))
+    return False
+
+
+def _keep_plain_settings(folder: Folder, aside: str, search_path: str) -> None:
+    """The repository keeps its remotes and branches."""
+    with suppress(OSError):
+        if not stat.S_ISREG(os.lstat(aside).st_mode):
+            return
+        with open(open_exactly(aside), "rb") as file:
+            settings = _settings(file.read(MAX_BYTES), search_path) or []
+        text = git_config_text(each for each in settings if PLAIN_GIT_SETTING.fullmatch(each[0]))
+        with open(os.open("config", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder.fd), "wb") as plain:
+            plain.write(os.fsencode(text))
+
+
+@lru_cache(maxsize=16)
+def _settings(config: bytes, search_path: str) -> list[tuple[str, str]] | None:
+    """As git itself reads them. None if it can't."""
+    argv = [shutil.which("git", path=search_path) or "false", "config", "-f", "-", "-lz", "--no-includes"]
+    listed = subprocess.run(argv, input=config, cwd="/", capture_output=True)
+    entries = (each.partition("\n") for each in os.fsdecode(listed.stdout).split("\0")[:-1])
+    return None if listed.returncode else [(name, value if is_set else "true") for name, is_set, value in entries]
 
 
 def _unsafe(path: str, search_path: str) -> list[str]:
@@ -50,6 +85,8 @@ def _unsafe(path: str, search_path: str) -> list[str]:
 def _is_plain(path: str, parts: list[str], search_path: str) -> bool:
     try:
         with open(open_exactly(path), "rb") as file:
+            if os.fstat(file.fileno()).st_nlink > 1:  # Its other name would get no cover.
+                return False
             content = file.read(MAX_BYTES)
     except PermissionError:
         return False
@@ -62,10 +99,9 @@ def _is_plain(path: str, parts: list[str], search_path: str) -> bool:
             target = os.path.join(os.path.dirname(path), os.fsdecode(content).removeprefix("gitdir:").strip())
             return "\0" not in target and bool(re.search(r"/\.git/(modules|worktrees)/", os.path.realpath(target)))
         case "config" | "config.worktree" if len(content) < MAX_BYTES:
-            argv = [shutil.which("git", path=search_path) or "false", "config", "-f", "-", "-lz", "--name-only"]
-            listed = subprocess.run([*argv, "--no-includes"], input=content, cwd="/", capture_output=True)
-            names = os.fsdecode(listed.stdout).split("\0")[:-1]
+            settings = _settings(content, search_path)
+            names = [name for name, _ in settings or ()]
             if "modules" in parts[parts.index(".git") :]:
                 names = [name for name in names if name != "core.worktree"]
-            return not listed.returncode and all(map(PLAIN_GIT_SETTING.fullmatch, names))
+            return settings is not None and all(map(PLAIN_GIT_SETTING.fullmatch, names))
     return False

@@ -4,6 +4,7 @@
 import asyncio
 import logging
 import os
+import socket
 import sys
 from contextlib import suppress
 from typing import Any
@@ -13,12 +14,14 @@ assert sys.platform == "linux"
 
 from services.machine.paths import is_within
 from services.machine.shell.environment import search_path
-from services.machine.shell.launch import Ending, Launch
+from services.machine.shell.inside.runner import WRITING
+from services.machine.shell.launch import Ending, Gate, Launch
 from services.machine.shell.layout import Layout, outermost
 from services.machine.shell.linux import bubblewrap
 from services.machine.shell.linux.covers import fixed_guards, put_covers
 from services.machine.shell.linux.names import HIDDEN, Found, Names
-from services.machine.shell.linux.planted import SUFFIX, set_aside_if_planted
+from services.machine.shell.linux.planted import SUFFIX, is_unsafe, set_aside_if_planted
+from services.machine.shell.linux.seccomp import gate_filter
 from services.machine.shell.resident import Resident
 from services.toolkit import Failed, NotStarted
 
@@ -79,23 +82,51 @@ class Sandbox:
         await self._guard()
         self._running.append(launch)
         for names in self._written:
-            names.writers += 1
+            names.writers[launch] = True
         if not self._patrol:
             self._patrol = asyncio.create_task(self._keep_guard())
         try:
+            if launch.lasting and self._written and all(names.is_watched for names in self._written):
+                return await self._run_behind_gate(launch, environment)
             return await self._resident.run(launch, environment)
         finally:
             try:
-                for names in self._written:
-                    async with names.lock:
-                        with suppress(Failed):
-                            await self._sweep(names)
+                await self._sweep_written()
             finally:
-                self._running = [each for each in self._running if each is not launch]
+                self._running.remove(launch)
                 for names in self._written:
-                    names.writers -= 1
-                    if not names.writers:
-                        names.suspects.clear()
+                    names.leave(launch)
+
+    async def _run_behind_gate(self, launch: Launch, environment: dict[str, str]) -> Ending:
+        """Each file that it writes costs a little more, and what the owner makes meanwhile is known to be theirs."""
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        launch.gate = Gate(theirs.fileno(), gate_filter())
+        following = asyncio.create_task(self._follow_gate(ours, launch))
+        with ours, theirs:
+            try:
+                return await self._resident.run(launch, environment)
+            finally:
+                ours.shutdown(socket.SHUT_RD)  # A cancellation would leave a look at the names half done.
+                await following
+
+    async def _follow_gate(self, gate: socket.socket, launch: Launch) -> None:
+        while said := await asyncio.get_running_loop().sock_recv(gate, 1):
+            writing = True
+            with suppress(Failed, OSError):
+                await self._guard()
+                writing = said == WRITING
+            for names in self._written:
+                names.writers[launch] = writing
+            if said == WRITING:
+                with suppress(OSError):
+                    gate.send(WRITING)
+
+    async def _sweep_written(self) -> None:
+        for names in self._written:
+            async with names.lock:
+                with suppress(Failed):
+                    await self._sweep(names)
 
     async def _keep_guard(self) -> None:
         while self._running:
@@ -119,7 +150,7 @@ class Sandbox:
         covered, wanted = self._covered[names.tree], names.found
         if covered is wanted:
             return True
-        if names.suspects:  # `git init` may not have finished with them.
+        if names.suspects:  # With a cover, a command's own repository could be neither finished nor removed.
             wanted = {path: each for path, each in wanted.items() if each.guard in HIDDEN or path not in names.suspects}
         new = {path: each for path, each in wanted.items() if covered.get(path) is not each}
         # A cover follows its file to a name that needs none, and only a new sandbox is rid of it.
@@ -132,16 +163,24 @@ class Sandbox:
 
     async def _sweep(self, names: Names) -> None:
         await names.refresh()
-        if not names.suspects:
+        if not (changed := names.changed_suspects()):
             return
-        suspects, path = sorted(names.suspects), search_path(self._layout.wish.every_root)
-        renamed = await asyncio.to_thread(lambda: [r for each in suspects for r in set_aside_if_planted(each, path)])
+        path, renamed = search_path(self._layout.wish.every_root), list[str]()
+
+        def look() -> None:
+            for suspect, by_owner in changed.items():
+                if not by_owner:
+                    renamed.extend(set_aside_if_planted(suspect, path))
+                elif is_unsafe(suspect, path):
+                    names.acquit(suspect)
+
+        await asyncio.to_thread(look)
         if renamed:
             shown = ", ".join(map(self._layout.wish.reach.show, renamed[:5]))
             log.warning("Renamed to *%s, since a confined command may have made them: %s", SUFFIX, shown)
             for launch in self._running:
                 launch.notes.append(
                     f"renamed to *{SUFFIX}, since the owner's tools would run it unasked: {shown}. "
-                    "Use write_file or unconfined: true, which ask the owner"
+                    "If you need it, use write_file or unconfined: true, which ask the owner"
                 )
             await names.refresh()

@@ -4,11 +4,17 @@ import errno
 import platform
 import struct
 
-# By processor: its audit number, then socket, socketpair, clone, unshare, and the three calls of the kernel's keyring.
+# By processor: its audit number, then socket, socketpair, clone, unshare, the kernel's keyring with userfaultfd.
 CALLS = {
-    "x86_64": (0xC000003E, 41, 53, 56, 272, (248, 249, 250)),
-    "aarch64": (0xC00000B7, 198, 199, 220, 97, (217, 218, 219)),
+    "x86_64": (0xC000003E, 41, 53, 56, 272, (248, 249, 250, 323)),
+    "aarch64": (0xC00000B7, 198, 199, 220, 97, (217, 218, 219, 282)),
 }
+# By processor: seccomp, the calls that make a name, and those that open a file with the place of their flags.
+WRITING_CALLS = {
+    "x86_64": (317, (82, 83, 85, 86, 88, 133, 258, 259, 264, 265, 266, 316, 437), {2: 1, 257: 2}),
+    "aarch64": (277, (33, 34, 36, 37, 38, 276, 437), {56: 2}),
+}
+OPENS_TO_WRITE, NEW_LISTENER, NOTIFY = 0o1103, 0x8, 0x7FC00000
 IO_URING_SETUP, CLONE3, OTHER_ABI = 425, 435, 0x40000000
 AF_UNIX, AF_VSOCK, SOCK_DGRAM, SOCK_RAW, CLONE_NEWUSER = 1, 40, 2, 3, 0x10000000
 LOAD, AND, IF_EQUAL, IF_SET, RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
@@ -19,11 +25,11 @@ Step = tuple[int, int, int, int]
 
 
 def system_call_filter(unix_sockets: bool) -> bytes:
-    processor, socket, socketpair, clone, unshare, keyring = CALLS[platform.machine()]
+    processor, socket, socketpair, clone, unshare, withheld = CALLS[platform.machine()]
     absent = (RETURN, 0, 0, FAIL | errno.ENOSYS)
     steps = [(LOAD, 0, 0, PROCESSOR), (IF_EQUAL, 1, 0, processor), absent]
     steps += [(LOAD, 0, 0, NUMBER), (IF_SET, 0, 1, OTHER_ABI), absent]
-    for number in (*keyring, IO_URING_SETUP, CLONE3):  # The arguments of the last two can't be inspected.
+    for number in (*withheld, IO_URING_SETUP, CLONE3):  # The arguments of the last two can't be inspected.
         steps += [(IF_EQUAL, 0, 1, number), absent]
     # In a namespace of its own a command would be free of the covers that come later.
     steps += _refuse(clone, FIRST_ARGUMENT, IF_SET, CLONE_NEWUSER)
@@ -33,9 +39,27 @@ def system_call_filter(unix_sockets: bool) -> bytes:
         steps += _refuse(socket, FIRST_ARGUMENT, IF_EQUAL, AF_UNIX)
         for kind in (SOCK_DGRAM, SOCK_RAW):  # Such a pair can send to any address.
             steps += _refuse(socketpair, SECOND_ARGUMENT, IF_EQUAL, kind, mask=0xF)
+    return _program(steps)
+
+
+def gate_filter() -> tuple[int, bytes]:
+    """The number of the seccomp call, and a filter that holds up every call that begins a change to a file."""
+    seccomp, naming, opening = WRITING_CALLS[platform.machine()]
+    steps = [(LOAD, 0, 0, NUMBER)]
+    for number in naming:
+        steps += [(IF_EQUAL, 0, 1, number), (RETURN, 0, 0, NOTIFY)]
+    for number, flags in opening.items():
+        steps += _refuse(number, FIRST_ARGUMENT + 8 * flags, IF_SET, OPENS_TO_WRITE, answer=NOTIFY)
+    steps += _refuse(seccomp, SECOND_ARGUMENT, IF_SET, NEW_LISTENER)  # or a command could answer for itself
+    return seccomp, _program(steps)
+
+
+def _program(steps: list[Step]) -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, (RETURN, 0, 0, ALLOW)])
 
 
-def _refuse(number: int, argument: int, test: int, value: int, mask: int = 0xFFFFFFFF) -> list[Step]:
-    checks = [(LOAD, 0, 0, argument), (AND, 0, 0, mask), (test, 0, 1, value), (RETURN, 0, 0, FAIL | errno.EPERM)]
+def _refuse(
+    number: int, argument: int, test: int, value: int, mask: int = 0xFFFFFFFF, answer: int = FAIL | errno.EPERM
+) -> list[Step]:
+    checks = [(LOAD, 0, 0, argument), (AND, 0, 0, mask), (test, 0, 1, value), (RETURN, 0, 0, answer)]
     return [(LOAD, 0, 0, NUMBER), (IF_EQUAL, 0, len(checks), number), *checks]

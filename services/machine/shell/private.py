@@ -1,0 +1,75 @@
+"""Keeps each key's own home, `/tmp` and cache within their size and age."""
+
+import os
+import shutil
+import stat
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+PARTS = {"cache": "cache", "tmp": "/tmp", "home": "home"}
+KEPT_SEC = 14 * 86400
+MEASURE_SEC = 300
+
+
+@dataclass
+class Gauge:
+    """Measuring takes a walk, so it waits until the disk has filled by enough to matter."""
+
+    folder: Path
+    at_most: int = 0
+    free: int = 0
+    measured: float = -MEASURE_SEC
+
+    def excess(self, limit: int) -> list[str]:
+        """The parts to empty, largest first, so that half of the limit is free again. None while it holds."""
+        free = shutil.disk_usage(self.folder).free
+        self.at_most, self.free = self.at_most + max(self.free - free, 0), free
+        if self.at_most <= limit and time.monotonic() - self.measured < MEASURE_SEC:
+            return []
+        sizes = {part: _size(self.folder / part) for part in PARTS}
+        self.at_most, self.measured, parts = sum(sizes.values()), time.monotonic(), list[str]()
+        while self.at_most > (limit // 2 if parts else limit):
+            parts.append(max(sizes, key=sizes.__getitem__))
+            self.at_most -= sizes.pop(parts[-1])
+        return parts
+
+
+def _size(folder: Path) -> int:
+    total, linked = 0, dict[int, int]()
+    for parent, folders, files in os.walk(folder):
+        for name in folders + files:
+            with suppress(OSError):
+                status = os.lstat(os.path.join(parent, name))
+                size = getattr(status, "st_blocks", 0) * 512
+                if status.st_nlink > 1:
+                    linked[status.st_ino] = size
+                else:
+                    total += size
+    return total + sum(linked.values())
+
+
+def set_aside(folder: Path, parts: list[str]) -> Path:
+    """At once, so that the next command need not wait for their removal."""
+    aside = Path(tempfile.mkdtemp(dir=folder.parent))
+    for part in parts:
+        (folder / part).rename(aside / part)
+    return aside
+
+
+def remove(folder: Path) -> None:
+    for parent, children, _ in os.walk(folder):  # Go makes its cache read-only.
+        for child in (Path(parent, name) for name in children):
+            if not child.is_symlink():
+                child.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_unused(private: Path, in_use: set[Path]) -> None:
+    for folder in filter(Path.is_dir, private.glob("*")):
+        if folder in in_use:
+            os.utime(folder)
+        elif folder.stat().st_mtime < time.time() - KEPT_SEC:
+            remove(folder)
