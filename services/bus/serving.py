@@ -1,6 +1,7 @@
 """Serving a target: read its calls, run each once, and take over what a dead worker left."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -25,6 +26,9 @@ Handler = Callable[[Delivery], Awaitable[Reply]]
 RENEW_SEC = 1
 ABANDONED_MS = 3500
 """An entry whose holder has not renewed it for this long is taken over."""
+SOLE_BLOCK_MS = 6000
+SOLE_WATCHFUL_SEC, SOLE_SWEEP_SEC = 12, 10
+"""A hub has a thousand sole servers, mostly idle. Only at the start is an earlier one likely to take an entry."""
 DRAIN_SEC = 2
 GONE_CONSUMER_MS = 600_000
 REJECTED_KEPT = 1000
@@ -121,14 +125,14 @@ class _Server:
                 task.cancel()
 
     async def _read(self, wire: Wire) -> None:
-        consumer, joined = self._bus.instance, False
+        consumer, joined, block = self._bus.instance, False, SOLE_BLOCK_MS if self._sole else BLOCK_MS
         while True:
             try:
                 if not joined:
                     await self._join(wire)
                     joined = True
                 found = await wire.execute(
-                    "XREADGROUP", "GROUP", GROUP, consumer, "COUNT", BATCH, "BLOCK", BLOCK_MS,
+                    "XREADGROUP", "GROUP", GROUP, consumer, "COUNT", BATCH, "BLOCK", block,
                     "STREAMS", self._stream, ">",
                 )  # fmt: skip
             except (BusDown, ResponseError):
@@ -151,7 +155,7 @@ class _Server:
 
     async def _keep_up(self) -> None:
         bus = self._bus
-        while True:
+        for second in itertools.count(step=RENEW_SEC):
             before = set(self._running)
             await asyncio.sleep(RENEW_SEC)
             with suppress(BusDown, ResponseError):
@@ -159,7 +163,8 @@ class _Server:
                     entries = [call.entry for call in slow]
                     await bus.read("XCLAIM", self._stream, GROUP, bus.instance, 0, *entries, "JUSTID")
                     await asyncio.gather(*map(self._heed_halts, slow))
-                await self._take_over(ABANDONED_MS)
+                if not self._sole or second < SOLE_WATCHFUL_SEC or second % SOLE_SWEEP_SEC == 0:
+                    await self._take_over(ABANDONED_MS)
                 if not self._sole:  # A sign of life, which on Redis 7.0 a blocking read that finds nothing is not.
                     await bus.read("XREADGROUP", "GROUP", GROUP, bus.instance, "STREAMS", self._stream, _AFTER_ALL)
 

@@ -1,5 +1,6 @@
 """What the parts of the gateway share."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ from services.gateway.pause import Pause
 from services.gateway.routing import Route, Router
 from services.gateway.usage import Usage
 from services.toolkit import Toolbox
+
+LAST_CALLS_SEC = 0.5
 
 
 @dataclass
@@ -27,10 +30,16 @@ class Gateway:
     unwrappers: dict[str, Callable[[Key, Route], Route]] = field(default_factory=dict)
     """By the name of a tool that only stands for another call: what gives that call's route."""
     closing: bool = False  # calls in flight then go on without this process
+    leaving: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    """Done soon after that, when a caller that still waits must get its job's id."""
     _router: Router | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.catalogue.on_change(lambda: setattr(self, "_router", None))
+
+    def close(self) -> None:
+        self.closing = True
+        self.leaving.get_loop().call_later(LAST_CALLS_SEC, self.leaving.set_result, None)
 
     @property
     def router(self) -> Router:

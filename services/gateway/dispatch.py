@@ -110,7 +110,10 @@ class _Flight:
         step = bus.step()
         step.begin(call, self._origin)
         await bus.commit(step, min(self._patience, 10))
-        await asyncio.wait([future], timeout=self._left() if self._spec.waits else min(BECOMES_JOB_SEC, self._left()))
+        if self._spec.waits:
+            await self._wait(future, self._left())
+        else:
+            await asyncio.wait([future], timeout=min(BECOMES_JOB_SEC, self._left()))
         if future.done() or self._spec.waits:
             return future.result() if future.done() else None
         step, receipt = bus.step(), msgspec.structs.replace(call, id=f"{call.id}.kept")
@@ -119,7 +122,7 @@ class _Flight:
         with bus.expecting(receipt) as kept:
             with suppress(Failed):  # The call is on its way, and may yet end in time.
                 await bus.commit(step, self._left() + SLACK_SEC)
-            await asyncio.wait([future], timeout=self._left())
+            await self._wait(future, self._left())
             # An id is handed out only once its job is stored, and any reply that came before that has been heard.
             await asyncio.wait([future, kept], return_when=asyncio.FIRST_COMPLETED)
         if not future.done():
@@ -140,9 +143,18 @@ class _Flight:
             with suppress(Conflict):
                 await self._send_once()
                 break
-        with suppress(Failed):
-            return await await_job(self._bus, self._call.id, BACKGROUND_SEC if self._background else self._left())
+        seconds = BACKGROUND_SEC if self._background else self._left()
+        ending = asyncio.ensure_future(await_job(self._bus, self._call.id, seconds))
+        try:
+            await self._wait(ending)
+            with suppress(Failed):
+                return ending.result() if ending.done() else None
+        finally:
+            ending.cancel()
         return None
+
+    async def _wait(self, future: asyncio.Future[Any], seconds: float | None = None) -> None:
+        await asyncio.wait([future, self._gateway.leaving], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
     async def _send_once(self) -> None:
         bus, call = self._bus, self._call

@@ -27,4 +27,4 @@ async def run(settings: LiveSettings) -> None:
             part.install(gateway)
         async with McpEndpoint(gateway).running() as mcp, asyncio.TaskGroup() as group:
             group.create_task(serve_toolbox(bus, GATEWAY, gateway.toolbox))
-            group.create_task(serve_http(Door(gateway, mcp), listener, lambda: setattr(gateway, "closing", True)))
+            group.create_task(serve_http(Door(gateway, mcp), listener, gateway.close))

@@ -1,0 +1,23 @@
+import os
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.system import wait_until
+
+
+def test_a_gateway_that_leaves_hands_over_the_jobs_of_long_calls(bridge):
+    with ThreadPoolExecutor() as pool:
+        calls = [
+            pool.submit(
+                bridge.call, "local_shell", command=f"touch {name}; until [ -e go ]; do sleep 0.1; done", **more
+            )
+            for name, more in (("plain", {}), ("kept", {"request_id": "once"}))
+        ]
+        wait_until(lambda: (bridge.root / "plain").exists() and (bridge.root / "kept").exists())
+        os.kill(gateway := bridge.pid("gateway"), signal.SIGTERM)
+        jobs = [re.match(r"job_\w+", call.result())[0] for call in calls]
+    wait_until(lambda: bridge.pid("gateway") != gateway)
+    bridge.wait_healthy()
+    (bridge.root / "go").touch()
+    assert all("exit 0" in bridge.call("get_job", id=job) for job in jobs)
