@@ -71,6 +71,16 @@ def test_a_bundle_says_when_its_address_will_not_do():
     assert address_warnings("https://bridge.example", False) == []
 
 
+def test_a_login_follows_a_bridge_to_its_new_address(bridge, new_machine):
+    laptop = new_machine(bridge)
+    assert "Give a bundle" in laptop.cli("login", "--gateway", bridge.url, check=False).stderr
+    path = laptop.login().home / "login.json"
+    before = json.loads(path.read_text()) | {"release_key": "hwp_pinned"}
+    path.write_text(json.dumps(before | {"gateway": "https://gone.example"}))
+    laptop.cli("login", "--gateway", f"{bridge.url}/mcp")
+    assert json.loads(path.read_text()) == before
+
+
 def test_names():
     assert machine_name(None, "Work Laptop (2)") == "work-laptop-2"
     assert machine_name("MacBook", "x") == "macbook"

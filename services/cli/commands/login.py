@@ -1,5 +1,7 @@
 """Log this machine in to a bridge, with the bundle that `hawser key create` printed there.
 
+When the bridge's address has changed, `hawser login --gateway URL` keeps the key that is here and needs no bundle.
+
 example: hawser login hwb_AZa1aHR0cHM6Ly9icmlkZ2U
 """
 
@@ -9,26 +11,33 @@ import sys
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("bundle", metavar="BUNDLE", nargs="+", help="- reads it from stdin, which keeps it out of the shell's history")
+    add("bundle", metavar="BUNDLE", nargs="*", help="- reads it from stdin, which keeps it out of the shell's history")
     add("--gateway", metavar="URL", help="reach the bridge here, not at the bundle's address")
     add("--trust-network", action="store_true", help="allow an address without encryption beyond loopback")
 
 
 def run(args: argparse.Namespace) -> None:
     from bus_schema.bundle import MAX_BUNDLE, unpack_bundle
-    from services.cli.agent import GatewayError
+    from services.cli.agent import GatewayError, saved_login
     from services.cli.join.instance import keeper_pid
-    from services.cli.join.login import Login, check_address, no_answer
+    from services.cli.join.login import HOW_TO_JOIN, Login, check_address, no_answer
     from services.toolkit import Invalid
     from services.toolkit.text import moment, visible
 
-    try:
-        bundle = unpack_bundle(sys.stdin.read(MAX_BUNDLE) if args.bundle == ["-"] else "".join(args.bundle))
-    except ValueError as error:
-        raise Invalid(str(error)) from None
-    gateway = (args.gateway or bundle.gateway).rstrip("/")
+    if args.bundle:
+        try:
+            bundle = unpack_bundle(sys.stdin.read(MAX_BUNDLE) if args.bundle == ["-"] else "".join(args.bundle))
+        except ValueError as error:
+            raise Invalid(str(error)) from None
+        login = Login(bundle.gateway, bundle.key, release_key=bundle.release_key)
+    elif args.gateway and (saved := saved_login()):
+        login = Login(saved["gateway"], saved["key"], release_key=saved.get("release_key", ""))
+    else:
+        raise Invalid(f"Give a bundle. {HOW_TO_JOIN}")
+    # `hawser up` prints the address with /mcp.
+    login.gateway = gateway = (args.gateway or login.gateway).rstrip("/").removesuffix("/mcp")
+    login.trusted_network = args.trust_network
     check_address(gateway, args.trust_network)
-    login = Login(gateway, bundle.key, release_key=bundle.release_key, trusted_network=args.trust_network)
     try:
         key = login.agent().rest("GET", "/api/whoami")
         login.label, login.offers, expires = key["label"], tuple(key["offers"]), moment(key["expires"])
