@@ -40,7 +40,7 @@ function undoButton(row) {
     try {
       return await undo(false);
     } catch (error) {
-      if (!error.message.includes("force")) throw error;
+      if (!error.message.includes("--force")) throw error;
       confirm("Overwrite these changes?", error.message, "Undo anyway", () => undo(true));
     }
   }
