@@ -41,6 +41,8 @@ OUTAGE_SEC = 10
 """How long an operation waits for a Redis that is restarting."""
 BLOCK_MS = 2000
 BATCH = 256
+DIALS_AT_ONCE = 4
+"""A hub has a connection for each machine. All dialling at once, they time out and keep Redis in TLS handshakes."""
 TRIM_AFTER_BYTES = 1 << 20
 
 _SCRIPT = resources.files("services.bus").joinpath("step.lua").read_bytes()
@@ -63,6 +65,7 @@ class Bus:
         self._serials, self._slots, self._free_slots = itertools.count(1), itertools.count(), list[int]()
         self._waiting: dict[str, tuple[asyncio.Future[Reply], Callable[[Note], object] | None]] = {}
         self._listeners: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)
+        self.dialling = asyncio.Semaphore(DIALS_AT_ONCE)
         self._tasks = Tasks()
         self.spawn = self._tasks.spawn
 

@@ -109,7 +109,7 @@ class _Server:
         self._running: dict[bytes, tuple[Delivery, asyncio.Task[None]]] = {}
 
     async def run(self) -> None:
-        wire, unsubscribe = Wire(self._bus.url), self._bus.on(Halt, self._halt)
+        wire, unsubscribe = Wire(self._bus.url, self._bus.dialling), self._bus.on(Halt, self._halt)
         upkeep = self._bus.spawn(self._keep_up())
         try:
             await self._read(wire)

@@ -35,7 +35,9 @@ class Wire:
     redis-py dials and logs in. Its reading costs a task and several timers for each exchange, so `_Line` does that.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, gate: asyncio.Semaphore | None = None) -> None:
+        """Wires that share a `gate` dial a few at a time."""
+        self._gate = gate or asyncio.Semaphore()
         pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, retry=Retry(NoBackoff(), 0))
         self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
         self._commands: list[bytes] = []
@@ -76,7 +78,7 @@ class Wire:
         connection = self._connection
         try:
             await connection.disconnect(nowait=True)
-            async with asyncio.timeout(SILENCE_SEC):
+            async with self._gate, asyncio.timeout(SILENCE_SEC):
                 await connection.connect()
             self._line = _Line(connection._writer.transport, self._send)
         except (RedisError, OSError) as error:
