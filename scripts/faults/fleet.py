@@ -93,13 +93,16 @@ class Fleet:
                 await agent.act(text, "write_file", text=text, machine=f"m{chance.randrange(len(self.links))}", **once)
                 self.seconds.append(time.monotonic() - began)
 
-    async def all_serve(self):
+    async def all_serve(self, but=()):
         """Each machine has a link and is listed as online, and each kind of worker answers."""
 
-        def online():
-            return sum(bool(offer.presence and offer.presence.online) for offer in self.catalogue.offers.values())
+        def all_online():
+            for name, process in self.hosts.processes.items():
+                assert name in but or process.poll() is None, f"{name} ended by itself, with {process.returncode}"
+            online = sum(bool(offer.presence and offer.presence.online) for offer in self.catalogue.offers.values())
+            return online == len(self.links) and not any(each.trouble for each in self.links)
 
-        await eventually(lambda: not any(each.trouble for each in self.links) and online() == len(self.links), AWAY_SEC)
+        await eventually(all_online, AWAY_SEC)
         await asyncio.gather(*(self.bus.call(role, Describe(), timeout=AWAY_SEC) for role in set(WORKERS.values())))
 
     async def lose(self, names, how):
@@ -111,7 +114,7 @@ class Fleet:
         for name in names:
             await asyncio.to_thread(hosts.processes[name].wait)
         await asyncio.sleep(self.options.pause / 2)
-        await self.all_serve()
+        await self.all_serve(but=names)
         took, served = time.monotonic() - began, len(self.seconds)
         await eventually(lambda: len(self.seconds) > served + 10, AWAY_SEC)
         for name in names:
@@ -201,6 +204,8 @@ async def run(base, options):
         faults += checker.audit(base / "audit" / "audit", fleet.happened)
         if subprocess.run([HAWSER, "audit", "verify"], env=hosts.env("audit", "audit")).returncode:
             faults.append("misrecorded: audit verify fails")
+    if b"hwk_" in (base / "hosts.log").read_bytes():
+        faults.append("leaked: a key is in hosts.log")
     waits = statistics.quantiles([(each - 0.1) * 1000 for each in fleet.seconds], n=100)
     print(f"{fleet.ledger.calls} calls; beyond the tool's own time: median {waits[49]:.0f} ms, 99th {waits[98]:.0f} ms")
     for error, count in fleet.ledger.errors.most_common(10):
@@ -228,6 +233,7 @@ def main():
     if not options.inside:
         os.execvp("unshare", ["unshare", "--net", sys.executable, "-m", __spec__.name, "--inside", *sys.argv[1:]])
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the hosts are ended too.
     base = Path(tempfile.mkdtemp(prefix="hawser-fleet-"))
     os.environ["HAWSER_HOME"] = str(base / "machines")
     if faults := uvloop.run(run(base, options)):

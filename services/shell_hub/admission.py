@@ -1,5 +1,6 @@
 """Who may open a socket."""
 
+import asyncio
 import hmac
 from contextlib import suppress
 from http import HTTPStatus
@@ -14,7 +15,7 @@ from services.bus import Bus
 from services.config.home import home_secret
 from services.shell_hub.allowance import Allowance
 from services.shell_hub.names import Names
-from services.toolkit import Failed, Refused
+from services.toolkit import Failed, NotStarted, Refused
 from services.toolkit.heartbeat import Heartbeat
 from services.toolkit.secret import bearer, hash_secret
 
@@ -22,6 +23,11 @@ LOCAL_KEY = Key(LOCAL, LOCAL, (), 0, float("inf"), offers=("shell", "files"))
 FAILED_LOGINS_PER_MINUTE = 60
 DIALS_PER_SEC, DIALS_AT_ONCE = 2, 100
 KEYS_REMEMBERED = 10_000
+CHECKS_AT_ONCE = 16
+"""The machines of a lost hub all dial at once. Let in together, they would all time out half-way, and dial again."""
+QUEUE_SEC, CHECK_SEC = 6, 7
+OPEN_SEC = QUEUE_SEC + CHECK_SEC + 1
+"""A handshake must end in an answer: a proxy takes a hub that hangs up for broken."""
 
 
 class Socket(Heartbeat, ServerConnection):
@@ -36,6 +42,7 @@ class Admission:
         self._local_hash = hash_secret(home_secret("machine"))
         # One limit for all, since behind a tunnel an address proves nothing.
         self._failures = Allowance(FAILED_LOGINS_PER_MINUTE / 60, FAILED_LOGINS_PER_MINUTE)
+        self._checking = asyncio.Semaphore(CHECKS_AT_ONCE)
         self._dials: dict[str, Allowance] = {}
 
     async def admit(self, socket: ServerConnection, request: Request) -> Response | None:
@@ -67,7 +74,15 @@ class Admission:
         return None
 
     async def _check(self, key_hash: str) -> Key:
-        (key,) = (await self._bus.call(GATEWAY, CheckKey(key_hash), timeout=8)).keys
+        try:
+            async with asyncio.timeout(QUEUE_SEC):
+                await self._checking.acquire()
+        except TimeoutError:
+            raise NotStarted("Many machines are dialling just now. Try again soon.") from None
+        try:
+            (key,) = (await self._bus.call(GATEWAY, CheckKey(key_hash), timeout=CHECK_SEC)).keys
+        finally:
+            self._checking.release()
         if not key.offers:
             raise Refused("This key lets a machine offer nothing. Make one with --enable-shell or --enable-files.")
         return key

@@ -10,7 +10,7 @@ from websockets.asyncio.server import serve
 from bus_schema.link import HUB, MAX_FRAME
 from services.bus import Bus, Catalogue, serve_toolbox
 from services.config.live import LiveSettings
-from services.shell_hub.admission import Admission, Socket
+from services.shell_hub.admission import OPEN_SEC, Admission, Socket
 from services.shell_hub.hub import Hub
 from services.shell_hub.names import Names
 from services.shell_hub.replicas import Replicas
@@ -39,6 +39,7 @@ async def run(settings: LiveSettings) -> None:
             max_size=MAX_FRAME,
             max_queue=4,
             server_header=None,
+            open_timeout=OPEN_SEC,
             close_timeout=1,
         ):
             try:
