@@ -25,7 +25,7 @@ from bus_schema.keys import CreateKey
 from bus_schema.link import LINK_PATH
 from bus_schema.mcp import PROXY
 from bus_schema.streams import GATEWAY
-from scripts.benchmark.client import FAILURES, Client
+from scripts.benchmark.client import FAILURES, STATELESS, Client
 from scripts.faults import checker
 from scripts.faults.agent import DONE, Agent, Ledger
 from scripts.faults.hosts import SITE, STANDBYS, WORKERS, Hosts
@@ -39,6 +39,8 @@ from tests.support.bridge import HAWSER
 from tests.support.system import eventually
 
 AWAY_SEC = 120
+HUNG_SEC = 60
+"""Above the default patience."""
 SERVED = "mcp__marks__mark"
 
 
@@ -79,7 +81,8 @@ class Fleet:
         await link.hold(locate, await self.key(name, offers=("files",)))
 
     async def agent(self, number):
-        agent = Agent(f"a{number}", f"{SITE}/k/{await self.key(f'a{number}', grants=('agent',))}/mcp", self.ledger)
+        url = f"{SITE}/k/{await self.key(f'a{number}', grants=('agent',))}/mcp"
+        agent = Agent(f"a{number}", url, self.ledger, Client(url, revision=STATELESS, timeout=HUNG_SEC))
         chance = random.Random(number)
         while not self.over:
             await asyncio.sleep(chance.random() * self.options.agents / self.options.rate * 2)
@@ -223,7 +226,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/fleet", description=__doc__)
     parser.add_argument("--machines", type=int, default=1000)
     parser.add_argument("--agents", type=int, default=200)
-    parser.add_argument("--rate", type=float, default=100, help="acts a second, at most")
+    parser.add_argument("--rate", type=float, default=50, help="acts a second, at most")
     parser.add_argument("--pause", type=float, default=4, help="seconds between faults, at least")
     for flag, how in (("--kill", "by SIGKILL"), ("--restart", "by SIGTERM, which must lose no call")):
         each, help = [[name] for name in WORKERS], f"workers to end in turn {how}; hub-1+board-1 ends two at once"

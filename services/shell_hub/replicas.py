@@ -12,6 +12,8 @@ from services.toolkit import Failed
 RENEW_SEC = 3
 GONE_SEC = 15
 """Long enough for the machines of a lost hub to reach another, so that their calls only wait."""
+LEFT_SEC = 45
+"""The same after a hub was told to stop, which must cost no call even where thousands have to move."""
 
 
 def new_link_id(bus: Bus) -> str:
@@ -24,19 +26,26 @@ def hub_of(link_id: str) -> str:
 
 class Replicas:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._heard_since = bus, time.monotonic()
+        self._bus, self._key, self._heard_since = bus, bus.key("alive", bus.instance), time.monotonic()
 
     async def stay_known(self) -> None:
-        bus, key = self._bus, self._bus.key("alive", self._bus.instance)
-        while True:
-            step = bus.step()
-            step.write("DEL", key)  # A first write that frees memory lets the step pass a full Redis.
-            step.write("SET", key, 1, "EX", GONE_SEC)
-            with suppress(Failed):
-                if not await bus.read("EXISTS", key):
-                    self._heard_since = time.monotonic()
-                await bus.commit(step)
-            await asyncio.sleep(RENEW_SEC)
+        try:
+            while True:
+                with suppress(Failed):
+                    if not await self._bus.read("EXISTS", self._key):
+                        self._heard_since = time.monotonic()
+                    await self._renew(GONE_SEC)
+                await asyncio.sleep(RENEW_SEC)
+        finally:
+            with suppress(Failed, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._renew(LEFT_SEC, patience=0)
+
+    async def _renew(self, seconds: int, patience: float = RENEW_SEC) -> None:
+        step = self._bus.step()
+        step.write("DEL", self._key)  # A first write that frees memory lets the step pass a full Redis.
+        step.write("SET", self._key, 1, "EX", seconds)
+        await self._bus.commit(step, patience)
 
     async def gone_among(self, hubs: Iterable[str]) -> set[str]:
         """None just after this hub's own key lapsed: an outage of Redis or a jump of its clock ends them all."""
