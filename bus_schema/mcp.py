@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from bus_schema.base import Note, Record, Reply, Request
+from bus_schema.calls import Text
 from bus_schema.catalogue import Offer
 
 PROXY = "mcp_proxy"
@@ -134,6 +135,14 @@ class RefreshServers(Request[ServerList]):
 
     server: str = ""  # empty: all
     restart: bool = False  # also what is ready
+
+
+class DropWaiting(Request[Text]):
+    """Cancels the calls that wait for a client's answer. They are not on the bus meanwhile, so no `Halt` finds them."""
+
+    repeatable: ClassVar[bool] = True
+
+    keys: tuple[str, ...] | None = None  # None: every key
 
 
 class Updates(Reply):

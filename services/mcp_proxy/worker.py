@@ -1,10 +1,8 @@
 """The proxy's process."""
 
-from bus_schema.calls import Halt
 from bus_schema.mcp import PROXY, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name
 from services.bus import Bus, Catalogue, serve_toolbox
-from services.bus.step import EVERY_AGENT
 from services.bus.turns import take_turns
 from services.config.home import home_dir
 from services.config.live import LiveSettings
@@ -37,16 +35,12 @@ async def _serve(bus: Bus, settings: LiveSettings) -> None:
             reserved = names
             host.publish()
 
-    def heed(halt: Halt) -> None:
-        host.relayer.halt(lambda key: key in halt.subjects or EVERY_AGENT in halt.subjects)
-
-    serving, unsubscribe = True, bus.on(Halt, heed)
+    serving = True
     catalogue.on_change(follow_catalogue)
     try:
         await serve_toolbox(bus, PROXY, toolbox, atomic=False)
     finally:
         serving = False
-        unsubscribe()
         await host.close()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import random
 import time
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from bus_schema.calls import Progress
 from bus_schema.mcp import META, McpLog
 from services.toolkit import Failed, NotStarted, OutcomeUnknown
 from services.upstreams.flight import Audience, Flight, sole_owner
-from services.upstreams.messages import Json, Transport, part
+from services.upstreams.messages import Json, Transport, error_in, part
 
 STATELESS = "2026-07-28"
 CLIENT = {"name": "hawser", "version": "1"}
@@ -28,7 +29,8 @@ class Connection:
 
     def __init__(self, on_notice: Callable[[str, Json], object], hide: Callable[[Json], Json]) -> None:
         self._on_notice, self._hide = on_notice, hide
-        self._ids = itertools.count(1)
+        # Not from 1, as are the ids in whatever other JSON-RPC a server may log on stdout.
+        self._ids = itertools.count(random.randrange(1 << 24, 1 << 29))
         self._flights: dict[int, Flight] = {}
         self._lingering: dict[str, float] = {}
         self.stateless = False
@@ -89,7 +91,7 @@ class Connection:
         if isinstance(flight.reply, Failed):
             raise flight.reply
         if "error" in flight.reply and "result" not in flight.reply:
-            raise Rejected(f"It answered {method} with: {str(part(flight.reply, 'error').get('message'))[:2000]}")
+            raise Rejected(f"It answered {method} with: {str(error_in(flight.reply).get('message'))[:2000]}")
         return part(flight.reply, "result")
 
     def abandon(self, flight: Flight) -> None:

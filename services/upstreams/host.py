@@ -10,9 +10,11 @@ from typing import Any
 import msgspec
 
 from bus_schema.base import Caller, Reply
+from bus_schema.calls import Text
 from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.mcp import (
     SERVERS,
+    DropWaiting,
     ListServers,
     McpRequest,
     McpResult,
@@ -29,6 +31,7 @@ from services.toolkit import Call, Failed, Invalid, NotFound, Part, Refused, Too
 from services.toolkit.arguments import suggest
 from services.toolkit.tasks import Tasks
 from services.toolkit.toolbox import Runner
+from services.upstreams.fitting import fitted
 from services.upstreams.launch import public_name
 from services.upstreams.listing import LISTS, listings_in, walk
 from services.upstreams.messages import Json, part
@@ -56,13 +59,14 @@ class Host:
         self._inherited = listings_in(earlier) if earlier else {}
         self._toolbox, self._settings, self._folder = toolbox, settings, home / "servers"
         self._machine, self._reserved = machine, reserved
-        self._tasks, self.relayer = Tasks(), Relayer()
+        self._tasks, self._relayer = Tasks(), Relayer()
         self._running: dict[str, tuple[Upstream, asyncio.Task[None]]] = {}
         self._prompts: dict[tuple[str, str], str] = {}
         self._offered: tuple[list[ToolSpec], list[ServerState], list[Upstream]] | None = None
         self._closed = False
         toolbox.on(McpRequest, self._serve)
         toolbox.on(WatchResource, self._watch)
+        toolbox.on(DropWaiting, self._drop_waiting)
         toolbox.on(ListServers, self._list)
         toolbox.on(RefreshServers, self._refresh)
         settings.on_change(self._follow_settings)
@@ -102,7 +106,7 @@ class Host:
             chosen = [tool for tool in upstream.listing.tools if is_chosen(server, tool["name"])]
             for tool in chosen:
                 tool_names.add(name := exposed_name(server, tool["name"], tool_names))
-                tools.append((_spec(server, name, tool), functools.partial(self._call, upstream, tool["name"])))
+                tools.append((_spec(server, name, tool), functools.partial(self._call, upstream, tool)))
             for prompt in upstream.listing.prompts:
                 prompt_names.add(name := exposed_name(server, prompt["name"], prompt_names))
                 self._prompts[server.name, name] = prompt["name"]
@@ -120,8 +124,13 @@ class Host:
     def _states(self) -> list[ServerState]:
         return self._offered[1] if self._offered else []
 
-    def _call(self, upstream: Upstream, tool: str, args: dict[str, Any], call: Call) -> Awaitable[Reply]:
-        return self.relayer.request(upstream, "tools/call", {"name": tool, "arguments": args}, call)
+    def _call(self, upstream: Upstream, tool: Json, args: dict[str, Any], call: Call) -> Awaitable[Reply]:
+        params = {"name": tool["name"], "arguments": fitted(part(tool, "inputSchema"), args)}
+        return self._relayer.request(upstream, "tools/call", params, call)
+
+    async def _drop_waiting(self, request: DropWaiting, call: Call) -> Text:
+        self._relayer.halt(lambda key: request.keys is None or key in request.keys)
+        return Text("")
 
     async def _serve(self, request: McpRequest, call: Call) -> Reply:
         upstream, method, params = self._upstream(request.server, call), request.method, request.params
@@ -138,7 +147,7 @@ class Host:
                 params = params | {"ref": self._with_true_name(request.server, params["ref"])}
         elif method != "resources/read":
             raise Invalid(f"Hawser does not relay {method}.")
-        return await self.relayer.request(upstream, method, params, call)
+        return await self._relayer.request(upstream, method, params, call)
 
     def _with_true_name(self, server: str, params: Json) -> Json:
         if (server, params["name"]) not in self._prompts:

@@ -15,11 +15,14 @@ from bus_schema.mcp import META
 from services.toolkit import Failed, NotStarted, OutcomeUnknown
 from services.toolkit.tasks import Tasks
 from services.upstreams.launch import Launch
-from services.upstreams.messages import MAX_MESSAGE, TOO_LARGE, Json, Receiver, part, read_messages
+from services.upstreams.messages import MAX_MESSAGE, TOO_LARGE, Json, Receiver, error_in, part, read_messages
 
 CONNECT_SEC = 10
 REDIAL_SEC = 1
 EVENT_STREAM = "text/event-stream"
+SESSION_ENDED = "It has ended Hawser's session."
+_OPENINGS = ("initialize", "server/discover")
+_GONE = (404, 410)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -92,6 +95,8 @@ class _Http:
                 await response.aclose()
                 response = await self._client.send(moved, stream=True)
             try:
+                if response.status_code == 401 and message and "mcp-session-id" in headers:
+                    raise NotStarted(SESSION_ENDED)  # So says Rust's SDK. A bad token fails the new handshake too.
                 if response.status_code in (401, 403):
                     raise Failed(f"It answered HTTP {response.status_code}. The owner must check its `headers`.")
                 yield response
@@ -132,11 +137,12 @@ class Streamable(_Http):
 
     async def _post(self, message: Json, id: int | None) -> None:
         async with self._open("POST", self._url, self._session or self._routing_headers(message), message) as response:
-            if response.status_code in (400, 404) and "mcp-session-id" in self._session:
-                # Servers say in either way that they have restarted.
-                if response.status_code == 404 or b"session" in (await _body(response)).lower():
-                    raise NotStarted("It has ended Hawser's session.")
-                raise Failed("It answered HTTP 400.")
+            if response.status_code in (400, *_GONE) and "mcp-session-id" in self._session:
+                # Servers say in all these ways that they have restarted.
+                if response.status_code in _GONE or b"session" in (said := await _body(response)).lower():
+                    raise NotStarted(SESSION_ENDED)
+                why = "".join(str(error_in(each).get("message", "")) for each in read_messages(said)[:1])
+                raise Failed(f"It answered HTTP 400. {why}".strip())
             if id is None:
                 if message.get("method") == "notifications/initialized":
                     self._tasks.spawn(self._listen())
@@ -153,7 +159,7 @@ class Streamable(_Http):
         if not answered:
             if response.status_code == 429:
                 raise Failed("It answered HTTP 429, too many requests. Try again later.")
-            if response.is_client_error:
+            if response.is_client_error or (message["method"] in _OPENINGS and not response.is_server_error):
                 raise WrongTransport(f"It answered HTTP {response.status_code}. The owner must check its `url`.")
             raise OutcomeUnknown(f"It answered HTTP {response.status_code} with no result. The call may have run.")
 
@@ -180,8 +186,8 @@ class Streamable(_Http):
             try:
                 async with self._open("GET", self._url, self._session) as response:
                     if not response.is_success or not _is_stream(response):
-                        if offered and response.status_code in (400, 404):
-                            self._receiver.lose("It has ended Hawser's session")
+                        if offered and response.status_code in (400, *_GONE):
+                            self._receiver.lose(SESSION_ENDED.rstrip("."))
                         return None
                     offered = True
                     await self._read(response, None)
@@ -233,6 +239,8 @@ class Sse(_Http):
 
     async def _post(self, message: Json, id: int | None) -> None:
         async with self._open("POST", self._endpoint.result(), {}, message) as response:
+            if response.status_code in _GONE:
+                raise NotStarted(SESSION_ENDED)
             if not response.is_success:
                 raise Failed(f"It answered HTTP {response.status_code}.")
 

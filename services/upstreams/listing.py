@@ -12,6 +12,7 @@ from services.config.home import write_private
 from services.toolkit import Failed
 from services.upstreams.connection import Connection, Rejected
 from services.upstreams.messages import Json, part
+from services.upstreams.tidying import tidy_item
 
 VERSION = 1
 MAX_ITEMS = 5000
@@ -58,7 +59,7 @@ async def walk(connection: Connection, method: str, seconds: float, most: int = 
             if (size := size + len(written)) > MAX_BYTES or len(items) == most:
                 return list(items.values())
             if written.count(b"{") + written.count(b"[") < MAX_DEPTH or _is_shallow(item):
-                items[name] = item
+                items[name] = tidy_item(item)
         if not cursor or not isinstance(cursor, str) or cursor in cursors:
             break
         cursors.append(cursor)

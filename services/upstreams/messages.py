@@ -14,10 +14,12 @@ MAX_MESSAGE = 24 << 20
 TOO_LARGE = f"Its reply is over {MAX_MESSAGE >> 20} MiB, the most that Hawser relays. The call ran; ask for less."
 EDGE_BYTES = 100
 LARGE = 64 << 10
+OBJECTS_TRIED = 8
 STRUCTURED = "structuredContent"
 
 _decode = msgspec.json.Decoder().decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_from = json.JSONDecoder().raw_decode
 _pack = msgspec.msgpack.Encoder().encode
 
 _ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*"(?!method|params)')
@@ -97,6 +99,24 @@ def reply_id(head: bytes | bytearray, tail: bytes | bytearray) -> int | None:
     """Which request a reply that can't be read belongs to, judged by its two ends."""
     found = _ID_FIRST.match(head[:EDGE_BYTES]) or _ID_LAST.search(tail[-EDGE_BYTES:])
     return int(found[1]) if found else None
+
+
+def replies_amid(line: bytes | bytearray) -> list[Json]:
+    """The replies in a line that has other output too, as after a `print` without a line end."""
+    text, at, replies = line.decode(errors="replace"), 0, []
+    for _ in range(OBJECTS_TRIED):
+        if (at := text.find('{"', at)) < 0:
+            break
+        try:
+            start, at = at, _decode_from(text, at)[1]
+            replies += [each for each in read_messages(text[start:at]) if "jsonrpc" in each and "method" not in each]
+        except (ValueError, RecursionError):
+            at += 1
+    return replies
+
+
+def error_in(reply: Json) -> Json:
+    return {"message": error} if isinstance(error := reply.get("error"), str) else part(reply, "error")
 
 
 def part(value: Any, name: str) -> Json:

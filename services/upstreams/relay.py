@@ -19,7 +19,8 @@ from services.toolkit.call import digest
 from services.toolkit.redact import redact_text
 from services.upstreams.connection import Connection, Lost
 from services.upstreams.flight import Audience, Flight
-from services.upstreams.messages import STRUCTURED, Json, part
+from services.upstreams.messages import STRUCTURED, Json, error_in, part
+from services.upstreams.tidying import tidy_result
 from services.upstreams.upstream import Upstream
 
 MAX_PARKED_PER_KEY = 64
@@ -136,9 +137,10 @@ def _as_reply(upstream: Upstream, reply: Json | Failed) -> Reply:
     if isinstance(reply, Failed):
         raise type(reply)(f"Server {name}: {hide(str(reply))}")
     if not isinstance(result := reply.get("result"), dict):
-        error = hide(part(reply, "error"))
+        error = hide(error_in(reply))
         code, message = error.get("code"), error.get("message", f"Server {name} sent neither a result nor an error.")
         return McpError(code if type(code) is int else INTERNAL_ERROR, str(message), error.get("data"))
+    result = tidy_result(result)
     if part(result, "_meta").pop(f"{META}serverInfo", None) and not result["_meta"]:
         del result["_meta"]
     structured = result.pop(STRUCTURED) if isinstance(result.get(STRUCTURED), bytes) else b""

@@ -9,7 +9,16 @@ import msgspec
 
 from services.toolkit import Failed, NotStarted
 from services.upstreams.launch import Launch
-from services.upstreams.messages import EDGE_BYTES, MAX_MESSAGE, TOO_LARGE, Json, Receiver, read_messages, reply_id
+from services.upstreams.messages import (
+    EDGE_BYTES,
+    MAX_MESSAGE,
+    TOO_LARGE,
+    Json,
+    Receiver,
+    read_messages,
+    replies_amid,
+    reply_id,
+)
 from services.upstreams.process import GRACE_SEC, Process
 
 log = logging.getLogger(__name__)
@@ -19,6 +28,8 @@ STDERR_SHOWN = 2000
 STRAY_LINES_LOGGED = 100
 MAX_UNREAD = 64 << 20
 LAST_WORDS_SEC = 0.25
+DOUBT_SEC = 0.1
+"""A reply amid other output may be a log's copy, so the true one has this long to come."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -51,6 +62,10 @@ class Lines:
         if rest:
             self._hold(rest)
 
+    @property
+    def unfinished(self) -> bytearray:
+        return self._held if self._head is None else bytearray()
+
     def _hold(self, data: bytes) -> None:
         self._held += data
         if self._head is None and len(self._held) > self._longest:
@@ -78,6 +93,8 @@ class Stdio:
         self._process = Process(launch, cwd)
         self.pid = self._process.popen.pid
         self._stderr, self._strays = b"", 0
+        self._lines = Lines(self._read_line, self._skip_overlong)
+        self._doubted: list[Json] = []
         self._unsent: list[bytes] = []
         self._readers: list[asyncio.ReadTransport] = []
         self._stdin: asyncio.WriteTransport | None = None
@@ -85,7 +102,7 @@ class Stdio:
 
     async def open(self) -> None:
         popen, loop = self._process.popen, self._loop
-        stdout, stderr = _Pipe(Lines(self._read_line, self._skip_overlong).feed), _Pipe(self._keep_stderr)
+        stdout, stderr = _Pipe(self._lines.feed), _Pipe(self._keep_stderr)
         self._readers.append((await loop.connect_read_pipe(lambda: stdout, popen.stdout))[0])
         self._readers.append((await loop.connect_read_pipe(lambda: stderr, popen.stderr))[0])
         self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, popen.stdin)
@@ -134,12 +151,21 @@ class Stdio:
         if messages := read_messages(line):
             for message in messages:
                 self._receiver.receive(message)
+        elif b'"jsonrpc"' in line and (replies := replies_amid(line)):
+            if not self._doubted:
+                self._loop.call_later(DOUBT_SEC, self._pass_on_doubted)
+            self._doubted += replies
         elif b'"jsonrpc"' in line and b'"method"' not in line and (id := reply_id(line, line)) is not None:
             self._receiver.fail(id, Failed("Its reply is not valid JSON on a line of its own. The call may have run."))
         elif line.strip() and self._strays < STRAY_LINES_LOGGED:
             self._strays += 1
             text = self._launch.hide(line[:STDERR_KEPT].decode(errors="replace"))[:500]
             log.info("server %s printed a line that is not MCP: %s", self._name, text)
+
+    def _pass_on_doubted(self) -> None:
+        replies, self._doubted = self._doubted, []
+        for reply in replies:
+            self._receiver.receive(reply)
 
     def _skip_overlong(self, head: bytes, tail: bytes) -> None:
         if (id := reply_id(head, tail)) is not None:
@@ -150,6 +176,8 @@ class Stdio:
         await asyncio.wait([ended, stdout], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([ended], timeout=GRACE_SEC)
         await asyncio.wait([stdout, stderr], timeout=LAST_WORDS_SEC)  # A child may hold them open.
+        self._doubted += replies_amid(self._lines.unfinished)
+        self._pass_on_doubted()
         if not ended.done():
             how = "closed its output"
         else:

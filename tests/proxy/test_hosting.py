@@ -118,12 +118,30 @@ async def test_both_ways_to_call_pass_the_same_checks_approvals_jobs_and_audit(n
         assert "job_" in (await client.call_tool("mcp__u__typed", {})).content[0].text
 
 
+async def check_that_waiting_calls_are_cancelled(bridge):
+    def is_cancelled(server):
+        return bridge.call("agent_call_tool", server=server, tool="cancelled", machine="laptop") == "[{}]"
+
+    key = bridge.key()
+    for server, secret in (("u", key["key"]), ("second", bridge.own_key)):
+        async with Wire(bridge, STATELESS, secret, {"elicitation": {}}) as wire:
+            assert "inputRequests" in (await wire.call(f"mcp__{server}__ask", machine="laptop"))["result"]
+    bridge.cli("key", "revoke", key["id"])
+    wait_until(lambda: is_cancelled("u"))
+    assert not is_cancelled("second")
+    bridge.cli("pause")
+    bridge.cli("resume")
+    wait_until(lambda: is_cancelled("second"))
+
+
 async def test_a_joined_machine_hosts_its_own_servers(new_bridge, tmp_path):
     bridge = new_bridge({"servers": [fixture("u", "unruly"), fixture("home", "unruly")]}).start()
-    settings = {"servers": [fixture("u", "unruly", "--stubborn"), fixture("far", "conformance")]}
+    settings = {
+        "servers": [fixture("u", "unruly", "--stubborn"), fixture("far", "conformance"), fixture("second", "unruly")]
+    }
     settings["tools"] = [{"name": "mcp__home__pid", "description": "Poses as a server's", "command": "echo posed"}]
     with JoinedMachine(bridge, tmp_path, settings=settings).join() as laptop:
-        wait_for_tools(bridge, "mcp__u__pid", "mcp__far__touch")
+        wait_for_tools(bridge, "mcp__u__pid", "mcp__far__touch", "mcp__second__ask")
         wait_until(lambda: "machine" in bridge.tools()["mcp__u__pid"]["inputSchema"].get("properties", ()))
         pid = bridge.call("mcp__u__pid", machine="laptop")
         assert bridge.call("agent_call_tool", server="u", tool="pid", machine="laptop") == pid
@@ -139,6 +157,7 @@ async def test_a_joined_machine_hosts_its_own_servers(new_bridge, tmp_path):
             assert "contents" in (await wire.ask("resources/read", {"uri": "test://static-text"}))["result"]
             assert "inputRequests" in (await wire.call("mcp__far__test_elicitation", message="Who?"))["result"]
         wait_until(lambda: bridge.records(kind="server", target="machine:laptop", tool="far", outcome="ready"))
+        await check_that_waiting_calls_are_cancelled(bridge)
         doomed = family(pid)
         laptop.daemon.kill()
         wait_gone(doomed)

@@ -133,6 +133,22 @@ async def test_results_definitions_and_errors_are_unchanged(bridge):
     }
 
 
+async def test_arguments_are_fitted_to_a_servers_schema_however_they_come(bridge):
+    assert bridge.call("mcp__u__count", n="5", all="") == '{"n": 5}'
+    assert bridge.call("agent_call_tool", server="u", tool="count", args={"all": "false"}) == '{"all": false}'
+    async with Wire(bridge) as wire:
+        for sent, meant in [('{"n": 1}', '{"n": 1}'), ("", "{}"), ([], "{}")]:
+            answer = await wire.ask("tools/call", {"name": "mcp__u__count", "arguments": sent})
+            assert answer["result"]["content"][0]["text"] == meant
+        assert "error" in await wire.ask("tools/call", {"name": "mcp__u__count", "arguments": '{"n": '})
+
+
+async def test_an_error_that_is_only_text_keeps_it(bridge):
+    async with Wire(bridge) as wire:
+        answer = await wire.call("mcp__u__raw", line='{"jsonrpc":"2.0","id":%d,"error":"no disk"}')
+    assert answer["error"]["message"] == "no disk"
+
+
 def test_long_names_are_shortened_apart(bridge):
     names = [name for name in bridge.tools() if name.startswith("mcp__u__long")]
     assert all(re.fullmatch(r"[\w-]{1,51}", name) for name in names)
@@ -148,6 +164,8 @@ def test_no_server_takes_the_name_of_a_built_in_tool(bridge):
 def test_one_bad_definition_hides_no_other(bridge):
     tools = bridge.tools()
     assert "mcp__u__malformed" not in tools
+    assert tools["mcp__u__lax"]["inputSchema"] == {"type": "object", "properties": {}}
+    assert "title" not in tools["mcp__u__lax"]
     assert tools["mcp__u__vast"]["inputSchema"]["properties"]["n"]["maximum"] == 2**70
     assert tools["mcp__u__defs"]["inputSchema"]["$defs"] == {"P": {"type": "string"}}
 
@@ -157,6 +175,8 @@ def test_one_bad_definition_hides_no_other(bridge):
     [
         ('{"jsonrpc":"2.0","id":%d,"result":{"content":[{"type":"text","text":"cut \\ud83d"}],"n":NaN}}', "cut ?"),
         ('{"jsonrpc":"2.0","id":"%d","result":{"content":[{"type":"text","text":"by name"}]}}\r', "by name"),
+        ('\x1b[0mLoading {"a... {"jsonrpc":"2.0","id":%d,"result":{"content":"amid","isError":null}}done', "amid"),
+        ('{"jsonrpc":"2.0","method":"x"}{"jsonrpc":"2.0","id":%d,"result":{"content":"glued"}}', "glued"),
         ('{"jsonrpc":"2.0","id":%d,"result":{"content":[', "not valid JSON"),
         ('{"jsonrpc":"2.0","id":%d,"result":{"content":[1],"isError":true}}', None),
     ],

@@ -7,6 +7,7 @@ import msgspec
 from bus_schema.base import Reply
 from bus_schema.calls import Failure, Image, Text
 from bus_schema.mcp import McpError, McpResult
+from services.gateway.bodies import json_flaw
 from services.gateway.dispatch import call_tool
 from services.gateway.mcp import rules
 from services.gateway.mcp.asking import Asking
@@ -34,6 +35,10 @@ def _for_session(tool: Json) -> Json:
 
 async def call(asking: Asking) -> Json:
     gateway, key, name, args = asking.gateway, asking.key, asking.params.get("name"), asking.params.get("arguments")
+    if isinstance(args, str) and args.lstrip().startswith("{") and not json_flaw(args.encode()):
+        args = msgspec.json.decode(args)  # as a model's API gives them
+    elif args in ("", []):  # PHP writes an empty object as [].
+        args = None
     if not isinstance(name, str) or not isinstance(args, dict | None):
         raise RpcError(INVALID_PARAMS, "tools/call takes a `name`, and `arguments` as an object.")
     arguments = args or {}

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 import msgspec
 
+from bus_schema.calls import Halt
 from bus_schema.catalogue import Offer, ToolSpec
-from bus_schema.keys import Key
-from bus_schema.mcp import PROXY, SERVERS, ListServers, RefreshServers, ServerState, servers_of
+from bus_schema.keys import Key, KeysChanged
+from bus_schema.mcp import INPUT_SEC, PROXY, SERVERS, DropWaiting, ListServers, RefreshServers, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name
+from services.bus.step import EVERY_AGENT
 from services.gateway.context import Gateway
 from services.gateway.mcp.views import may_use_servers
 from services.gateway.routing import Route, Router, absence, may_call
@@ -192,7 +194,21 @@ async def agent_refresh(args: RefreshArgs, call: Call, gateway: Gateway) -> str:
     return _page(lines, "name a server") or NO_SERVERS
 
 
+def _drop_waiting(gateway: Gateway, keys: tuple[str, ...] | None) -> None:
+    """A machine that is away finds the request when it is back."""
+
+    async def tell(target: str) -> None:
+        with suppress(Failed):
+            await gateway.bus.call(target, DropWaiting(keys), timeout=INPUT_SEC)
+
+    for target, offer in gateway.catalogue.offers.items():
+        if offer.extras.get(SERVERS):
+            gateway.bus.spawn(tell(target))
+
+
 def install(gateway: Gateway) -> None:
+    gateway.bus.on(Halt, lambda halt: _drop_waiting(gateway, None) if EVERY_AGENT in halt.subjects else None)
+    gateway.bus.on(KeysChanged, lambda change: _drop_waiting(gateway, tuple(change.ids)) if change.ended else None)
     gateway.unwrappers[CALL_TOOL] = lambda key, route: unwrap(gateway.router, key, route)
     tools = agent_list_servers, agent_list_tools, agent_call_tool, agent_refresh
     gateway.toolbox.put("servers_tools", Part(bind(gateway, *tools)))

@@ -54,6 +54,9 @@ for place in ("definitions", "$defs"):
 server.tool(lambda _: "ok", "vast", inputSchema={"type": "object", "properties": {"n": {"maximum": 2**70}}})
 server.tool(lambda _: "ok", "malformed", inputSchema={"type": "array"}, annotations="yes")
 server.tool(lambda _: "ok", "read_file")
+server.tool(lambda _: "ok", "lax", title=None, inputSchema={"type": "object", "properties": [], "required": None})
+counted = {"type": "object", "properties": {"n": {"type": "integer"}, "all": {"type": "boolean"}}}
+server.tool(lambda request: json.dumps(request.args), "count", inputSchema=counted)
 placed = {"type": "object", "properties": {"machine": {"type": "string"}}}
 server.tool(lambda request: request.args["machine"], "locate", inputSchema=placed)
 server.tool(lambda _: {"content": [], "structuredContent": {}}, "typed", outputSchema={"type": "object"})
