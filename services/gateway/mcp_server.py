@@ -27,9 +27,11 @@ from services.gateway.mcp.wire import (
     HANDSHAKES,
     INTERNAL_ERROR,
     INVALID_REQUEST,
+    STATELESS,
     Json,
     Message,
     RpcError,
+    id_in,
     member,
     parse,
 )
@@ -72,7 +74,7 @@ class McpEndpoint:
                     scope, headers, exchange
                 )
             except RpcError as error:
-                answer, status = error.answer(None), error.status
+                answer, status = error.answer(id_in(scope["body"])), error.status
             await exchange.finish(answer, status)
         except asyncio.CancelledError:
             await exchange.cut()
@@ -115,7 +117,7 @@ class McpEndpoint:
         scope["origin"].client = session.greeting.client
         await exchange.finish(None, 202)
         if answer := (await self._answer(scope, headers, stream, session, message))[0]:
-            stream.tell(answer)
+            await stream.deliver(answer)
 
     async def _post(self, scope: Scope, headers: Headers, exchange: Exchange) -> tuple[Json | list[Json] | None, int]:
         if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
@@ -127,7 +129,11 @@ class McpEndpoint:
             await self._post_to_stream(scope, headers, exchange, message)
             return None, 202
         revision, meta = headers.get(b"mcp-protocol-version"), member(message.params, "_meta")
-        if revision not in _WITH_SESSION or (revision is None and f"{META}protocolVersion" in meta):
+        claimed = meta.get(f"{META}protocolVersion")
+        is_stateless = claimed is not None and (
+            revision is None or (claimed == STATELESS and SESSION_HEADER not in headers)
+        )
+        if is_stateless or revision not in _WITH_SESSION:
             scope["origin"].client = client_name(member(meta, f"{META}clientInfo"))
             return await self._answer(scope, headers, exchange, None, message)
         if message.method == "initialize":

@@ -1,9 +1,11 @@
 """The gateway's MCP endpoint, on the wire."""
 
+import asyncio
 import json
 
 import pytest
 
+from services.gateway.mcp.exchange import MAX_BACKLOG_BYTES, Exchange
 from services.gateway.mcp.sessions import SESSIONS_PER_KEY, Greeting, Sessions
 from services.gateway.mcp.wire import HANDSHAKES, STATELESS
 from tests.proxy.support import Wire
@@ -94,7 +96,7 @@ def call_with(arguments):
         (b'{"jsonrpc":"2.0","id":1,"method":"resources/read","params":{"uri":1}}', 200, -32602),
         (b'{"jsonrpc":"2.0","id":1,"method":"logging/setLevel","params":{"level":"loud"}}', 200, -32602),
         (call_with(json.dumps({"args": {"n": 2**70}})), 400, -32700),
-        (call_with("[]"), 200, -32602),
+        (call_with("[1]"), 200, -32602),
         (call_with("[" * 100_000), 400, -32700),
     ],
     ids=lambda value: str(value)[:40],
@@ -120,3 +122,30 @@ async def test_bytes_sent_count_as_use(bridge):
 def test_the_four_tools_stay_small(bridge):
     tools = [each for name, each in bridge.tools().items() if name.startswith("agent_")]
     assert len(tools) == 4 and len(json.dumps(tools, separators=(",", ":"))) < 4 * 450
+
+
+async def test_a_refusal_names_its_request_and_revisions_must_agree(bridge):
+    async with Wire(bridge, STATELESS) as wire:
+        refused = await wire.http.post("/mcp", json={"jsonrpc": "2.0", "id": "a", "method": "ping", "params": [1]})
+        assert (refused.status_code, refused.json()["id"]) == (400, "a")
+        wire.http.headers["mcp-protocol-version"] = HANDSHAKES[1]
+        assert (await wire.ask("tools/list"))["error"]["code"] == -32020
+
+
+async def test_a_slow_reader_loses_notes_past_a_size_but_no_answer():
+    reading, sent = asyncio.Event(), []
+
+    async def send(message):
+        await reading.wait()
+        sent.append(message.get("body", b""))
+
+    exchange = Exchange(None, send, can_stream=True)
+    for _ in range(20):
+        exchange.tell({"note": "x" * (MAX_BACKLOG_BYTES // 4)})
+    answers = asyncio.gather(*(exchange.deliver({"answer": "x" * MAX_BACKLOG_BYTES}) for _ in range(2)))
+    await asyncio.sleep(0)
+    assert not answers.done()
+    reading.set()
+    await answers
+    await exchange.finish({"result": 1})
+    assert [body.split(b'"')[1] for body in sent if body] == [b"note"] * 4 + [b"answer"] * 2 + [b"result"]

@@ -119,8 +119,11 @@ class Asking:
         id = f"hawser-{secrets.token_hex(8)}"
         answered = session.questions[id] = asyncio.get_running_loop().create_future()
         try:
-            self.exchange.tell({"jsonrpc": "2.0", "id": id, "method": method, "params": member(question, "params")})
-            answer: Message = await asyncio.wait_for(answered, INPUT_SEC)
+            async with asyncio.timeout(INPUT_SEC):
+                await self.exchange.deliver(
+                    {"jsonrpc": "2.0", "id": id, "method": method, "params": member(question, "params")}
+                )
+                answer: Message = await answered
         except TimeoutError:
             raise Failed(f"The client did not answer the server's {method} in {INPUT_SEC} s. Call again.") from None
         finally:

@@ -9,6 +9,8 @@ from starlette.types import Receive, Send
 from services.gateway.mcp.wire import Json, encode
 
 MAX_BACKLOG = 1000
+MAX_BACKLOG_BYTES = 4 << 20
+"""One message may pass this, so that none is too large to be sent."""
 WATCH_AFTER_SEC = 0.05
 """Most calls end sooner, and are spared the cost of watching their connection."""
 PING_SEC = 15
@@ -29,19 +31,32 @@ class Exchange:
         self._backlog: deque[bytes] | None = None
         self._writer: asyncio.Task[None] | None = None
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._backlog_bytes = 0
         self._ending = False
 
     def tell(self, message: Json) -> None:
         """Sends a message ahead of the result. It is dropped for a client that can't or won't read it."""
         self.write(_event(message))
 
+    async def deliver(self, message: Json) -> None:
+        """The same for a message that somebody waits for: it waits for room."""
+        while self._is_full and not self._ending:
+            self._taken.clear()
+            await self._taken.wait()
+        self.tell(message)
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self._backlog or ()) >= MAX_BACKLOG or self._backlog_bytes >= MAX_BACKLOG_BYTES
+
     def write(self, data: bytes) -> None:
         if not self.can_stream or self._ending:
             return
         if self._backlog is None:
-            self._backlog, self._news = deque(), asyncio.Event()
+            self._backlog, self._news, self._taken = deque(), asyncio.Event(), asyncio.Event()
             self._writer = asyncio.create_task(self._stream(self._backlog))
-        if len(self._backlog) < MAX_BACKLOG:
+        if not self._is_full:
+            self._backlog_bytes += len(data)
             self._backlog.append(data)
             self._news.set()
 
@@ -87,6 +102,7 @@ class Exchange:
         if self._writer and self._backlog is not None and not self._writer.done():
             self._ending = True
             self._backlog.clear()
+            self._taken.set()
             self._news.set()
             await asyncio.wait([self._writer], timeout=0.1)
             self._writer.cancel()
@@ -98,10 +114,12 @@ class Exchange:
                 async with asyncio.timeout(PING_SEC):
                     await self._news.wait()
             except TimeoutError:
-                backlog.append(b": ping\n\n")
+                self.write(b": ping\n\n")
             self._news.clear()
             while backlog:
                 self.sent += len(data := backlog.popleft())
+                self._backlog_bytes -= len(data)
+                self._taken.set()
                 await self._send({"type": "http.response.body", "body": data, "more_body": True})
         await self._send({"type": "http.response.body", "body": b""})
 

@@ -30,6 +30,11 @@ class Message(msgspec.Struct):
     error: Json | None = None
 
 
+class _Identified(msgspec.Struct):
+    method: object
+    id: int | str
+
+
 class RpcError(Exception):
     def __init__(self, code: int, message: str, data: Any = None, status: int = 200) -> None:
         self.code, self.message, self.data, self.status = code, message, data, status
@@ -51,6 +56,14 @@ def parse(body: bytes) -> Message | list[Message]:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RpcError(PARSE_ERROR, f"The body is not JSON in UTF-8: {error}.", status=400) from None
     return parsed
+
+
+def id_in(body: bytes) -> object:
+    """Of a request that was refused whole, so that a relay to stdio can tell its client which one it was."""
+    try:
+        return msgspec.json.decode(body, type=_Identified).id
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 def notification(method: str, params: Json | None = None) -> Json:
