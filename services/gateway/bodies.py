@@ -1,12 +1,16 @@
 """Request bodies: read within a bound, and checked for JSON that the rest of the bridge could not carry."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
-from starlette.types import Message, Receive
+from starlette.types import Message, Receive, Send
 
 MAX_BODY = 16 << 20
+SMALL_BODY = 32 << 10
+LINGER_SEC = 5
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 
@@ -37,6 +41,22 @@ async def read_body(
             return b"".join(parts)
     limit = f"{most >> 20} MiB" if most >> 20 else f"{most >> 10} KiB"
     raise Rejected(413, f"This request may have {limit} at most. Send the content in parts.")
+
+
+def lingering(send: Send, receive: Receive) -> Send:
+    """Discards the rest of a refused body. Closing with it unread resets the connection, and the refusal is lost."""
+
+    async def send_then_linger(message: Message) -> None:
+        if message["type"] != "http.response.body":
+            return await send(message)
+        await send({**message, "more_body": True})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_SEC):
+                while (await receive()).get("more_body"):
+                    pass
+        await send({"type": "http.response.body"})
+
+    return send_then_linger
 
 
 def replay(body: bytes, receive: Receive) -> Receive:

@@ -9,7 +9,7 @@ import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bus_schema.keys import Key
-from services.gateway.bodies import MAX_BODY, Rejected, json_flaw, read_body, replay
+from services.gateway.bodies import MAX_BODY, SMALL_BODY, Rejected, json_flaw, lingering, read_body, replay
 from services.gateway.context import Gateway
 from services.gateway.health import Health
 from services.gateway.hosts import base_url, origin_is_own, origin_listed
@@ -87,6 +87,11 @@ class Door:
             scope["origin"] = Origin(peer, via=public if base == public else "")
             await self._route(scope, headers, receive, send)
         except Rejected as rejected:
+            if (
+                headers.get(b"connection", b"").lower() == b"close"
+                and int(headers.get(b"content-length", 0)) > SMALL_BODY
+            ):
+                send = lingering(send, receive)
             await respond(send, rejected.status, {"error": rejected.message}, rejected.headers)
 
     async def _route(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
@@ -147,6 +152,8 @@ class Door:
     async def _serve(self, key: Key, path: str, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         if path.startswith(STREAMED_PATHS):
             return await self._rest(scope, receive, send)
+        if headers.get(b"content-encoding", b"").lower() not in (b"", b"identity", b"utf-8"):
+            raise Rejected(415, "Send the body without a Content-Encoding.", {"accept-encoding": "identity"})
         held, is_mcp = 0, path == "/mcp"
 
         def hold(size: int) -> None:

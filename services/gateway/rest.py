@@ -38,6 +38,10 @@ def build_app(gateway: Gateway) -> FastAPI:
         place = ".".join(map(str, flaw["loc"]))
         return JSONResponse({"error": f"{place[:200]}: {flaw['msg']}. /openapi.json describes this route."}, 422)
 
+    @app.exception_handler(404)
+    async def explain_address(request: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"error": "Nothing is at this address. MCP is at /mcp; /openapi.json has the rest."}, 404)
+
     for module in modules_in(routes):
         app.include_router(module.router(gateway))
     return app

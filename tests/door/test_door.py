@@ -2,6 +2,8 @@
 
 import json
 import re
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
 
 import httpx2
 import pytest
@@ -160,3 +162,14 @@ def test_a_runaway_key_does_not_starve_another(new_bridge):
         for stream in streams:
             stream.close()
         wait_until(lambda: hello(http, runaway).status_code == 200)
+
+
+def test_a_client_that_sends_all_before_it_reads_still_gets_its_refusal(bridge):
+    request = Request(f"{bridge.url}/k/{bridge.own_key}/mcp", bytes(MAX_BODY + 1))
+    with pytest.raises(HTTPError, match="413"):
+        build_opener(ProxyHandler({})).open(request, timeout=60)
+
+
+def test_a_wrong_address_or_encoding_is_explained(bridge, http):
+    assert "MCP is at /mcp" in hello(http, bridge.own_key, "/sse").json()["error"]
+    assert hello(http, bridge.own_key, **{"content-encoding": "gzip"}).status_code == 415

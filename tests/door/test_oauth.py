@@ -233,3 +233,11 @@ def test_tokens_outlast_a_restart_and_a_flood_stores_nothing_and_locks_nobody_ou
         bridge.start()
         assert whoami(http, tokens).status_code == 200
         assert whoami(http, login.refresh(tokens["refresh_token"]).json()).status_code == 200
+
+
+def test_a_registration_may_have_empty_members_and_faults_are_named_in_json(http):
+    login = Login(http, grant_types=None, logo_uri="", contacts=[], scope=["a", "b"])
+    assert login.registered.status_code == 201 and login.page().status_code == 200
+    assert http.post("/oauth/register", content=b"[").status_code == 400
+    assert "Send a form" in http.post("/oauth/token", json=login.client).json()["error_description"]
+    assert http.get("/.well-known/openid-configuration").json()["error"] == "not_found"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 from mcp.server.auth.handlers.register import RegistrationHandler
 from mcp.server.auth.handlers.revoke import RevocationHandler
 from mcp.server.auth.handlers.token import TokenHandler
@@ -12,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from services.gateway.bodies import json_flaw, replay
 from services.gateway.context import Gateway
 from services.gateway.oauth.consent import Consent
 from services.gateway.oauth.grants import Grants
@@ -59,6 +61,22 @@ def _later(status: int, why: str) -> Response:
     return JSONResponse({"error": "temporarily_unavailable", "error_description": why}, status, {"retry-after": "5"})
 
 
+def _tidy_registration(body: bytes) -> bytes:
+    """Clients write an absent member as null or empty, and scopes as a list."""
+    if json_flaw(body) or not isinstance(said := msgspec.json.decode(body), dict):
+        return body
+    if isinstance(said.get("scope"), list):
+        said["scope"] = " ".join(map(str, said["scope"]))
+    return msgspec.json.encode({name: value for name, value in said.items() if value not in (None, "", [])})
+
+
+async def _not_found(request: Request, error: Exception) -> Response:
+    """Some clients read every answer here as JSON."""
+    return JSONResponse(
+        {"error": "not_found", "error_description": "See /.well-known/oauth-authorization-server."}, 404
+    )
+
+
 def build_app(gateway: Gateway, grants: Grants, failed: FailedLogins) -> Starlette:
     registrations = Allowance()
 
@@ -68,10 +86,14 @@ def build_app(gateway: Gateway, grants: Grants, failed: FailedLogins) -> Starlet
     async def register(request: Request) -> Response:
         if not registrations.take() and not await is_pairing(gateway.bus):
             return _later(429, "There are too many registrations. `hawser connect` lifts this limit for ten minutes.")
-        await request.body()  # Kept for the handler, whatever type it claims.
-        return await RegistrationHandler(await provider_for(request), ClientRegistrationOptions()).handle(request)
+        provider: Any = Provider(gateway, grants, request.scope["base_url"], {})
+        tidied = Request(request.scope, replay(_tidy_registration(await request.body()), request.receive))
+        return await RegistrationHandler(provider, ClientRegistrationOptions()).handle(tidied)
 
     async def token(request: Request) -> Response:
+        if "json" in request.headers.get("content-type", ""):
+            why = "Send a form (application/x-www-form-urlencoded), not JSON."
+            return JSONResponse({"error": "invalid_request", "error_description": why}, 400)
         provider = await provider_for(request)
         response: Response = await TokenHandler(provider, ClientAuthenticator(provider)).handle(request)
         if response.status_code != 200:
@@ -94,6 +116,6 @@ def build_app(gateway: Gateway, grants: Grants, failed: FailedLogins) -> Starlet
         Route("/oauth/token", token, methods=["POST"]),
         Route("/oauth/revoke", revoke, methods=["POST"]),
     ]
-    app = Starlette(routes=routes, exception_handlers={Failed: unavailable})
+    app = Starlette(routes=routes, exception_handlers={Failed: unavailable, 404: _not_found})
     app.router.redirect_slashes = False
     return app
