@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -136,7 +137,7 @@ async def test_the_owners_own_edits_are_not_put_down_to_a_command(desk):
 
 
 async def test_what_may_be_the_owners_edit_during_a_long_command_is_never_discarded_unasked(desk, monkeypatch):
-    monkeypatch.setattr(blame, "BRIEF_SEC", 0)
+    monkeypatch.setattr(blame, "BRIEF_SEC", -1)
     mine, built, gone = desk.put("mine", "1"), desk.put("built", "1"), desk.put("gone", "1")
     await desk.command(lambda: [gone.unlink(), built.write_text("")])
     assert (await desk.undo()).outcome == "ok", "nothing is lost by putting these back"
@@ -149,6 +150,13 @@ async def test_what_may_be_the_owners_edit_during_a_long_command_is_never_discar
     assert desk.picture() == after
     await desk.undo(keep=("mine", "new"))
     assert [each.read_text() for each in (gone, built, mine, desk.root / "new")] == ["1", "1", "2", "2"]
+
+
+@pytest.mark.parametrize(("written", "ended", "unsure"), [(129.5, 130, False), (110, 130, True), (130, 0, True)])
+def test_only_what_a_long_command_wrote_as_it_ended_is_surely_its_own(written, ended, unsure):
+    run = blame.Run(SimpleNamespace(began=100), None, "npm run format", ended)
+    step = SimpleNamespace(path="/src/a.js", after=SimpleNamespace(modified=written * 1e9))
+    assert blame.is_unsure(run, step, 130.2) == unsure
 
 
 async def test_a_write_overtakes_the_first_checkpoint_and_is_not_put_down_to_the_command(desk, monkeypatch):

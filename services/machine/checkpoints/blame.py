@@ -10,7 +10,7 @@ from services.machine.files.store import Change
 from services.machine.reach import Reach
 
 BRIEF_SEC = 1
-"""What changes during so short a command is taken to be its doing."""
+"""What changes during so short a command, or so shortly before a longer one ends, is taken to be its doing."""
 
 
 @dataclass(eq=False)
@@ -18,7 +18,7 @@ class Run:
     change: Change
     reach: Reach
     text: str
-    ended: bool = False
+    ended: float = 0  # when
 
     @cached_property
     def words(self) -> set[str]:
@@ -32,7 +32,8 @@ class Run:
 
 def is_unsure(run: Run, step: Step, now: float) -> bool:
     """Whether it could be something that the owner saved meanwhile."""
-    return now - run.change.began > BRIEF_SEC and os.path.basename(step.path) not in run.outputs
+    written = max(run.change.began, step.after.modified / 1e9 if step.after and run.ended else 0)
+    return (run.ended or now) - written > BRIEF_SEC and os.path.basename(step.path) not in run.outputs
 
 
 def suspects(runs: list[Run], path: str) -> list[Run]:

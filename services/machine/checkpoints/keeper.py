@@ -68,7 +68,7 @@ class Checkpoints:
                 await self._catch_up(run)
             yield
         finally:
-            run.ended = True
+            run.ended = time.time()
             if self._is_current():
                 self._end_runs()
             elif run in self._runs:
