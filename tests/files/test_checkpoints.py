@@ -153,7 +153,8 @@ async def test_what_may_be_the_owners_edit_during_a_long_command_is_never_discar
 
 
 @pytest.mark.parametrize(("written", "ended", "unsure"), [(129.5, 130, False), (110, 130, True), (130, 0, True)])
-def test_only_what_a_long_command_wrote_as_it_ended_is_surely_its_own(written, ended, unsure):
+def test_only_what_a_long_command_wrote_as_it_ended_is_surely_its_own(monkeypatch, written, ended, unsure):
+    monkeypatch.setattr(blame, "BRIEF_SEC", 1)
     run = blame.Run(SimpleNamespace(began=100), None, "npm run format", ended)
     step = SimpleNamespace(path="/src/a.js", after=SimpleNamespace(modified=written * 1e9))
     assert blame.is_unsure(run, step, 130.2) == unsure
