@@ -7,6 +7,7 @@ import sys
 import time
 from typing import cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from services.toolkit.gathering import gathering
@@ -57,10 +58,27 @@ class Connection(HttpToolsProtocol):
             (self if first._phase == _RESPONSE else first)._refuse(503, "There are too many connections. Try again.")
 
     def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        while data:
+            self._head_bytes += len(data)
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserError:
+                return self.send_400_response("")
+            except httptools.HttpParserUpgrade as upgrade:
+                if self.parser.get_method() == b"CONNECT":
+                    return self.send_400_response("")
+                data = self._without_upgrade() + data[upgrade.args[0] :]
         if self._head_bytes > MAX_HEAD:
             self._refuse_head()
+
+    def _without_upgrade(self) -> bytes:
+        """The head again, for a new parser. Java's client offers h2c in a POST, whose body the parser would skip."""
+        line = b"%s %s HTTP/%s\r\n" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        self.parser, self._head_bytes = httptools.HttpRequestParser(self), 0
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return line + b"".join(b"%s: %s\r\n" % field for field in self.headers if field[0] != b"upgrade") + b"\r\n"
 
     def on_message_begin(self) -> None:
         if self._phase == _NEXT_REQUEST:
@@ -71,6 +89,8 @@ class Connection(HttpToolsProtocol):
         if self._head_bytes > MAX_HEAD and len(self.url) + sum(len(a) + len(b) for a, b in self.headers) > MAX_HEAD:
             self._refuse_head()
             raise ValueError("the head is too large")  # Stops the parser.
+        if self.parser.should_upgrade():
+            return
         self._phase, self._since, self._head_bytes, self._body_bytes = _BODY, time.monotonic(), 0, 0
         super().on_headers_complete()
 
@@ -79,6 +99,8 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         if self._phase == _BODY:
             self._phase = _RESPONSE
         super().on_message_complete()

@@ -14,11 +14,12 @@ POST = b"POST / HTTP/1.1\r\nhost: x\r\n"
 
 @pytest.fixture
 async def dial():
-    cut = asyncio.Event()
+    cut, received = asyncio.Event(), bytearray()
 
     async def app(scope, receive, send):
-        while (await receive()).get("more_body"):
-            pass
+        while (message := await receive()).get("more_body"):
+            received.extend(message["body"])
+        received.extend(message.get("body", b""))
         await send({"type": "http.response.start", "status": 200})
         await send(
             {"type": "http.response.body", "body": bytes(30 << 20 if scope["path"] == "/big" else 0), "more_body": True}
@@ -36,7 +37,7 @@ async def dial():
         writers.append(writer)
         return reader, writer
 
-    dial.app_ended = cut
+    dial.app_ended, dial.received = cut, received
     yield dial
     for writer in writers:
         writer.close()
@@ -89,3 +90,15 @@ async def test_idle_connections_make_room_for_a_newcomer(dial, monkeypatch):
     assert await status(idle[0][0]) == 503
     again.write(REQUEST)
     assert await status(served) == 200
+
+
+@pytest.mark.parametrize(
+    "body", [b"content-length: 2\r\n\r\n{}", b"transfer-encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"]
+)
+async def test_an_offer_to_upgrade_is_ignored_and_the_body_is_read(dial, body):
+    reader, _ = await dial((POST + b"connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\n" + body) * 2)
+    for _ in range(2):
+        assert await status(reader) == 200
+        await reader.readuntil(b"0\r\n\r\n")
+    assert dial.received == b"{}{}"
+    assert await status((await dial(b"CONNECT a:1 HTTP/1.1\r\n\r\n"))[0]) == 400
