@@ -142,6 +142,7 @@ class DropWaiting(Request[Text]):
 
     repeatable: ClassVar[bool] = True
 
+    before: float  # a call sent later, as after a pause has ended, stays
     keys: tuple[str, ...] | None = None  # None: every key
 
 

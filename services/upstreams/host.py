@@ -129,7 +129,7 @@ class Host:
         return self._relayer.request(upstream, "tools/call", params, call)
 
     async def _drop_waiting(self, request: DropWaiting, call: Call) -> Text:
-        self._relayer.halt(lambda key: request.keys is None or key in request.keys)
+        self._relayer.halt(request.before, request.keys)
         return Text("")
 
     async def _serve(self, request: McpRequest, call: Call) -> Reply:

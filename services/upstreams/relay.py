@@ -6,7 +6,7 @@ An older server's call is parked meanwhile, and goes on when the client repeats 
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
@@ -32,6 +32,7 @@ _STATE = "hawser-"
 @dataclass
 class _Parked:
     key: str
+    sent: float
     connection: Connection
     flight: Flight
     expiry: asyncio.TimerHandle
@@ -73,20 +74,22 @@ class Relayer:
             reply = _as_reply(upstream, flight.reply)
         if isinstance(reply, McpResult) and reply.needs_input:
             ticket = digest(call.caller.key, name, method, params, reply.result.get("requestState"))
-            self._park(ticket, call.caller.key, connection, flight)
+            self._park(ticket, call, connection, flight)
         return reply
 
-    def halt(self, is_halted: Callable[[str], bool]) -> None:
-        """Cancels the parked calls of some keys."""
-        for ticket in [ticket for ticket, parked in self._parked.items() if is_halted(parked.key)]:
-            self._give_up(ticket)
+    def halt(self, before: float, keys: Collection[str] | None) -> None:
+        """Cancels the parked calls that some keys, or all, sent before that time."""
+        for ticket, parked in list(self._parked.items()):
+            if parked.sent <= before and (keys is None or parked.key in keys):
+                self._give_up(ticket)
 
-    def _park(self, ticket: str, key: str, connection: Connection, flight: Flight) -> None:
+    def _park(self, ticket: str, call: Call, connection: Connection, flight: Flight) -> None:
+        key = call.caller.key
         self._give_up(ticket)
         if len(own := [each for each, parked in self._parked.items() if parked.key == key]) >= MAX_PARKED_PER_KEY:
             self._give_up(own[0])
         expiry = asyncio.get_running_loop().call_later(INPUT_SEC, self._give_up, ticket)
-        self._parked[ticket] = _Parked(key, connection, flight, expiry)
+        self._parked[ticket] = _Parked(key, call.envelope.sent, connection, flight, expiry)
 
     def _unpark(self, ticket: str) -> _Parked | None:
         if parked := self._parked.pop(ticket, None):

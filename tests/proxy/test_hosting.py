@@ -15,7 +15,7 @@ import pytest
 from mcp import types
 
 from tests.proxy.support import SERVERS, STATELESS, Wire, fixture, wait_for_tools
-from tests.support.machines import JoinedMachine
+from tests.support.machines import JoinedMachine, Line
 from tests.support.system import eventually, free_port, wait_until
 
 LICENCE = "licence-0451-abcdef"
@@ -118,7 +118,7 @@ async def test_both_ways_to_call_pass_the_same_checks_approvals_jobs_and_audit(n
         assert "job_" in (await client.call_tool("mcp__u__typed", {})).content[0].text
 
 
-async def check_that_waiting_calls_are_cancelled(bridge):
+async def check_that_waiting_calls_are_cancelled(bridge, line):
     def is_cancelled(server):
         return bridge.call("agent_call_tool", server=server, tool="cancelled", machine="laptop") == "[{}]"
 
@@ -129,18 +129,25 @@ async def check_that_waiting_calls_are_cancelled(bridge):
     bridge.cli("key", "revoke", key["id"])
     wait_until(lambda: is_cancelled("u"))
     assert not is_cancelled("second")
+    hub_port, line.to_port = line.to_port, free_port()
+    line.cut()
+    wait_until(lambda: "is away" in bridge.call("agent_list_servers"))
     bridge.cli("pause")
     bridge.cli("resume")
+    line.to_port = hub_port
     wait_until(lambda: is_cancelled("second"))
 
 
 async def test_a_joined_machine_hosts_its_own_servers(new_bridge, tmp_path):
-    bridge = new_bridge({"servers": [fixture("u", "unruly"), fixture("home", "unruly")]}).start()
+    bridge = new_bridge({"servers": [fixture("u", "unruly"), fixture("home", "unruly")]})
+    line = Line(bridge.hub_port)
+    bridge.env["HAWSER_SHELL_HUB__PUBLIC_URL"] = f"http://127.0.0.1:{line.port}"
+    bridge.start()
     settings = {
         "servers": [fixture("u", "unruly", "--stubborn"), fixture("far", "conformance"), fixture("second", "unruly")]
     }
     settings["tools"] = [{"name": "mcp__home__pid", "description": "Poses as a server's", "command": "echo posed"}]
-    with JoinedMachine(bridge, tmp_path, settings=settings).join() as laptop:
+    with line, JoinedMachine(bridge, tmp_path, settings=settings).join() as laptop:
         wait_for_tools(bridge, "mcp__u__pid", "mcp__far__touch", "mcp__second__ask")
         wait_until(lambda: "machine" in bridge.tools()["mcp__u__pid"]["inputSchema"].get("properties", ()))
         pid = bridge.call("mcp__u__pid", machine="laptop")
@@ -157,7 +164,7 @@ async def test_a_joined_machine_hosts_its_own_servers(new_bridge, tmp_path):
             assert "contents" in (await wire.ask("resources/read", {"uri": "test://static-text"}))["result"]
             assert "inputRequests" in (await wire.call("mcp__far__test_elicitation", message="Who?"))["result"]
         wait_until(lambda: bridge.records(kind="server", target="machine:laptop", tool="far", outcome="ready"))
-        await check_that_waiting_calls_are_cancelled(bridge)
+        await check_that_waiting_calls_are_cancelled(bridge, line)
         doomed = family(pid)
         laptop.daemon.kill()
         wait_gone(doomed)

@@ -1,6 +1,7 @@
 """The four `agent_*` tools, which reach MCP servers on any machine without a new tool list."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ from services.toolkit.text import one_line
 CALL_TOOL = "agent_call_tool"
 ANSWER_SEC = 1.5
 REFRESH_SEC = 15
+RETELL_SEC = 0.5
 NO_SERVERS = "No MCP servers are configured. The owner can add some with `hawser servers import FILE`."
 
 
@@ -195,11 +197,16 @@ async def agent_refresh(args: RefreshArgs, call: Call, gateway: Gateway) -> str:
 
 
 def _drop_waiting(gateway: Gateway, keys: tuple[str, ...] | None) -> None:
-    """A machine that is away finds the request when it is back."""
+    """A machine that is away is told when it is back, unless its calls have run out by then."""
+    request = DropWaiting(time.time(), keys)
 
     async def tell(target: str) -> None:
-        with suppress(Failed):
-            await gateway.bus.call(target, DropWaiting(keys), timeout=INPUT_SEC)
+        while (offer := gateway.catalogue.offers.get(target)) and time.time() < request.before + INPUT_SEC:
+            with suppress(Failed):
+                if not absence(offer):
+                    await gateway.bus.call(target, request)
+                    return
+            await asyncio.sleep(RETELL_SEC)
 
     for target, offer in gateway.catalogue.offers.items():
         if offer.extras.get(SERVERS):
