@@ -41,7 +41,7 @@ OUTAGE_SEC = 10
 """How long an operation waits for a Redis that is restarting."""
 BLOCK_MS = 2000
 BATCH = 256
-DIALS_AT_ONCE = 4
+DIALS_AT_ONCE = 32
 """A hub has a connection for each machine. All dialling at once, they time out and keep Redis in TLS handshakes."""
 TRIM_AFTER_BYTES = 1 << 20
 
