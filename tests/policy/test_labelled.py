@@ -1,4 +1,4 @@
-"""Two model-labelled sets. Their lines go to the policy check, never to a shell."""
+"""Model-labelled sets. Their lines go to the policy check, never to a shell."""
 
 import json
 import re
@@ -12,10 +12,10 @@ from tests.support.system import need
 
 EXPECTED = {"harmless": "run", "deletes": "ask", "opaque": "ask", "system": "deny", "interactive": "deny"}
 # Harmless, but their text does not show that.
-ASKS_ANYWAY = {"PY=python3; $PY --version", 'eval "$(pyenv init -)" >/dev/null 2>&1 || true'}
+ASKS_ANYWAY = {'eval "$(pyenv init -)" >/dev/null 2>&1 || true'}
 
 
-@pytest.mark.parametrize("name", ["commands", "unseen"])
+@pytest.mark.parametrize("name", ["commands", "unseen", "general"])
 @pytest.mark.parametrize("with_powershell", [False, True])
 def test_each_line_gets_the_verdict_of_its_kind(name, with_powershell):
     if with_powershell:

@@ -1,5 +1,6 @@
 """Bash, through shfmt's syntax tree. A line of plain words and pipes needs no process."""
 
+import atexit
 import re
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from services.machine.policy.syntax import HOLE, Command, Input, Script, TooBig,
 
 MAX_TREE_BYTES = 24 << 20
 MAX_PLAIN = 1000
+MAX_NAMED = 16
 
 Node = dict[str, Any]
 
@@ -28,6 +30,13 @@ _KEYWORDS = re.compile(
 _BRACES = re.compile(r"(?<!\\)\{(?=[^{}]*(?:,|\.\.))[^{}]*\}")
 _PLAIN_NODES = {None, "File", "CallExpr", "BinaryCmd", "Lit", "SglQuoted", "DblQuoted"}
 _NOT_FILES = re.compile(r"/dev/(null|stdout|stderr|fd/[12])")
+_PATH = re.compile(r"[\w./~][\w./+-]*")
+_SETS_VARIABLES = re.compile(
+    r"\b(IFS|eval|source|read|readarray|mapfile|declare|typeset|local|export|readonly|unset|let|getopts|printf|trap)\b"
+    r"|\$\{!|\(\(|(^|[\s;&|])\.\s"
+)
+
+_waiting: list[subprocess.Popen[bytes]] = []  # at most one for each thread that parses
 
 
 def parse_plain(line: str) -> Script | None:
@@ -63,20 +72,82 @@ def _word(typed: str) -> Node:
 def parse(line: str) -> Script:
     # shfmt takes a carriage return for a blank, and bash for a letter: `echo \r#; rm a` holds no comment.
     source = line.replace("\r", "␍").replace(HOLE, "${_}").encode(errors="replace")
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        [_shfmt(), "-ln=bash", "--to-json"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
-    ) as run:
+    with _take_shfmt() as run:
         assert run.stdin and run.stdout
         with suppress(BrokenPipeError), run.stdin:
             run.stdin.write(source)
+        _waiting.append(_start_shfmt())
         tree = run.stdout.read(MAX_TREE_BYTES)
         if len(tree) == MAX_TREE_BYTES:
             run.kill()
             raise TooBig(f"its syntax tree is over {MAX_TREE_BYTES >> 20} MiB")
     if run.returncode:
         raise Unparsable(tree[:200].decode(errors="replace").removeprefix("<standard input>:").strip())
-    return _flatten(msgspec.json.decode(tree))
+    return _flatten(_with_programs_named(msgspec.json.decode(tree), line))
+
+
+def _take_shfmt() -> subprocess.Popen[bytes]:
+    """Its start takes longer than its work, so each line starts the process for the next."""
+    with suppress(IndexError):
+        while (run := _waiting.pop()).poll() is not None:
+            _dismiss(run)
+        return run
+    return _start_shfmt()
+
+
+def _start_shfmt() -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen([_shfmt(), "-ln=bash", "--to-json"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+
+
+def _dismiss(run: subprocess.Popen[bytes]) -> None:
+    with run:
+        run.kill()
+
+
+@atexit.register
+def _dismiss_all() -> None:
+    while _waiting:
+        _dismiss(_waiting.pop())
+
+
+def _with_programs_named(tree: Node, line: str) -> Node:
+    """In `PY=python3; $PY a.py` and `for t in go cc; do $t -v; done`, a variable is surely one of a few programs."""
+    if _SETS_VARIABLES.search(line):
+        return tree
+    statements = tree.get("Stmts", [])
+    for at, statement in enumerate(statements[:MAX_NAMED]):
+        first = statement
+        while first.get("Cmd", {}).get("Op") == "&&":
+            first = first["Cmd"]["X"]
+        match first.get("Cmd"):
+            case {"Type": "ForClause", "Loop": {"Name": name, "Items": items}, "Do": body} as loop if (
+                "Select" not in loop
+            ):
+                _name_program(name["Value"], items, body, line)
+            case {"Type": "CallExpr", "Assigns": [{"Name": name, "Value": value} as only]} as call:
+                if not {"Args", "Redirs", "Background", "Append", "Index"} & {*call, *first, *statement, *only}:
+                    _name_program(name["Value"], [value], statements[at:], line)
+    return tree
+
+
+def _name_program(variable: str, values: list[Node], statements: list[Node], line: str) -> None:
+    programs = [*map(_text, values)]
+    is_set_once = len(re.findall(rf"(?<![\w$]){re.escape(variable)}\b", line)) == 1
+    todo = [*statements] if is_set_once and len(programs) <= MAX_NAMED and all(map(_PATH.fullmatch, programs)) else []
+    while todo:
+        node = todo.pop()
+        todo += _children(node)
+        match node.get("Cmd"):
+            case {"Args": [{"Parts": [{"Type": "DblQuoted", "Parts": [part]}] | [part]}, *rest]}:
+                if part.get("Short") and part["Param"]["Value"] == variable:
+                    each = [{"Cmd": node["Cmd"] | {"Args": [_word(program), *rest]}} for program in programs]
+                    node["Cmd"] = each[0]["Cmd"] if len(each) == 1 else {"Type": "Block", "Stmts": each}
+
+
+def _children(node: Node) -> list[Node]:
+    inside = (each for value in node.values() for each in (value if isinstance(value, list) else [value]))
+    return [each for each in inside if isinstance(each, dict) and "Offset" not in each]
 
 
 @cache
@@ -126,8 +197,7 @@ def _flatten(tree: Node) -> Script:
             script.plain = False
         elif kind in ("Lit", "SglQuoted"):
             continue
-        children = (each for value in node.values() for each in (value if isinstance(value, list) else [value]))
-        todo += reversed([(child, place) for child in children if isinstance(child, dict) and "Offset" not in child])
+        todo += [(child, place) for child in reversed(_children(node))]
     return script
 
 

@@ -3,29 +3,55 @@
 import posixpath
 import re
 from collections.abc import Container
+from dataclasses import replace
 from functools import lru_cache
 
-from services.machine.policy.nested import interpreter_named, runners_named
 from services.machine.policy.options import Arguments, arguments_of
 from services.machine.policy.programs import is_among, is_listed, known
 from services.machine.policy.syntax import HOLE, Command, Danger, Words, program_name
+
+Forms = list[tuple[Danger, list[str]]]
 
 
 def danger_of(command: Command, ignored: Container[Danger] = ()) -> tuple[Danger, Words] | None:
     """The gravest danger, with the words that make it one."""
     name = program_name(command.words[0])
-    forms = _forms_of(name)
-    if not forms:
+    if not (forms := _forms_of(name)):
         return None
+    if found := _first_fit(forms, command, ignored):
+        return found
+    if is_listed(name, "with_subcommands") and "".join(arguments_of(command.words).operands[:1]).startswith(HOLE):
+        return "opaque", (name, HOLE)
+    return None
+
+
+def is_guessed_at(name: str) -> bool:
+    """Whether the general forms are for this program."""
+    return "(" not in name and not is_listed(name, "everyday")
+
+
+def guessed_danger(command: Command, ignored: Container[Danger]) -> tuple[Danger, Words] | None:
+    """What the words alone suggest, whatever the program."""
+    words, rest = [command.words[0]], iter(command.words[1:])
+    for word in rest:
+        option, has_value, _ = word.partition("=")
+        if not is_listed(option, "text_options"):
+            words.append(word)
+        elif not has_value:
+            next(rest, None)
+    if command.stdin and " " in command.stdin.text:
+        words.append(command.stdin.text)
+    return _first_fit(_general_forms_of(program_name(words[0])), replace(command, words=tuple(words)), ignored)
+
+
+def _first_fit(forms: Forms, command: Command, ignored: Container[Danger]) -> tuple[Danger, Words] | None:
     arguments = arguments_of(command.words)
     for danger, terms in forms:
         if danger not in ignored and (words := _match(terms, command, arguments)) is not None:
             rest = [word for word in command.words[1:] if word not in words]
             if rest in (["--help"], ["--version"], ["/?"], ["-?"]) and rest[0] == command.words[-1]:
                 return None
-            return danger, (name, *words)
-    if arguments.operands and arguments.operands[0].startswith(HOLE) and is_listed(name, "with_subcommands"):
-        return "opaque", (name, HOLE)
+            return danger, (program_name(command.words[0]), *words)
     return None
 
 
@@ -35,13 +61,16 @@ def is_path_among(word: str, paths: str) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _forms_of(name: str) -> list[tuple[Danger, list[str]]]:
-    if (own := _among(name, known().forms)) or runners_named(name) or interpreter_named(name):
-        return own
-    return [] if "(" in name or is_listed(name, "everyday") else _among(name, known().forms_of_others)
+def _forms_of(name: str) -> Forms:
+    return _among(name, known().forms)
 
 
-def _among(name: str, table: dict[Danger, list[str]]) -> list[tuple[Danger, list[str]]]:
+@lru_cache(maxsize=512)
+def _general_forms_of(name: str) -> Forms:
+    return _among(name, known().general_forms)
+
+
+def _among(name: str, table: dict[Danger, list[str]]) -> Forms:
     every = ((danger, form.split()) for danger, forms in table.items() for form in forms)
     return [(danger, terms[1:]) for danger, terms in every if _is_named(name, terms[0])]
 

@@ -10,6 +10,8 @@ from services.machine.policy.syntax import HOLE, Danger, Words
 
 _HOLE_NAME = "__hole__"
 _ONE_STRING = re.compile(r"""\s*(?:'([^'\\]*)'|"([^"\\$#@]*)")\s*(?:$|[);}]|,\s*\{)""")
+_LITERAL = re.compile(r"""'[^'\\]*'|"[^"\\]*\"""")
+_ONE_PROGRAM = re.compile(rf"\s*(?:{_LITERAL.pattern})\s*(?:\)|,\s*\[(?:{_LITERAL.pattern}|[\s,]){{0,200}}+\])")
 
 
 @dataclass
@@ -27,6 +29,9 @@ def effects_of(code: str, language: str) -> Effects:
     for call in re.finditer(patterns.runs, code):
         literal = _ONE_STRING.match(code, call.end())
         effects.lines.append(literal[1] or literal[2] or "" if literal else HOLE)
+    for call in re.finditer(patterns.starts, code):
+        literal = None if "shell" in code else _ONE_PROGRAM.match(code, call.end())
+        effects.commands.append(tuple(each[1:-1] for each in _LITERAL.findall(literal[0])) if literal else (HOLE,))
     if re.search(patterns.deletes, code):
         effects.danger = "deletes"
     elif re.search(patterns.opaque, code):
@@ -68,6 +73,8 @@ def _deletes_by_argument(node: ast.AST, names: "_Names", patterns: Language) -> 
         case ast.Expr(ast.Call(ast.Name("open"), [_, ast.Constant("w" | "wb")])):
             return True
         case ast.Call(ast.Attribute(ast.Call(ast.Name("open"), [_, ast.Constant("w" | "wb")]), "close")):
+            return True
+        case ast.Call(ast.Attribute(_, "write_text" | "write_bytes"), [ast.Constant("" | b"")]):
             return True
         case ast.Call(function, [query, *_]) if any(re.fullmatch(patterns.queries, n) for n in names.of(function)):
             return bool(re.search(known().languages["database"].deletes, _literal(query)))

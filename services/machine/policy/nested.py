@@ -126,7 +126,8 @@ def interpreted_by(program: Interpreter, command: Command) -> Nested:
         return Nested(code=[(language, text) for text in operands[:1]])
     if not operands or is_listed(operands[0], "input_files") or (language == "bash" and arguments.values("-s")):
         return Nested(reads_input=True, files=[each for each in operands[:1] if each.startswith("/dev/fd/")])
-    return Nested(files=operands[:1], arguments=tuple(operands[1:]))
+    stays = bool(arguments.values(program.prompt_options))
+    return Nested(files=operands[:1], arguments=tuple(operands[1:]), reads_input=stays)
 
 
 def _windows_style(program: Interpreter, words: Words) -> Nested:

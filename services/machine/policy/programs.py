@@ -42,18 +42,20 @@ class Interpreter(msgspec.Struct, forbid_unknown_fields=True):
     quits: str = ""
     bare_is_code: bool = False
     prompts: bool = True
+    prompt_options: str = ""
 
 
 class Language(msgspec.Struct, forbid_unknown_fields=True):
     deletes: str = "(?!)"
     opaque: str = "(?!)"
     runs: str = "(?!)"
+    starts: str = "(?!)"
     queries: str = "(?!)"
 
 
 class Known(msgspec.Struct, forbid_unknown_fields=True):
     forms: dict[Danger, list[str]]
-    forms_of_others: dict[Danger, list[str]]
+    general_forms: dict[Danger, list[str]]
     paths: dict[str, str]
     values: dict[str, str]
     lists: dict[str, str]

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from services.machine.policy import bash, cmd
-from services.machine.policy.forms import danger_of, is_path_among
+from services.machine.policy.forms import danger_of, guessed_danger, is_guessed_at, is_path_among
 from services.machine.policy.inline import effects_of
 from services.machine.policy.nested import Nested, interpreted_by, interpreter_named, run_by, runners_named
 from services.machine.policy.powershell import PARSER
@@ -21,6 +21,7 @@ from services.machine.policy.syntax import (
     Words,
     printed,
     program_name,
+    shown,
 )
 
 MAX_DEPTH = 16
@@ -85,8 +86,11 @@ class Trace:
             script = cmd.parse(text.replace(";", "\n").replace("'", ""))
         if not scope.outer:
             self.plain = script.plain
+        editors = (value for name, value in script.assigned if name.endswith("EDITOR"))
+        unattended = replace(scope, ignored=(*scope.ignored, "interactive"))
+        for_git = unattended if any(is_listed(value, "unattended_editors") for value in editors) else scope
         for command in script.commands:
-            self._command(command, scope)
+            self._command(command, for_git if command.words[:1] == ("git",) else scope)
         self._assign(script.assigned, scope)
 
     def _parse(self, text: str, language: str) -> Script:
@@ -133,16 +137,39 @@ class Trace:
         if name == "alias":
             for definition in command.words[1:]:
                 self._script(definition.partition("=")[2] or "true", replace(inner, ignored=("interactive",)))
+        followed = False
         for runner in runners_named(name):
             if nested := run_by(runner, name, command.words):
+                followed |= bool(nested.commands or nested.code)
                 step.transparent = runner.transparent and command.words[0] == name and bool(nested.commands)
                 within = replace(inner, ignored=("system", "interactive")) if runner.place == "container" else inner
                 self._nested(nested, runner.joins, step, within, prompts=runner.place == "remote" or name == "wsl")
         if program := interpreter_named(name):
             step.runs_code = program.code_is in ("value", "operand", "rest")
             self._nested(interpreted_by(program, command), program.language, step, inner, prompts=program.prompts)
-        elif name != command.words[0].lower():
+            return
+        if name != command.words[0].lower():
             self._file(command.words[0], "", step, inner)
+        if not followed:
+            self._guess(command, step, inner)
+
+    def _guess(self, command: Command, step: Step, scope: _Scope) -> None:
+        """For a program or script of which too little is known."""
+        if step.danger or not is_guessed_at(program_name(command.words[0])):
+            return
+        if found := guessed_danger(command, scope.ignored):
+            step.flag(found[0], form=found[1] if command.words is step.words else step.words)
+            return
+        starts = (at for at, word in enumerate(command.words[1:-1], 1) if is_listed(word, "often_wrapped"))
+        if start := next(starts, None):
+            # It may run no such thing, so this can make a line ask, but neither refuses it nor needs a rule.
+            known = len(self.steps)
+            self._command(Command(command.words[start:]), _Scope(scope.outer, ignored=("interactive", *scope.ignored)))
+            if harmful := next((each for each in self.steps[known:] if each.danger), None):
+                step.flag(
+                    "deletes" if harmful.danger == "deletes" else "opaque", f"it may run `{shown(harmful.words)}`"
+                )
+            del self.steps[known:]
 
     def _redirections(self, command: Command, scope: _Scope) -> None:
         for target in command.writes:
@@ -164,8 +191,9 @@ class Trace:
             script = Command((file, *nested.arguments))
             if is_listed(program_name(file), "known_scripts") and (found := danger_of(script, scope.ignored)):
                 step.flag(found[0], form=(step.words[0], file, *found[1][1:]))
+            self._guess(replace(script, stdin=scope.stdin), step, scope)
         if nested.reads_input and scope.stdin:
-            if scope.stdin.source != "here":
+            if scope.stdin.source != "here" or scope.stdin.text == HOLE:
                 step.flag("opaque", "it runs whatever comes through its input", (*step.words, HOLE))
             if scope.stdin.text != HOLE:
                 self._code(scope.stdin.text, language, step, replace(scope, stdin=None))
