@@ -53,6 +53,7 @@ GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 """What makes git run programs, or look for its config elsewhere."""
 
 REREAD_SEC = 2
+GLANCE_SEC = 0.005
 MAX_INCLUDES = (32, 8, 4, 2)  # in one file, by its depth
 
 _QUOTED = r'"(?:\\[\s\S]|[^"\\\n])*+"'
@@ -137,16 +138,38 @@ def git_controls(dot_git: str) -> list[str]:
     return found
 
 
+def repository_behind(worktree: str) -> str:
+    """The `.git` folder that a linked worktree commits to, or "". Each must point to the other."""
+
+    def target(pointer: Path) -> Path:
+        if not pointer.is_file():
+            raise FileNotFoundError(pointer)
+        with pointer.open("rb") as file:
+            text = os.fsdecode(file.readline(4096)).removeprefix("gitdir:").strip()
+        return Path(os.path.realpath(pointer.parent / text))
+
+    with suppress(OSError, ValueError):
+        own = target(dot_git := Path(worktree, ".git"))
+        if own.parts[-3:-1] == (".git", "worktrees") and target(own / "gitdir") == dot_git:
+            return str(own.parents[1])
+    return ""
+
+
 def is_named_by_git(path: str) -> bool:
     """Whether a repository that holds it takes its hooks or settings from there, as its config is now."""
-    folded, folder = fold(path) + os.sep, path
-    while folder != (folder := os.path.dirname(folder)):
-        if os.access(dot_git := os.path.join(folder, ".git"), os.F_OK):
-            with suppress(OSError):
-                stamp = os.stat(dot_git).st_ctime_ns, int(time.monotonic() / REREAD_SEC)
-                if folded.startswith(_controls_at(dot_git, stamp)):
-                    return True
-    return False
+    return (fold(path) + os.sep).startswith(_controls_over(os.path.dirname(path), int(time.monotonic() / GLANCE_SEC)))
+
+
+@lru_cache(maxsize=8)
+def _controls_over(folder: str, moment: int) -> tuple[str, ...]:
+    """One look serves all the entries of a folder that is being moved or deleted."""
+    found: tuple[str, ...] = ()
+    while True:
+        with suppress(OSError):
+            changed = os.stat(dot_git := os.path.join(folder, ".git")).st_ctime_ns
+            found += _controls_at(dot_git, (changed, int(time.monotonic() / REREAD_SEC)))
+        if folder == (folder := os.path.dirname(folder)):
+            return found
 
 
 @lru_cache(maxsize=64)

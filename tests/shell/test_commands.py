@@ -29,6 +29,14 @@ def test_stdin_is_closed(bridge):
     assert sh(bridge, "echo next") == "next\n[exit 0]"
 
 
+def test_a_search_for_processes_does_not_find_its_own_shell(bridge):
+    assert sh(bridge, f"pgrep -f '{nap()}' || echo none") == "none\n[exit 0]"
+
+
+def test_titles_and_links_for_a_terminal_are_left_out(bridge):
+    assert sh(bridge, r"printf '\e]0;title\a\e]8;;file:a\e\\a\e]8;;\e\\\e(B\e[m'") == "a\n[exit 0]"
+
+
 def test_a_child_that_holds_the_pipe_is_ended_and_named(bridge):
     child = nap()
     result = sh(bridge, f"{child} & echo ok")

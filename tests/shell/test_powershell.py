@@ -23,6 +23,7 @@ def test_output_is_plain_text_and_the_folder_persists(run, bridge):
         ("ls /no-such-folder", 2, "no-such-folder"),
         ("/bin/false; 'on'", 0, "on"),
         ("throw 'broken'", 1, "broken"),
+        ("no-such-command", 1, "no-such-command"),
         ("Get-Item missing.txt", 1, "missing.txt"),
     ],
 )

@@ -25,6 +25,7 @@ SOURCES = (
 )
 """Where packages come from."""
 UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+UNATTENDED |= {"GIT_EDITOR": "true"}  # `git rebase --continue` takes the message as it is.
 NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0")
 """Without a network, npm would try for over a minute before the agent learns why."""
 IN_CACHE = {

@@ -12,6 +12,8 @@ _NO_NETWORK = re.compile(
     re.IGNORECASE,
 )
 _REFUSED = re.compile(r"Could(n't| not) connect to server|Connection refused|ECONNREFUSED", re.IGNORECASE)
+_LOCALHOST = re.compile(r"localhost|127\.0\.0\.1|::1")
+_NO_REPOSITORY = re.compile(r"fatal: not a git repository")
 _GIT_CONFIG = re.compile(r"could not (write|lock) config file")
 _BUSY = re.compile(r"Device or resource busy|EBUSY")
 _READ_ONLY = re.compile(r"Read-only file system|EROFS")
@@ -40,6 +42,13 @@ def hint(printed: str, command: Command) -> str:
         return (
             "the sandbox has a localhost of its own, with only the servers that this key started with background: "
             f"true. To reach the machine's, {way.format('network')}"
+        )
+    if _REFUSED.search(printed) and _LOCALHOST.search(printed):
+        return "with the network, localhost is the machine's. A server started without it is reached only without it"
+    if _NO_REPOSITORY.search(printed):
+        return (
+            "the sandbox shows no repository above the roots. If there is one, ask the owner to make its top folder "
+            f"a root, or {lift}"
         )
     if reach.may_write and _GIT_CONFIG.search(printed):
         return f"the sandbox keeps .git/config as it is. Use `git -c NAME=VALUE …` or a URL for a remote, or {lift}"

@@ -67,8 +67,11 @@ def plan_layout(wish: Wish) -> Layout:
 
     written = [*reach.roots, *(each.base for each in reach.write_allow if not each.pattern)]
     read = [*written, *(each.base for each in reach.read_allow if not each.pattern)]
-    writable = granted(written, True)
-    agents = [*wish.every_root, *written]
+    repositories = [] if reach.key_roots else [*filter(None, map(guarded.repository_behind, reach.roots))]
+    repositories = [path for path in repositories if not reach.is_protected(path)]
+    writable = outermost([*granted(written, True), *(repositories if reach.may_write else ())])
+    shown = [*granted(read, False), *(repositories if reach.may_read else ())]
+    agents = [*wish.every_root, *written, *repositories]
     tools = Toolchains(user, lambda path: any(is_within(path, each) for each in agents) or reach.is_protected(path))
     environment = clean_environment(wish.env, wish.network)
     for folder in filter(os.path.isabs, environment["PATH"].split(os.pathsep)):
@@ -81,7 +84,7 @@ def plan_layout(wish: Wish) -> Layout:
     for path in (BARE_PYTHON[0], os.path.dirname(os.__file__), str(Path(os.__file__).parents[1])):
         tools.add_path(path, trusted=True)
     named = [tools.add_path(os.path.abspath(os.path.expanduser(path))) for path in wish.read]
-    readable = outermost([*granted(read, False), *(path for path in named if path in tools.paths)])
+    readable = outermost([*shown, *(path for path in named if path in tools.paths)])
     readable = [path for path in readable if not any(is_within(path, each) for each in writable)]
     programs = [path for path in outermost(tools.paths) if not any(is_within(path, e) for e in writable + readable)]
     return Layout(wish, writable, readable, programs, tools.links, environment)

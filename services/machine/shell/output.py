@@ -14,7 +14,7 @@ MAX_LINES = 200
 MAX_BYTES = 10_000
 HEAD_SHARE = 0.4  # A failure is mostly told at the end.
 IN_MEMORY = 1 << 16
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_COLOURS = re.compile(r"\x1b(\[[0-9;:?]*[A-Za-z]|\][^\x07\x1b\n]{0,2000}(\x07|\x1b\\)|\(B)")
 
 
 def _text(data: bytes) -> str:

@@ -9,7 +9,8 @@ from services.machine.shell import system
 # The trap is for `exit`, the plain report for a command that sets a trap of its own. Braces keep both out of `set -x`.
 _REPORT = f'{{ [[ ! $__to ]] || builtin {system.PRINT_FOLDER} >"$__to" || :; __to=; }} 2>/dev/null'
 _BASH = (
-    f"__command=$1 __to=$HAWSER_FOLDER; shift; unset HAWSER_FOLDER; trap '{_REPORT}' EXIT; eval \"$__command\"; "
+    "__command=$HAWSER_COMMAND __to=$HAWSER_FOLDER; unset HAWSER_COMMAND HAWSER_FOLDER; "
+    f"trap '{_REPORT}' EXIT; eval \"$__command\"; "
     f'{{ __code=$?; set +x; }} 2>/dev/null; {_REPORT}; exit "$__code"'
 )
 _POWERSHELL = (
@@ -25,6 +26,8 @@ _POWERSHELL = (
     ".GetSteppablePipeline(); $__out.Begin($true);"
     "try { . ([scriptblock]::Create($__text + [char]10 + [char]10 + '$global:__ok = $?')) |"
     " & { process { $__out.Process($_) } } }"
+    # Left alone, an unknown command or a method's exception would end only this statement, and count as success.
+    "catch { throw }"
     "finally { $__out.End(); $__file = [IO.File]::OpenWrite($__to);"
     " $__bytes = $OutputEncoding.GetBytes((Get-Location -PSProvider FileSystem).ProviderPath);"
     " $__file.Write($__bytes, 0, $__bytes.Length); $__file.Close() };"
@@ -50,6 +53,7 @@ def _beyond_links(program: str) -> str:
 def invocation(kind: ShellKind, program: str, command: str) -> tuple[list[str], dict[str, str]]:
     """The arguments and variables that run `command`."""
     if kind == "bash":
-        return [program, "--noprofile", "--norc", "-c", _BASH, "bash", command], {}
+        # Among the arguments, `pkill -f NAME` would find NAME in its own shell.
+        return [program, "--noprofile", "--norc", "-c", _BASH, "bash"], {"HAWSER_COMMAND": command}
     argv = [program, "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL]
     return argv, _QUIET_POWERSHELL | {"HAWSER_COMMAND": command}

@@ -21,7 +21,7 @@ LENGTH = struct.Struct("!I")
 ENDING = struct.Struct("!iiiI")  # exit code, processes left behind, errno (negative: of the folder), folder's length
 FOLDER_FD = 199
 LINGER_SEC, GRACE_SEC, KILL_SEC = 0.1, 2, 3
-PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
 LANDLOCK_CREATE, LANDLOCK_RESTRICT = 444, 446
 FILTER_MODE, NEW_LISTENER, WAIT_KILLABLE, CONTINUE = 1, 0x8, 0x20, 1
 NOTICE_RECEIVE, NOTICE_ANSWER, NOTICE_FLAGS, WAKE_ON_THIS_CORE = 0xC0502100, 0xC0182101, 0x40082104, 1
@@ -36,6 +36,7 @@ def adopt_orphans() -> int:
     if sys.platform == "linux":
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # No command can trace this process or take its descriptors.
+        libc.prctl(PR_SET_NAME, b"hawser-runner", 0, 0, 0)  # `pkill -9 python` is not meant for it.
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)

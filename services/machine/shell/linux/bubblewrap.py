@@ -79,7 +79,7 @@ def _prepare(layout: Layout) -> list[str]:
         name = pwd.getpwuid(os.getuid()).pw_name
     give(private, "passwd", f"{name}:x:{os.getuid()}:{os.getgid()}::{_home()}:/bin/bash\n")
     give(private, "group", f"{name}:x:{os.getgid()}:\n")
-    own = {"/tmp": private / "tmp", CACHE: private / "cache", _home(): private / "home"}
+    own = {"/tmp": private / "tmp", "/var/tmp": private / "tmp", CACHE: private / "cache", _home(): private / "home"}
     own = {place: folder for place, folder in own.items() if not layout.shows(place)}
 
     plan: dict[str, list[str]] = {place: ["--bind", str(folder)] for place, folder in own.items()}

@@ -100,11 +100,19 @@ class Names:
                 status, (inode, changed_at) = os.lstat(path), before.get(path, (0, 0))
                 settled = time.time_ns() - status.st_ctime_ns > CLOCK_STEP_NS
                 self._checked[path] = status.st_ino, status.st_ctime_ns if settled else 0
-                if (status.st_ino, status.st_ctime_ns) != (inode, changed_at):
+                if guarded.asks_to_write(os.path.basename(path)):  # A folder's time says nothing of what is in it.
+                    changed[path] = not self.writers
+                elif (status.st_ino, status.st_ctime_ns) != (inode, changed_at):
                     # A quiet command can still write to a file that it has open.
                     closed = not self.writers or stat.S_ISDIR(status.st_mode) or inode not in (0, status.st_ino)
                     changed[path] = closed and not self._is_written
         return changed
+
+    def originals_of(self, suspect: str) -> list[str]:
+        """The owner's settings of that name in the folders above, of which a new worktree or clone has a copy."""
+        name = os.path.basename(suspect)
+        above = (str(folder / name) for folder in Path(suspect).parents) if guarded.asks_to_write(name) else ()
+        return [path for path in above if path in self.found and path not in self.suspects]
 
     def acquit(self, path: str) -> None:
         """The owner has made it theirs. Its whole repository gets covers, unless a command may have that open."""

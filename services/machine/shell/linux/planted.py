@@ -26,6 +26,7 @@ PLAIN_GIT_SETTING = re.compile(
 )
 """What `git init`, `git clone` and their like write. None of it names a program."""
 MAX_BYTES = 1 << 20
+MAX_COPIED = 200
 
 
 def set_aside_if_planted(path: str, search_path: str) -> list[str]:
@@ -47,6 +48,27 @@ def set_aside_if_planted(path: str, search_path: str) -> list[str]:
 def is_unsafe(path: str, search_path: str) -> bool:
     with suppress(OSError):
         return bool(_unsafe(path, search_path))
+    return False
+
+
+def is_copy(path: str, original: str) -> bool:
+    """Whether it holds nothing that `original` does not. It may lack files, as while git is still writing it."""
+    ahead = [""]
+    with suppress(OSError):
+        for _ in range(MAX_COPIED):
+            if not ahead:
+                return True
+            below = ahead.pop()
+            ours, theirs = os.lstat(path + below), os.lstat(original + below)
+            if stat.S_ISDIR(ours.st_mode) and stat.S_ISDIR(theirs.st_mode):
+                ahead += [f"{below}/{name}" for name in os.listdir(path + below)]
+                continue
+            plain = stat.S_ISREG(ours.st_mode) and stat.S_ISREG(theirs.st_mode) and ours.st_size < MAX_BYTES
+            if not plain or ours.st_nlink > 1 or ours.st_mode & ~theirs.st_mode & stat.S_IXUSR:
+                return False
+            with open(open_exactly(path + below), "rb") as copy, open(open_exactly(original + below), "rb") as file:
+                if copy.read(MAX_BYTES) not in (b"", file.read(MAX_BYTES)):
+                    return False
     return False
 
 

@@ -20,7 +20,7 @@ from services.machine.shell.layout import Layout, outermost
 from services.machine.shell.linux import bubblewrap
 from services.machine.shell.linux.covers import fixed_guards, put_covers
 from services.machine.shell.linux.names import HIDDEN, Found, Names
-from services.machine.shell.linux.planted import SUFFIX, is_unsafe, set_aside_if_planted
+from services.machine.shell.linux.planted import SUFFIX, is_copy, is_unsafe, set_aside_if_planted
 from services.machine.shell.linux.seccomp import gate_filter
 from services.machine.shell.resident import Resident
 from services.toolkit import Failed, NotStarted
@@ -169,6 +169,8 @@ class Sandbox:
 
         def look() -> None:
             for suspect, by_owner in changed.items():
+                if any(is_copy(suspect, original) for original in names.originals_of(suspect)):
+                    continue
                 if not by_owner:
                     renamed.extend(set_aside_if_planted(suspect, path))
                 elif is_unsafe(suspect, path):
