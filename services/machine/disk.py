@@ -58,6 +58,10 @@ def is_plain_name(name: str) -> bool:
         return True
 
 
+def is_too_long(name: str) -> bool:
+    return len(os.fsencode(name) if sys.platform == "linux" else name) > 255
+
+
 def _confirmed(descriptor: int, real: str) -> int:
     try:
         if _path_of(descriptor, real) != real:

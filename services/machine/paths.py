@@ -1,13 +1,17 @@
 """From a path as somebody typed it to the one that it really means."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Collection
 
 from services.machine.disk import existing_path, is_plain_name
 from services.toolkit import Invalid
+from services.toolkit.text import visible
 
 MAX_PATH = 4096
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
+_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -28,10 +32,16 @@ def split(path: str) -> tuple[str, str]:
     return (folder, name) if len(folder) > 2 else os.path.split(path)
 
 
+def on_one_line(name: str) -> str:
+    return visible(os.fsencode(name).decode(errors="backslashreplace")).replace("\n", "\\n")
+
+
 def absolute(typed: str, start: str) -> str:
     """`~` is the user's home; `~draft.txt` is a name like any other."""
     if not typed or len(typed) > MAX_PATH or "\0" in typed:
         raise Invalid(f"A path has 1 to {MAX_PATH} characters, none of them NUL. Use '.' for the root.")
+    if _URL.match(typed) or (_DRIVE.match(typed) and not os.path.isabs(typed)):
+        raise Invalid(f"{typed} is a URL, or a path of another system. Give a path on this machine; see get_status.")
     if typed == "~" or typed.startswith(("~/", f"~{os.sep}")):
         typed = os.path.expanduser(typed)
     if not all(map(is_plain_name, os.path.splitdrive(typed)[1].replace(os.sep, "/").split("/"))):
@@ -67,12 +77,19 @@ def entry_path(path: str) -> str:
 
 
 def spelled_on_disk(folder: str, name: str) -> str:
-    """An accent is one code point or two, and macOS and its archives keep the two. The exact spelling wins."""
-    if name.isascii() or os.path.lexists(os.path.join(folder, name)):
+    """An accent is one code point or two, and macOS and its archives keep the two. The exact spelling wins.
+
+    A name that listings spell out, such as one that is not UTF-8, is found as it was listed.
+    """
+    if (name.isascii() and "\\" not in name) or os.path.lexists(os.path.join(folder, name)):
         return name
     try:
         wanted = unicodedata.normalize("NFC", name)
-        same = [each for each in os.listdir(folder) if unicodedata.normalize("NFC", each) == wanted]
+        same = [
+            each
+            for each in os.listdir(folder)
+            if unicodedata.normalize("NFC", each) == wanted or on_one_line(each) == name
+        ]
     except OSError:
         return name
     return same[0] if len(same) == 1 else name

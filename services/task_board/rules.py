@@ -33,6 +33,11 @@ def standing(task: Task) -> str:
 
 
 def claimed(task: Task, actor: Actor, lease_sec: float, now: float, watched: bool = False) -> Task:
+    if task.status == "running" and actor.holds(task):  # Two agents may share a name, and only one may win.
+        raise Refused(
+            f"{task.id} is held by {task.holder}. That is your name: if you took it, go on, and get_tasks with its id "
+            "shows it again. If not, pass another name as `agent`."
+        )
     if not (task.ready or (task.status == "blocked" and actor.holds(task))):
         raise Refused(f"{task.id} is {standing(task)}. Call take_task without an id for the next one.")
     if task.to not in ("", actor.name):

@@ -55,6 +55,7 @@ def test_of_eight_claims_one_wins(bridge, member, by_id):
     (winner,) = [agent for agent, text in zip(agents, said, strict=True) if "Instruction:" in text]
     lost = f"{id} is held by {winner.name}." if by_id else "No task is open"
     assert sum(text.startswith(lost) for text in said) == 7
+    assert "That is your name" in bridge.call("take_task", winner.key, id=id)
 
 
 def test_claims_go_by_priority_then_age(member):

@@ -4,26 +4,28 @@ import os
 import stat
 from typing import BinaryIO
 
-from services.machine.disk import open_exactly
+from services.machine.disk import is_too_long, open_exactly
 from services.machine.files.errors import explain, require_file
 from services.machine.paths import absolute, entry_path, is_within, real_path
 from services.machine.reach import Reach
-from services.toolkit import NotFound, Refused
+from services.toolkit import Invalid, NotFound, Refused
 from services.toolkit.arguments import suggest
 
 MAX_SUGGESTED_FROM = 500
 
 
-def _named(reach: Reach, typed: str) -> str:
+def named_path(reach: Reach, typed: str) -> str:
     return absolute(typed, reach.roots[0] if reach.roots else os.path.expanduser("~"))
 
 
 def locate(reach: Reach, typed: str, write: bool = False, follow: bool = True) -> str:
     """The real path, if the key may use it. It need not exist. Without `follow`, a link itself is meant."""
-    named = _named(reach, typed)
+    named = named_path(reach, typed)
     real = real_path(named) if follow else entry_path(named)
     if reach.refusal(real, write):  # Only then does it matter whether it is a folder.
         reach.check(real, write, os.path.isdir(real), typed)
+    if write and any(map(is_too_long, real.split(os.sep))):  # Before any folder is made for it.
+        raise Invalid(f"A name in {typed} is longer than the system allows. Use a shorter name.")
     # A link called `.env` marks what it leads to as a secret, and one called `.git` as git's own.
     if named != real:
         named = os.path.normpath(named)
@@ -36,7 +38,7 @@ def locate(reach: Reach, typed: str, write: bool = False, follow: bool = True) -
 
 def locate_to_browse(reach: Reach, typed: str) -> str:
     """Also a folder of which a glob allows only some files. Whoever looks inside checks each."""
-    real = real_path(_named(reach, typed))
+    real = real_path(named_path(reach, typed))
     return real if leads_to_allowed(reach, real) and os.path.isdir(real) else locate(reach, typed)
 
 
@@ -47,7 +49,7 @@ def leads_to_allowed(reach: Reach, folder: str) -> bool:
 
 
 def asks_first(reach: Reach, typed: str, real: str) -> bool:
-    return reach.asks_to_write(real) or reach.asks_to_write(os.path.normpath(_named(reach, typed)))
+    return reach.asks_to_write(real) or reach.asks_to_write(os.path.normpath(named_path(reach, typed)))
 
 
 def open_file(real: str, shown: str) -> tuple[int, os.stat_result]:

@@ -28,7 +28,7 @@ from services.machine.files.states import (
     replacing,
 )
 from services.machine.files.text import SNIFF_BYTES, Encoding, has_strays, is_binary, require_text
-from services.machine.paths import is_within
+from services.machine.paths import is_within, real_path
 from services.machine.reach import Reach
 from services.toolkit import Call, Failed, Invalid, NotFound, Refused
 
@@ -85,7 +85,7 @@ class Changer:
         return self._put("edit_file", typed, real, before, old, encoding.encode(text), (was, text), said)
 
     def delete(self, typed: str, recursive: bool) -> Changed:
-        real, entries = self._subject(typed, recursive)
+        real, entries = self._subject(typed, recursive, deleting=True)
         steps = [Step.at(path, state, None) for path, state in reversed(entries)]
         listed = "\n".join(f"delete {self.reach.show(path)}" for path, _ in entries[:200])
         listed += f"\n… and {len(entries) - 200} more" * (len(entries) > 200)
@@ -111,6 +111,10 @@ class Changer:
             inside = os.path.join(typed, os.path.basename(source))
             raise Invalid(
                 f"The destination {typed} {'exists as' if there else 'names'} a folder. Did you mean {inside}?"
+            )
+        if there and entries[0][1].kind == "link" and real_path(source) == real:
+            raise Invalid(
+                f"{typed_source} is a link to {typed}, which the move would destroy. Delete the link instead."
             )
         if there and not overwrite:
             raise Invalid(f"The destination {typed} exists. Pass overwrite: true to replace it, or name another.")
@@ -195,6 +199,7 @@ class Changer:
         shown = self.reach.show(real)
         if data == old and self.reach.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
+        self._require_open_folder(real)
         after = replace(replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
         steps = [*missing_folders(real), Step.at(real, before, after)]
         preview = editing.diff(*texts, shown, MAX_PREVIEW)
@@ -204,7 +209,7 @@ class Changer:
         if old is not None and kept and kept.chunks is not None and kept.chunks != chunks_of(old, chunk_name):
             raise Failed(f"{typed} was changed by something else just now. Nothing was written; try again.")
         self.perform(f"{tool} {shown}", steps, partial(fill_with, [data]))
-        return self.reply(said, real, self._recorded(real, preview), steps)
+        return self.reply(said + _new_owner(real, before), real, self._recorded(real, preview), steps)
 
     def _append(self, typed: str, real: str, tail: Tail, content: str) -> Changed:
         shown, steps = self.reach.show(real), [Step(os.fsencode(real), tail=tail)]
@@ -219,11 +224,22 @@ class Changer:
             return ""
         return diff[: editing.MAX_DIFF] + editing.CUT * (len(diff) > editing.MAX_DIFF)
 
+    def _require_open_folder(self, path: str) -> None:
+        """Found before the first step, so that a deletion does not stop halfway."""
+        folder = os.path.dirname(path)
+        if not os.access(folder, os.W_OK) and os.path.isdir(folder):
+            raise Refused(
+                f"Nothing changed: the folder {self.reach.show(folder)} is read-only. "
+                "Ask the owner, or change its mode first."
+            )
+
     def _read(self, real: str, typed: str) -> bytes:
         with open(open_file(real, typed)[0], "rb") as file:
             return read_whole(file, typed)
 
-    def _subject(self, typed: str, recursive: bool = True) -> tuple[str, list[tuple[str, State]]]:
+    def _subject(
+        self, typed: str, recursive: bool = True, deleting: bool = False
+    ) -> tuple[str, list[tuple[str, State]]]:
         """What a move or a deletion takes away. The key must be allowed to change every entry of it."""
         real = locate(self.reach, typed, write=True, follow=False)
         if real == os.path.dirname(real) or any(is_within(root, real) for root in self.reach.fixed):
@@ -238,6 +254,8 @@ class Changer:
                 raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all in it.")
             if why := self.reach.refusal(path, write=True, folder=each.kind == "folder"):
                 raise Refused(f"Nothing changed: {typed} holds {self.reach.show(path)}, which {why}")
+            if deleting:
+                self._require_open_folder(path)
             entries.append((path, each))
         if len(entries) > MAX_ENTRIES:
             raise Invalid(f"{typed} holds more than {MAX_ENTRIES:,} entries. Take it in parts, or use a command.")
@@ -254,6 +272,13 @@ def _tail_for(real: str, typed: str, content: str) -> Tail | None:
         file.seek(max(found.st_size - IN_PLACE_BYTES, 0))
         end = Encoding().decode(file.read(IN_PLACE_BYTES).lstrip(bytes(range(0x80, 0xC0))), typed)
     return Tail(found.st_size, Encoding().encode(editing.addition(end, content, typed)))
+
+
+def _new_owner(real: str, before: State | None) -> str:
+    now = outline_at(real)
+    if before and before.owner and now and now.owner and now.owner[0] != before.owner[0]:
+        return f" It was user {before.owner[0]}'s, and is now user {now.owner[0]}'s: only root may give a file away."
+    return ""
 
 
 def _is_one_disk(source: str, real: str) -> bool:

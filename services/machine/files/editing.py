@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
 
-from services.machine.files.text import readable, spelled_like
+from services.machine.files.text import may_have_pairs, name_lookalikes, readable, spelled_like, splits_pair
 from services.toolkit import Invalid
 from services.toolkit.text import one_line
 
@@ -55,9 +55,15 @@ def replace(text: str, old: str, new: str, every: bool, shown: str) -> tuple[str
         raise Invalid(f"{shown} would grow past {MAX_RESULT >> 20} MiB. Use a command for a change of that size.")
     new = spelled_like(new, text, shown)
     dropped = [found.start() - index for index, found in enumerate(re.finditer("\r\n", text))] if adapts else []
-    pieces, done = [], 0
+    pieces, done, paired = [], 0, may_have_pairs(text)
     for at in _places(plain, old):
         start, end = (place + bisect_left(dropped, place) for place in (at, at + len(old)))
+        if paired and splits_pair(text, start):
+            line = text.count("\n", 0, start) + 1
+            raise Invalid(
+                f"{shown} is not UTF-8, and in line {line} `old` may start inside a two-byte letter. "
+                "Add the text before the place you mean, or convert the file to UTF-8 first."
+            )
         pieces += [text[done:start], _with_endings(new, text, start, end) if adapts and "\n" in new else new]
         done = end
     return "".join([*pieces, text[done:]]), count
@@ -92,7 +98,7 @@ def _nearest(text: str, old: str) -> str:
         return "Read the file again, and copy the text exactly."
     at = bare.index(close[0])
     excerpt = "\n".join(lines[at : at + min(old.count("\n") + 1, 20)])[:1500]
-    return f"Spaces and tabs count. The nearest text, from line {at + 1}:\n{excerpt}"
+    return f"Spaces and tabs count.{name_lookalikes(excerpt, old)} The nearest text, from line {at + 1}:\n{excerpt}"
 
 
 def _with_endings(new: str, text: str, start: int, end: int) -> str:

@@ -9,18 +9,15 @@ from itertools import islice
 
 from services.machine import ignores
 from services.machine.disk import Folder
-from services.machine.files.access import leads_to_allowed, locate, locate_to_browse, missing, open_file
+from services.machine.files.access import leads_to_allowed, locate, locate_to_browse, missing, named_path, open_file
 from services.machine.files.errors import kind_of, size_text
 from services.machine.files.reading import MAX_WHOLE, image_type
 from services.machine.files.text import Encoding, has_strays, is_binary
+from services.machine.paths import entry_path, on_one_line
 from services.machine.reach import Reach
 from services.toolkit import Invalid
 from services.toolkit.paging import fill_page
-from services.toolkit.text import moment, visible
-
-
-def on_one_line(name: str) -> str:
-    return visible(name).replace("\n", "\\n")
+from services.toolkit.text import moment
 
 
 def list_folder(reach: Reach, typed: str, depth: int, offset: int) -> str:
@@ -61,14 +58,21 @@ def _line(reach: Reach, path: str, found: os.stat_result) -> str:
 def describe_entry(reach: Reach, typed: str) -> str:
     real = locate(reach, typed)
     facts = [f"path: {on_one_line(real)}"]
+    if os.path.islink(link := entry_path(named_path(reach, typed))) and not reach.refusal(link):
+        facts.insert(0, f"link to: {on_one_line(os.readlink(link))}")
+        if not os.path.exists(real):
+            return f"{facts[0]}\ntype: broken link"
     if not os.path.lexists(real):
         raise missing(reach, real, typed)
     found = os.lstat(real)
     facts += [f"type: {kind_of(found.st_mode)}", f"mode: {stat.S_IMODE(found.st_mode):04o}"]
-    facts += [f"modified: {moment(found.st_mtime)}", f"writable: {'no' if reach.refusal(real, True, True) else 'yes'}"]
+    writable = os.access(real, os.W_OK) and not reach.refusal(real, True, True)
+    facts += [f"modified: {moment(found.st_mtime)}", f"writable: {'yes' if writable else 'no'}"]
     if stat.S_ISREG(found.st_mode):
         facts.append(f"size: {found.st_size} bytes")
-        if found.st_size <= MAX_WHOLE:
+        if not os.access(real, os.R_OK):
+            facts.append("readable: no")
+        elif found.st_size <= MAX_WHOLE:
             with open(open_file(real, typed)[0], "rb") as file:
                 data = file.read(found.st_size)
             facts += [f"sha256: {hashlib.sha256(data).hexdigest()}", f"content: {_content(data)}"]

@@ -19,6 +19,8 @@ _IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif
 
 
 def image_type(head: bytes) -> str:
+    if head.startswith(b"GIF") and b"\0" not in head[:SNIFF_BYTES]:  # A text can begin with these letters too.
+        return ""
     if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
         return "image/webp"
     return next((f"image/{kind}" for magic, kind in _IMAGES.items() if head.startswith(magic)), "")

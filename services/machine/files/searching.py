@@ -15,9 +15,8 @@ from itertools import islice
 
 from bus_schema.files import FileText
 from services.machine.files.access import locate_to_browse, missing, open_file
-from services.machine.files.listing import on_one_line
 from services.machine.files.text import readable
-from services.machine.paths import is_within
+from services.machine.paths import is_within, on_one_line
 from services.machine.reach import Reach
 from services.toolkit import Failed, Invalid
 from services.toolkit.paging import fill_page
@@ -25,6 +24,7 @@ from services.toolkit.paging import fill_page
 MAX_HITS = 5000
 MAX_SEC = 40
 MAX_GLOBS = 64
+_COULD_NOT_READ = 2
 _CLOCK_TICK_NS = 20_000_000
 _ALWAYS = ("--no-config", "--no-messages", "--no-ignore-messages", "--color=never", "--null", "--path-separator=/")
 _WALK = ("--hidden", "--no-require-git", "--no-ignore-global", "--glob=!.git")
@@ -51,7 +51,7 @@ class Search:
         self._reach, self._glob = reach, glob
         self._matching = [*_LINES, f"--regexp={pattern}"] if pattern else []
         self._process: subprocess.Popen[bytes] | None = None
-        self._stopped = False
+        self._stopped = self._skipped = False
         self._settled: dict[str, bool] = {}
         self._began = time.time_ns() - _CLOCK_TICK_NS
 
@@ -92,6 +92,10 @@ class Search:
             note = f"More: call again with offset {offset + len(page)}."
         else:
             note = "" if page else "No matches. Ignored, binary and refused files are not searched."
+        if self._skipped:
+            note = f"{note} Some files or folders could not be read, so there may be more.".lstrip()
+        if not hits and self._glob and "," in self._glob and "{" not in self._glob:
+            note += " Several globs go in braces: {*.py,*.ts}."
         return FileText("\n".join(page), note)
 
     def _line(self, hit: Hit) -> str:
@@ -100,7 +104,7 @@ class Search:
 
     def _in_folder(self, real: str) -> Generator[Hit, None, None]:
         reach = self._reach
-        options, wanted = _narrowing(self._glob)
+        options, wanted = _narrowing(self._glob, real, reach.show(real))
         shut = [path[len(real) :].strip(os.sep) for path in reach.protected if is_within(path, real)]
         options += ["--glob=!/" + re.sub(r"([^\w/.-])", r"\\\1", path.replace(os.sep, "/")) for path in shut]
         last, path = b"", ""
@@ -163,6 +167,7 @@ class Search:
                             yield found[1], found[2], found[3]
                     rest = rest[at:]
                 problem = b"" if self._stopped else process.stderr.read(2000)
+                self._skipped |= not (self._stopped or problem) and process.wait() == _COULD_NOT_READ
             finally:
                 process.kill()
         if problem and b"No files were searched" not in problem:
@@ -170,13 +175,23 @@ class Search:
             raise BadPattern(f"The pattern or glob is not valid: {said}. A pattern is a Rust regex for one line.")
 
 
-def _narrowing(glob: str | None) -> tuple[list[str], Callable[[str], bool]]:
+def _readings(glob: str, folders: tuple[str, ...]) -> list[str]:
+    """A glob may begin with the searched folder, as results do."""
+    for folder in folders:
+        if glob.startswith(start := folder.replace(os.sep, "/") + "/"):
+            return [glob, "/" + glob.removeprefix(start)]
+    return [glob]
+
+
+def _narrowing(glob: str | None, *folders: str) -> tuple[list[str], Callable[[str], bool]]:
     """Options and a test of relative paths. ripgrep's own --glob would bring ignored files back."""
     if not glob or glob.startswith("!"):
         return [f"--glob={glob}"] if glob else [], lambda path: True
     from pathspec import GitIgnoreSpec
 
-    globs = _without_braces(glob.removeprefix("./"))
+    globs = [each for plain in _without_braces(glob.removeprefix("./")) for each in _readings(plain, folders)]
+    # `[id]` is a folder's real name in many web projects.
+    globs += [re.sub(r"[][]", r"\\\g<0>", each) for each in globs if "[" in each and "\\" not in each]
     names = [each.rpartition("/")[2] for each in globs]
     options = []
     if all(name and name != "**" and ":" not in name for name in names):

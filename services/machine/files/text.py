@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from typing import NamedTuple
 
 from services.toolkit import Invalid
@@ -15,6 +16,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _STRAY = re.compile("[\ud800-\udfff]")
+_STRAY_PAIR = re.compile("[\udc80-\udcff]{2}")
 _BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
 _SHOWN = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
 _STORED = {ord(letter): code for code, letter in _SHOWN.items()}
@@ -69,9 +71,40 @@ def readable(text: str) -> str:
     return text.translate(_SHOWN) if has_strays(text) else text
 
 
+def name_lookalikes(true: str, typed: str) -> str:
+    """A sentence on the spaces, quotes, dashes and unseen marks that were not copied, if there are any."""
+    missed = [each for each in sorted(set(true) - set(typed)) if not each.isascii()]
+    odd = [each for each in missed if unicodedata.category(each) in ("Zs", "Cf", "Pi", "Pf", "Pd")]
+    names = ", ".join(f"U+{ord(each):04X} ({unicodedata.name(each).lower()})" for each in odd[:4])
+    return f" It has {names}." if names else ""
+
+
+def is_legacy(text: str) -> bool:
+    """Not UTF-8 with a few bad bytes. In Shift JIS or GBK some pairs of bytes are valid UTF-8 by chance."""
+    return has_strays(text) and len(text.encode("utf-8", "ignore").decode()) * 2 < len(text) + _count_ascii(text)
+
+
+def _count_ascii(text: str) -> int:
+    return len(text.encode("ascii", "ignore"))
+
+
+def may_have_pairs(text: str) -> bool:
+    """Whether it could be Shift JIS, GBK or Big5, where a letter's second byte can look like ASCII."""
+    return is_legacy(text) and bool(_STRAY_PAIR.search(text))
+
+
+def splits_pair(text: str, at: int) -> bool:
+    if not "@" <= text[at] <= "~":
+        return False
+    start = at
+    while start and not text[start - 1].isascii():
+        start -= 1
+    return len(Encoding().encode(text[start:at])) % 2 == 1
+
+
 def spelled_like(new: str, text: str, shown: str) -> str:
     """`new` in the one-byte encoding of `text`, if that is what it has."""
-    if new.isascii() or not has_strays(text) or _BEYOND_ASCII.search(text):
+    if new.isascii() or not is_legacy(text):
         return new
     stored = new.translate(_STORED)
     if beyond := _BEYOND_ASCII.search(stored):
