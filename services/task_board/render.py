@@ -31,6 +31,7 @@ def task_facts(task: Task, now: float) -> str:
         task.status == "running" and f"lease {span(task.lease_ends - now)}",
         task.blocked_by and f"as {' '.join(task.blocked_by)} failed or was cancelled",
         task.status == "open" and task.waits_for and f"waits for {' '.join(task.waits_for)}",
+        task.status == "running" and task.after and f"builds on {' '.join(task.after)}",
     ]
     return ", ".join(fact for fact in facts if isinstance(fact, str) and fact)
 

@@ -46,9 +46,12 @@ def understand(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
 def _convert(name: str, value: Any, schema: dict[str, Any]) -> Any:
     kind = schema.get("type")
     if kind == "string" and isinstance(value, str):
-        if value not in schema.get("enum", (value,)):
-            return next((choice for choice in schema["enum"] if str(choice).lower() == value.lower()), value)
-        return value
+        choices = schema.get("enum", (value,))
+        if value in choices:
+            return value
+        if same := [choice for choice in choices if str(choice).lower() == value.lower()]:
+            return same[0]
+        raise Invalid(f"Argument {name!r} can't be {value[:80]!r}. It takes: {', '.join(map(str, choices))}.")
     if kind == "array" and isinstance(value, str) and not value.lstrip().startswith("["):
         return [value]
     if not isinstance(kind, str) or kind not in _TYPES:

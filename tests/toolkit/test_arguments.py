@@ -88,3 +88,10 @@ def test_wrong_and_missing_names_are_explained():
         understood(limt=3)
     with pytest.raises(Invalid, match="Missing argument: content"):
         understood(content=None)
+
+
+def test_a_wrong_choice_is_told_the_right_ones():
+    schema = {"properties": {"status": {"type": "string", "enum": ["done", "open"]}}}
+    assert understand(schema, {"status": "Done"}) == {"status": "done"}
+    with pytest.raises(Invalid, match=r"can't be 'completed'\. It takes: done, open"):
+        understand(schema, {"status": "completed"})
