@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-GATHER_SEC = 0.05
+GATHER_SEC = 0.2
+"""Each batch costs a sync, which holds up those of Redis on the same disk."""
 ACKNOWLEDGE_SEC = 1
 RETRY_SEC = 0.5
 DRAIN_SEC = 3

@@ -84,7 +84,7 @@ async def test_the_store_leaves_room_on_its_disk_and_gives_back_what_it_took(des
         return sum(path.stat().st_size for path in desk.machine.home.glob("undo.db*"))
 
     room = store.SPARE_BYTES + 6_000_000
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=room - held()))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=room - held(), total=1 << 40))
     assert "MiB of its disk free" in await desk("delete_file", path="big")
     assert big.exists() and held() < 500_000
     room += 10_000_000

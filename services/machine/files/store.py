@@ -106,8 +106,9 @@ class Store:
         self._unchecked += size
         if self._unchecked >= CHUNK:
             # What is in the log takes as much room again when it is copied to the database.
-            if shutil.disk_usage(self._path.parent).free < SPARE_BYTES + self._uncommitted:
-                raise sqlite3.OperationalError(f"it would leave less than {SPARE_BYTES >> 20} MiB of its disk free")
+            disk = shutil.disk_usage(self._path.parent)
+            if disk.free < (spare := min(SPARE_BYTES, disk.total // 16)) + self._uncommitted:
+                raise sqlite3.OperationalError(f"it would leave less than {spare >> 20} MiB of its disk free")
             self._unchecked = 0
 
     def content(self, state: State) -> Iterator[bytes]:
