@@ -113,6 +113,10 @@ class Connection(HttpToolsProtocol):
     def send_400_response(self, msg: str) -> None:
         self._refuse(400, "That is not an HTTP/1.1 request.")
 
+    @property
+    def awaits_request(self) -> bool:
+        return self._phase in (_HEAD, _NEXT_REQUEST) and not self.transport.is_closing()
+
     def check_pace(self, now: float) -> None:
         unsent = self.transport.get_write_buffer_size()
         if not unsent or unsent != self._unsent[0]:

@@ -14,6 +14,7 @@ import uvicorn
 from services.toolkit.connections import KEEP_ALIVE_SEC, Connection, most_connections
 from services.toolkit.errors import Failed
 
+LAST_REQUEST_SEC = 1
 GRACE_SEC = 2
 TICKS_PER_SEC = 10
 
@@ -44,6 +45,21 @@ class _Server(uvicorn.Server):
             for connection in list(self.server_state.connections):
                 cast(Connection, connection).check_pace(now)
         return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """A proxy tries elsewhere when it is refused, but not when an idle connection closes under its request.
+
+        So the port closes first, and for a moment each open connection is still good for one more request.
+        """
+        for server in self.servers:
+            server.close()
+        connections = [cast(Connection, each) for each in self.server_state.connections]
+        for connection in connections:
+            connection.retire(LAST_REQUEST_SEC)
+        give_up = time.monotonic() + LAST_REQUEST_SEC
+        while any(each.awaits_request for each in connections) and time.monotonic() < give_up:
+            await asyncio.sleep(0.02)
+        await super().shutdown(sockets)
 
 
 async def serve_http(

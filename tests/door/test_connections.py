@@ -37,7 +37,7 @@ async def dial():
         writers.append(writer)
         return reader, writer
 
-    dial.app_ended, dial.received = cut, received
+    dial.app_ended, dial.received, dial.serving = cut, received, serving
     yield dial
     for writer in writers:
         writer.close()
@@ -102,3 +102,17 @@ async def test_an_offer_to_upgrade_is_ignored_and_the_body_is_read(dial, body):
         await reader.readuntil(b"0\r\n\r\n")
     assert dial.received == b"{}{}"
     assert await status((await dial(b"CONNECT a:1 HTTP/1.1\r\n\r\n"))[0]) == 400
+
+
+async def test_a_server_that_leaves_closes_its_port_first_and_answers_an_open_connection_once_more(dial, monkeypatch):
+    monkeypatch.setattr("services.toolkit.http.LAST_REQUEST_SEC", 30)
+    reader, writer = await dial(REQUEST)
+    await reader.readuntil(b"0\r\n\r\n")
+    dial.serving.cancel()
+    with pytest.raises(ConnectionError):
+        while True:
+            (await dial())[1].close()
+            await asyncio.sleep(0.02)
+    writer.write(REQUEST)
+    answer = await reader.read()
+    assert answer.startswith(b"HTTP/1.1 200") and b"connection: close" in answer
