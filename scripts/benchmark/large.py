@@ -153,7 +153,7 @@ def _tree(timer, sizes):
     call("tree: search by pattern", "search_files", f"m{last}.py", pattern=rf"function_{last}\(")
     call("tree: search by name", "search_files", f"m{last}.py", glob=f"m{last}.py")
     call("tree: first command, with its checkpoint", "local_shell", "exit 0", command="true")
-    call("tree: a command that changes a file", "local_shell", "exit 0", command="echo > tree/d0/e0/m0.py")
+    call("tree: a command that changes a file", "local_shell", "exit 0", command="echo 1 > tree/d0/e0/m0.py")
     call("tree: undo that command", "undo_change", "m0.py")
     call("tree: move", "move_path", "Moved", src="tree", dst="moved")
     call("tree: undo the move", "undo_change", "Undid")

@@ -104,13 +104,13 @@ async def test_hawsers_code_is_not_written(desk):
 async def test_nothing_that_git_runs_is_written(desk):
     desk.git("init")
     desk.git("config", "core.hooksPath", "tools/hooks")
-    desk.git("config", "include.path", "../shared.gitconfig")
+    desk.git("config", "include.path", "../team.gitconfig")
     desk.put("planted/hooks/pre-commit")
     await desk.start()
     names = (
         ".git/hooks/pre-commit .git/config .GIT/Hooks/x .git/commondir sub/.git sub/.git/config tools/hooks/pre-push"
     )
-    for name in f"{names} .git/modules/a/b/hooks/x .git/worktrees/w/config.worktree shared.gitconfig".split():
+    for name in f"{names} .git/modules/a/b/hooks/x .git/worktrees/w/config.worktree team.gitconfig".split():
         assert (await desk("write_file", path=name, content="x")).outcome == "refused", name
     for src, dst in [(".git", "open"), ("planted", "sub/.git"), ("planted", "tools"), (".git/hooks", "open")]:
         assert (await desk("move_path", src=src, dst=dst)).outcome == "refused", (src, dst)

@@ -99,7 +99,7 @@ def test_a_command_is_undone_though_the_daemon_was_killed_during_it(bridge):
     need("bwrap")
     file = bridge.root / "lost.txt"
     file.write_text("found")
-    bridge.call("local_shell", command="echo > lost.txt; sleep 600", background=True)
+    bridge.call("local_shell", command="echo 1 > lost.txt; sleep 600", background=True)
     wait_until(lambda: file.read_text() != "found")
     bridge.kill("machine")
     wait_until(lambda: "until Hawser started again" in bridge.cli("undo", "--list", "--json", check=False).stdout)
