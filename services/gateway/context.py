@@ -13,8 +13,10 @@ from services.gateway.pause import Pause
 from services.gateway.routing import Route, Router
 from services.gateway.usage import Usage
 from services.toolkit import Toolbox
+from services.toolkit.http import LAST_REQUEST_SEC
 
-LAST_CALLS_SEC = 0.5
+LAST_CALLS_SEC = LAST_REQUEST_SEC + 0.3
+"""After the last request has come, so that none is turned into a job as it arrives."""
 
 
 @dataclass

@@ -102,6 +102,9 @@ class _Flight:
             return reply
         if self._spec.waits:
             self._halt("nobody waits for it any more")
+            if self._gateway.leaving.done():
+                again = f"{self._spec.name} {self._call.body.args.get('id', '')}".strip()
+                return Text(f"Nothing yet, and the gateway is restarting. Call {again} again.")
             return NotStarted(f"{self._call.target} did not answer in time. Call again.").failure
         return Text(self._hand_over())
 

@@ -15,8 +15,11 @@ def test_a_gateway_that_leaves_hands_over_the_jobs_of_long_calls(bridge):
             for name, more in (("plain", {}), ("kept", {"request_id": "once"}))
         ]
         wait_until(lambda: (bridge.root / "plain").exists() and (bridge.root / "kept").exists())
+        waiting = pool.submit(bridge.call, "wait_for_work")
+        wait_until(lambda: bridge.records(kind="call", tool="wait_for_work"))
         os.kill(gateway := bridge.pid("gateway"), signal.SIGTERM)
         jobs = [re.match(r"job_\w+", call.result())[0] for call in calls]
+        assert "Call wait_for_work again" in waiting.result() and not waiting.result().failed
     wait_until(lambda: bridge.pid("gateway") != gateway)
     bridge.wait_healthy()
     (bridge.root / "go").touch()
