@@ -56,7 +56,8 @@ def path_without_redis(folder):
     return f"{BIN}:{folder}"
 
 
-@pytest.mark.parametrize(("source", "server"), [(wheel, "valkey"), (git_url, "redis-server")])
+@pytest.mark.parametrize("server", ["valkey", "redis-server"])
+@pytest.mark.parametrize("source", [wheel, git_url])
 def test_installed_outside_the_checkout(new_bridge, tmp_path, source, server):
     need("redis-server")
     run(BIN / "uv", "venv", "--quiet", "--python", sys.executable, tmp_path / "env")
