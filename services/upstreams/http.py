@@ -4,6 +4,7 @@ Not the SDK's, which does not tell on which request's stream a message came: tha
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -30,7 +31,7 @@ class WrongTransport(Failed):
     """The address answers, though not in this way."""
 
 
-class _Http:
+class _Http(ABC):
     pid = 0
 
     def __init__(self, launch: Launch, receiver: Receiver) -> None:
@@ -66,8 +67,8 @@ class _Http:
         await self._tasks.close()
         await self._client.aclose()
 
-    async def _post(self, message: Json, id: int | None) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def _post(self, message: Json, id: int | None) -> None: ...
 
     async def _deliver(self, message: Json, id: int | None, after: asyncio.Task[None] | None) -> None:
         if after and not after.done():
