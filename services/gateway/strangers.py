@@ -1,30 +1,18 @@
 """Limits on those who have no key. None applies to a right key or code, so a flood locks nobody out."""
 
-import time
 from contextlib import suppress
 
 from services.bus import Bus
 from services.toolkit import Failed
+from services.toolkit.allowance import Allowance
 
 PER_MINUTE = 60
 RECORDS_AT_ONCE = 60
 RECORDS_PER_MINUTE = 1
 
 
-class Allowance:
-    """A token bucket."""
-
-    def __init__(self, at_once: int = PER_MINUTE, per_minute: int = PER_MINUTE) -> None:
-        self._most, self._per_sec = at_once, per_minute / 60
-        self._left, self._when = float(at_once), time.monotonic()
-
-    def take(self) -> bool:
-        now = time.monotonic()
-        self._left, self._when = min(self._most, self._left + (now - self._when) * self._per_sec), now
-        if self._left < 1:
-            return False
-        self._left -= 1
-        return True
+def allowance_by_the_minute(at_once: int = PER_MINUTE, per_minute: int = PER_MINUTE) -> Allowance:
+    return Allowance(per_minute / 60, at_once)
 
 
 class FailedLogins:
@@ -32,8 +20,8 @@ class FailedLogins:
 
     def __init__(self, bus: Bus) -> None:
         self._bus, self._left_out = bus, 0
-        self._records = Allowance(RECORDS_AT_ONCE, RECORDS_PER_MINUTE)
-        self.guesses = Allowance()
+        self._records = allowance_by_the_minute(RECORDS_AT_ONCE, RECORDS_PER_MINUTE)
+        self.guesses = allowance_by_the_minute()
 
     async def record(self, why: str, address: str) -> None:
         if not self._records.take():

@@ -13,9 +13,9 @@ from bus_schema.link import LINK_PATH, MAX_HELLO, REFUSED_HEADER
 from bus_schema.streams import GATEWAY, LOCAL
 from services.bus import Bus
 from services.config.home import home_secret
-from services.shell_hub.allowance import Allowance
 from services.shell_hub.names import Names
 from services.toolkit import Failed, NotStarted, Refused
+from services.toolkit.allowance import Allowance
 from services.toolkit.heartbeat import Heartbeat
 from services.toolkit.secret import bearer, hash_secret
 

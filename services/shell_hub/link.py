@@ -30,10 +30,10 @@ from bus_schema.streams import LOCAL, machine_target
 from bus_schema.transfer import MAX_PIECE, ReadPiece, ReceiveFile
 from services.bus import Bus, Delivery, serve
 from services.shell_hub.admission import Socket
-from services.shell_hub.allowance import Allowance
 from services.shell_hub.announcer import Announcer
 from services.shell_hub.names import Claim, orphaned
 from services.shell_hub.vetting import vet_reply
+from services.toolkit.allowance import Allowance
 from services.toolkit.call import TOO_LATE
 from services.toolkit.tasks import Tasks
 

@@ -22,7 +22,7 @@ from services.gateway.oauth.documents import Documents
 from services.gateway.oauth.page import consent_page, problem_page
 from services.gateway.oauth.pairing import pairing_slot
 from services.gateway.oauth.provider import CODE_SEC, code_slot
-from services.gateway.strangers import Allowance, FailedLogins
+from services.gateway.strangers import FailedLogins, allowance_by_the_minute
 from services.toolkit import Failed, Invalid, Refused
 
 _CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
@@ -31,7 +31,7 @@ _CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
 class Consent:
     def __init__(self, gateway: Gateway, failed: FailedLogins) -> None:
         self._gateway, self._failed = gateway, failed
-        self._documents, self._guesses = Documents(gateway), Allowance()
+        self._documents, self._guesses = Documents(gateway), allowance_by_the_minute()
 
     async def handle(self, request: Request) -> Response:
         try:

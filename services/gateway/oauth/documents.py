@@ -9,7 +9,7 @@ import msgspec
 from services.gateway.context import Gateway
 from services.gateway.oauth.clients import MAX_ID, Client
 from services.gateway.oauth.pairing import is_pairing
-from services.gateway.strangers import Allowance
+from services.gateway.strangers import allowance_by_the_minute
 from services.safe_http import AddressRules, fetch
 from services.toolkit import Failed, Invalid, NotStarted
 
@@ -44,7 +44,7 @@ class Documents:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._kept: dict[str, tuple[Client, float]] = {}
-        self._allowance, self._at_once = Allowance(PER_MINUTE, PER_MINUTE), asyncio.Semaphore(AT_ONCE)
+        self._allowance, self._at_once = allowance_by_the_minute(PER_MINUTE, PER_MINUTE), asyncio.Semaphore(AT_ONCE)
 
     async def client(self, url: str) -> Client:
         if url not in self._kept or self._kept[url][1] < time.monotonic():

@@ -19,7 +19,7 @@ from services.gateway.oauth.consent import Consent
 from services.gateway.oauth.grants import Grants
 from services.gateway.oauth.pairing import is_pairing
 from services.gateway.oauth.provider import GRANT_TYPES, Provider
-from services.gateway.strangers import Allowance, FailedLogins
+from services.gateway.strangers import FailedLogins, allowance_by_the_minute
 from services.toolkit import Failed
 
 AUTH_METHODS = ["none", "client_secret_post", "client_secret_basic"]
@@ -78,7 +78,7 @@ async def _not_found(request: Request, error: Exception) -> Response:
 
 
 def build_app(gateway: Gateway, grants: Grants, failed: FailedLogins) -> Starlette:
-    registrations = Allowance()
+    registrations = allowance_by_the_minute()
 
     async def provider_for(request: Request) -> Any:
         return Provider(gateway, grants, request.scope["base_url"], await request.form())

@@ -13,8 +13,9 @@ from bus_schema.keys import CreateKey, Key
 from services.bus import Conflict, Step
 from services.gateway.context import Gateway
 from services.gateway.key_rules import MAX_DAYS
-from services.gateway.strangers import Allowance
+from services.gateway.strangers import allowance_by_the_minute
 from services.toolkit import Failed, NotStarted, Refused
+from services.toolkit.allowance import Allowance
 from services.toolkit.secret import hash_secret
 
 # Both begin as keys do, so that whatever redacts a key redacts a token. The key's id follows.
@@ -64,7 +65,7 @@ class Grants:
     def __init__(self, gateway: Gateway) -> None:
         self._bus, self._keys = gateway.bus, gateway.keys
         self._seen: dict[str, tuple[str, str, float]] = {}
-        self._refreshes: defaultdict[str, Allowance] = defaultdict(Allowance)
+        self._refreshes: defaultdict[str, Allowance] = defaultdict(allowance_by_the_minute)
 
     async def find(self, token: str) -> tuple[Grant, bytes] | None:
         """The grant that has this live token, and that grant as stored."""
