@@ -19,7 +19,7 @@ from scripts.faults import checker, server
 from scripts.faults.agent import DONE, Agent, Ledger
 from tests.support.bridge import Bridge
 from tests.support.machines import UNASKED, JoinedMachine, Line
-from tests.support.system import wait_until
+from tests.support.system import eventually, wait_until
 
 VICTIMS = ("redis", "gateway", "shell_hub", "machine", "task_board", "mcp_proxy", "audit", "console")
 AGENTS = 8
@@ -94,6 +94,20 @@ class Run:
                 await asyncio.to_thread(self.harm, how, victim, self.chance.uniform(0.2, LONGEST_FREEZE_SEC))
         await asyncio.sleep(began + options.seconds - time.monotonic())
 
+    async def lose_an_answer(self):
+        """The hub dies holding a command's answer, so the call is sent again. Random faults only do that by luck."""
+        agent, root = self.agents[0], self.bridge.root
+        mark = agent.mark("command")
+        command = f"echo {mark} >> held.marks; until [ -e held.gate ]; do sleep 0.05; done; touch held.end"
+        acting = asyncio.create_task(agent.act(mark, "local_shell", command=command, machine="local"))
+        await eventually((root / "held.marks").exists, 60)
+        hub = psutil.Process(self.bridge.pid("shell_hub"))
+        hub.suspend()
+        (root / "held.gate").touch()
+        await eventually((root / "held.end").exists, 60)
+        hub.kill()
+        await acting
+
     def harm(self, how, victim, seconds):
         if how == "cut" and victim in ("daemon", "shell_hub", "machine"):
             return self.line.cut()
@@ -121,6 +135,8 @@ class Run:
         return {name: psutil.Process(self.bridge.pid(name)) for name in VICTIMS}
 
     async def go(self):
+        if not self.options.soak:
+            await self.lose_an_answer()
         working = [asyncio.create_task(self.work(each, random.Random(self.chance.random()))) for each in self.agents]
         with (self.bridge.base / "faults.log").open("w") as self.log:
             await (self.watch_memory() if self.options.soak else self.break_things())
