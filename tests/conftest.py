@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import uvloop
 from hypothesis import HealthCheck, settings
 
 from tests.support.bridge import Bridge
@@ -9,6 +10,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories():
+    """The workers' loop. On the standard one, `abort()` raises once a closing socket has drained its buffer."""
+    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture(autouse=True)
