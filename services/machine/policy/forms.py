@@ -92,7 +92,7 @@ def _match(terms: list[str], command: Command, arguments: Arguments) -> list[str
             if _find(term[1:], command, arguments, abbreviated=False) is not None:
                 return None
         else:
-            if term[0] in "-@":
+            if term[0] in "-@^<":
                 found = _find(term, command, arguments, abbreviated=True)
             elif anywhere:
                 found = next((word for word in operands if _fits(word, term)), None)
@@ -114,6 +114,11 @@ def _fits(word: str, term: str) -> bool:
 def _find(term: str, command: Command, arguments: Arguments, *, abbreviated: bool) -> str | None:
     if term in ("<", ">"):
         return term if (command.stdin if term == "<" else command.captured) else None
+    if term == "<0":
+        return "<" if command.stdin and not command.stdin.text.strip() else None
+    if term[0] == "^":
+        after = command.words[command.words.index(arguments.operands[0]) + 1 :]
+        return _find(term[1:], command, arguments_of((command.words[0], *after)), abbreviated=abbreviated)
     if term[0] == "@":
         return next((word for word in command.words[1:] if _fits(word, term[1:])), None)
     for choice in term.split("|"):

@@ -57,6 +57,8 @@ def printed(command: Command) -> str:
     match command.words:
         case ("echo" | "printf", *rest):
             return " ".join(word for word in rest if word not in ("-n", "-e", "%s", "%s\\n")).replace("\\n", "\n")
+        case (":" | "true", *_):
+            return ""
         case ("cat",) if command.stdin:
             return command.stdin.text
     return HOLE
