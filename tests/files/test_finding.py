@@ -54,10 +54,36 @@ async def test_odd_files_do_not_disturb_a_search(desk):
     assert "z\\xff" in await desk.ok("list_files")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("path", [".", "menu"])
+async def test_accents_are_found_in_every_encoding(desk, encoding, path):
+    desk.put("menu", "thé\r\nun café à 2 €\r\ncafe\r\n".encode(encoding))
+    desk.put("other", "caf\u9000")
+    for pattern in ("café", "(?i)CAFÉ", "un.*2", r"caf\w ", "€$"):
+        assert await desk.ok("search_files", pattern=pattern, path=path) == "menu:2:un café à 2 €", pattern
+    assert (await desk.ok("search_files", pattern="thé|cafe", path=path)).split() == ["menu:1:thé", "menu:3:cafe"]
+    for absent in ("Ã©", "^th..$"):
+        assert "No matches" in await desk.ok("search_files", pattern=absent, path=path)
+
+
+@pytest.mark.parametrize("before", [0, 67, 68, 69, 133, 5000])
+async def test_a_match_in_a_long_line_is_shown(desk, before):
+    desk.put("a", "字" * before + "needle" + "字" * 20_000)
+    assert re.fullmatch("a:1:…?字{0,70}needle字{60,140}…", await desk.ok("search_files", pattern="needle"))
+
+
+async def test_a_match_in_a_huge_line_can_be_read(desk):
+    desk.put("a", "字" * 100_000 + "needle")
+    column = re.search(r"column (\d+)", await desk.ok("search_files", pattern="needle"))[1]
+    assert await desk.ok("read_file", path="a", offset=1, column=int(column)) == "needle"
+
+
 async def test_patterns_as_models_send_them(desk):
     desk.put("a", "print(1)\n--version\n")
     assert (await desk.ok("search_files", pattern="print(")).startswith("a:1:print(1)\n[Not a regex")
     assert await desk.ok("search_files", pattern="--version", path="a") == "a:2:--version"
+    desk.put("time", "12:30")
+    assert await desk.ok("search_files", pattern="$", path="time") == "time:1:12:30"
     assert "unclosed group" in await desk("search_files", pattern="absent(")
     assert "No matches" in await desk.ok("search_files", pattern="x", glob="*.none")
 

@@ -100,7 +100,7 @@ def test_a_command_is_undone_though_the_daemon_was_killed_during_it(bridge):
     file = bridge.root / "lost.txt"
     file.write_text("found")
     bridge.call("local_shell", command="echo 1 > lost.txt; sleep 600", background=True)
-    wait_until(lambda: file.read_text() != "found")
+    wait_until(lambda: file.read_text() == "1\n")
     bridge.kill("machine")
     wait_until(lambda: "until Hawser started again" in bridge.cli("undo", "--list", "--json", check=False).stdout)
     assert "lost.txt changed while" in bridge.cli("undo", check=False).stderr

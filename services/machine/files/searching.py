@@ -10,12 +10,15 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from itertools import islice
+from typing import NamedTuple
 
 from bus_schema.files import FileText
 from services.machine.files.access import locate_to_browse, missing, open_file
-from services.machine.files.text import readable
+from services.machine.files.globs import narrowing
+from services.machine.files.reading import MAX_WHOLE
+from services.machine.files.text import Encoding, is_legacy, readable
 from services.machine.paths import is_within, on_one_line
 from services.machine.reach import Reach
 from services.toolkit import Failed, Invalid
@@ -23,21 +26,49 @@ from services.toolkit.paging import fill_page
 
 MAX_HITS = 5000
 MAX_SEC = 40
-MAX_GLOBS = 64
+SHOWN_BYTES = 400
+_FETCHED_BYTES = 16_384
 _COULD_NOT_READ = 2
 _CLOCK_TICK_NS = 20_000_000
 _ALWAYS = ("--no-config", "--no-messages", "--no-ignore-messages", "--color=never", "--null", "--path-separator=/")
 _WALK = ("--hidden", "--no-require-git", "--no-ignore-global", "--glob=!.git")
-_LINES = ("--with-filename", "--line-number", "--no-heading", "--crlf", "--max-columns=400", "--max-columns-preview")
-_NAME = re.compile(rb"([^\0]*)\0()()")
-_LINE = re.compile(rb"[^\0\n]*: (?:WARNING: stopped searching binary|binary file matches).*\n|([^\0]*)\0(\d+):(.*)\n")
+# A match at a file's very end comes with no column, so after a colon a line's own `12:` would be taken for one.
+_FIELDS = ("--with-filename", "--column", "--no-heading", r"--field-match-separator=\x00")
+_LINES = (*_FIELDS, "--crlf", f"--max-columns={_FETCHED_BYTES}", "--max-columns-preview")
+_NAME = re.compile(rb"([^\0]*)\0()()()")
+_LINE = re.compile(
+    rb"[^\0\n]*: (?:WARNING: stopped searching binary|binary file matches).*\n|([^\0]*)\0(\d+)\0(?:(\d+)\0)?(.*)\n"
+)
 
-Hit = tuple[str, int, bytes]
+
+class Hit(NamedTuple):
+    path: str
+    line: int = 0
+    text: str = ""
+
+
+def may_match_accents(pattern: str) -> bool:
+    return not pattern.isascii() or bool(re.search(r"(?<!\\)(?:\\\\)*(?:\.|\[\^|\\[wSDpPxuU])", pattern))
+
+
+def excerpt(line: bytes, at: int) -> str:
+    """The part of a matching line around byte `at`."""
+    if at >= _FETCHED_BYTES:
+        return f"[a long line: read_file shows the match at column {at}]"
+    line = line.removesuffix(b"\r")
+    start = at - SHOWN_BYTES // 4 if len(line) > SHOWN_BYTES and at > SHOWN_BYTES // 2 else 0
+    start, end = _between_letters(line, start), _between_letters(line, start + SHOWN_BYTES)
+    return "…" * (start > 0) + readable(line[start:end].decode(errors="surrogateescape")) + "…" * (end < len(line))
+
+
+def _between_letters(line: bytes, at: int) -> int:
+    return next((each for each in range(at, at + 3) if not (0 < each < len(line) and line[each] >> 6 == 2)), at + 3)
 
 
 @cache
 def ripgrep() -> str | None:
-    return shutil.which("rg") or shutil.which("rg", path=os.path.dirname(sys.executable))
+    """The one installed with Hawser comes first: the system's may be too old for these options."""
+    return shutil.which("rg", path=os.path.dirname(sys.executable)) or shutil.which("rg")
 
 
 class BadPattern(Invalid):
@@ -50,6 +81,7 @@ class Search:
     def __init__(self, reach: Reach, pattern: str | None, glob: str | None) -> None:
         self._reach, self._glob = reach, glob
         self._matching = [*_LINES, f"--regexp={pattern}"] if pattern else []
+        self._accents = may_match_accents(pattern or "")
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = self._skipped = False
         self._settled: dict[str, bool] = {}
@@ -78,11 +110,9 @@ class Search:
         real = locate_to_browse(self._reach, typed)
         if not os.path.lexists(real):
             raise missing(self._reach, real, typed)
-        if os.path.isdir(real):
-            with closing(self._in_folder(real)) as found:
-                hits = sorted(islice(found, MAX_HITS + 1))
-        else:
-            hits = self._in_file(real, typed)
+        hits = self._hits(
+            partial(self._in_folder, real) if os.path.isdir(real) else partial(self._in_file, real, typed)
+        )
         page, more = fill_page(map(self._line, islice(self._confirmed(hits), offset, None)))
         if self._stopped:
             note = f"Stopped after {MAX_SEC} s, so there may be more. Narrow the path or the glob."
@@ -91,7 +121,7 @@ class Search:
         elif more:
             note = f"More: call again with offset {offset + len(page)}."
         else:
-            note = "" if page else "No matches. Ignored, binary and refused files are not searched."
+            note = "" if page else "No matches. Ignored, binary, UTF-32 and refused files are not searched."
         if self._skipped:
             note = f"{note} Some files or folders could not be read, so there may be more.".lstrip()
         if not hits and self._glob and "," in self._glob and "{" not in self._glob:
@@ -99,31 +129,45 @@ class Search:
         return FileText("\n".join(page), note)
 
     def _line(self, hit: Hit) -> str:
-        shown, text = on_one_line(self._reach.show(hit[0])), hit[2].decode(errors="surrogateescape")
-        return f"{shown}:{hit[1]}:{readable(text).removesuffix(chr(13))}" if self._matching else shown
+        shown = on_one_line(self._reach.show(hit.path))
+        return f"{shown}:{hit.line}:{hit.text}" if self._matching else shown
 
-    def _in_folder(self, real: str) -> Generator[Hit, None, None]:
+    def _hits(self, find: Callable[..., Generator[Hit, None, None]]) -> list[Hit]:
+        """ripgrep reads all files of a run in one encoding, so accents in files that are not UTF-8 take a second."""
+        with closing(find()) as found:
+            hits = list(islice(found, MAX_HITS + 1))
+        if self._accents and len(hits) <= MAX_HITS:
+            known, is_meant = {hit[:2] for hit in hits}, cache(_is_legacy_file)
+            with closing(find("--encoding=windows-1252")) as found:
+                more = (hit for hit in found if hit[:2] not in known and is_meant(hit.path))
+                hits += islice(more, MAX_HITS + 1 - len(hits))
+        return sorted(hits)
+
+    def _in_folder(self, real: str, *extra: str) -> Generator[Hit, None, None]:
         reach = self._reach
-        options, wanted = _narrowing(self._glob, real, reach.show(real))
+        options, wanted = narrowing(self._glob, real, reach.show(real))
         shut = [path[len(real) :].strip(os.sep) for path in reach.protected if is_within(path, real)]
         options += ["--glob=!/" + re.sub(r"([^\w/.-])", r"\\\1", path.replace(os.sep, "/")) for path in shut]
         last, path = b"", ""
-        with closing(self._ripgrep([*_WALK, *options, *(self._matching or ["--files"]), "--", "."], real)) as found:
+        with closing(
+            self._ripgrep([*_WALK, *options, *extra, *(self._matching or ["--files"]), "--", "."], real)
+        ) as found:
             for name, line, text in found:
                 if name != last:
                     last, relative = name, os.fsdecode(name[2:])
                     path = os.path.join(real, relative.replace("/", os.sep))
                     path = path if wanted(relative) and not reach.refusal(path) else ""
                 if path:
-                    yield path, int(line or 0), text
+                    yield Hit(path, line, text)
 
-    def _in_file(self, real: str, typed: str) -> list[Hit]:
+    def _in_file(self, real: str, typed: str, *extra: str) -> Generator[Hit, None, None]:
         descriptor, _ = open_file(real, typed)
         try:
             if not self._matching:
-                return [(real, 0, b"")]
-            with closing(self._ripgrep([*self._matching, "--", "-"], None, descriptor)) as found:
-                return [(real, int(line), text) for _, line, text in islice(found, MAX_HITS + 1)]
+                yield Hit(real)
+                return
+            with closing(self._ripgrep([*extra, *self._matching, "--", "-"], None, descriptor)) as found:
+                yield from (Hit(real, line, text) for _, line, text in found)
         finally:
             os.close(descriptor)
 
@@ -131,12 +175,12 @@ class Search:
         """A link swapped in during the walk could have led elsewhere, so what changed meanwhile is searched again."""
         again = ""
         for hit in hits:
-            if self._is_settled(hit[0]):
+            if self._is_settled(hit.path):
                 yield hit
-            elif hit[0] != again:
-                again = hit[0]
+            elif hit.path != again:
+                again = hit.path
                 with suppress(OSError, Invalid):
-                    yield from self._in_file(again, again)
+                    yield from self._hits(partial(self._in_file, again, again))
 
     def _is_settled(self, path: str) -> bool:
         if path in self._reach.fixed or path == os.path.dirname(path):
@@ -151,7 +195,7 @@ class Search:
 
     def _ripgrep(
         self, options: list[str], folder: str | None, stdin: int = subprocess.DEVNULL
-    ) -> Generator[tuple[bytes, bytes, bytes], None, None]:
+    ) -> Generator[tuple[bytes, int, str], None, None]:
         if not (program := ripgrep()):
             raise Failed("ripgrep (rg) is not installed on this machine. Ask the owner to install it.")
         record, rest, pipe = _LINE if self._matching else _NAME, b"", subprocess.PIPE
@@ -164,7 +208,7 @@ class Search:
                     while found := record.match(rest, at):
                         at = found.end()
                         if found[1] is not None:
-                            yield found[1], found[2], found[3]
+                            yield found[1], int(found[2] or 0), excerpt(found[4], int(found[3] or 1) - 1)
                     rest = rest[at:]
                 problem = b"" if self._stopped else process.stderr.read(2000)
                 self._skipped |= not (self._stopped or problem) and process.wait() == _COULD_NOT_READ
@@ -175,40 +219,8 @@ class Search:
             raise BadPattern(f"The pattern or glob is not valid: {said}. A pattern is a Rust regex for one line.")
 
 
-def _readings(glob: str, folders: tuple[str, ...]) -> list[str]:
-    """A glob may begin with the searched folder, as results do."""
-    for folder in folders:
-        if glob.startswith(start := folder.replace(os.sep, "/") + "/"):
-            return [glob, "/" + glob.removeprefix(start)]
-    return [glob]
-
-
-def _narrowing(glob: str | None, *folders: str) -> tuple[list[str], Callable[[str], bool]]:
-    """Options and a test of relative paths. ripgrep's own --glob would bring ignored files back."""
-    if not glob or glob.startswith("!"):
-        return [f"--glob={glob}"] if glob else [], lambda path: True
-    from pathspec import GitIgnoreSpec
-
-    globs = [each for plain in _without_braces(glob.removeprefix("./")) for each in _readings(plain, folders)]
-    # `[id]` is a folder's real name in many web projects.
-    globs += [re.sub(r"[][]", r"\\\g<0>", each) for each in globs if "[" in each and "\\" not in each]
-    names = [each.rpartition("/")[2] for each in globs]
-    options = []
-    if all(name and name != "**" and ":" not in name for name in names):
-        options = [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
-    try:
-        return options, GitIgnoreSpec.from_lines(re.sub("^#", r"\\#", each) for each in globs).match_file
-    except (ValueError, re.error):
-        raise Invalid(f"{glob!r} is not a glob such as *.py or src/**/*.ts.") from None
-
-
-def _without_braces(glob: str) -> list[str]:
-    globs = [glob]
-    while found := next(filter(None, (re.search(r"\{([^{}]*,[^{}]*)\}", each) for each in globs)), None):
-        globs.remove(found.string)
-        globs += [found.string[: found.start()] + each + found.string[found.end() :] for each in found[1].split(",")]
-        if len(globs) > MAX_GLOBS:
-            break
-    if len(globs) > MAX_GLOBS or any(each.count("*") > 8 for each in globs):
-        raise Invalid(f"A glob has at most {MAX_GLOBS} alternatives and 8 stars. Use a simpler one.")
-    return globs
+def _is_legacy_file(real: str) -> bool:
+    with suppress(OSError, Invalid), open(open_file(real, real)[0], "rb") as file:
+        data = file.read(MAX_WHOLE)
+        return is_legacy(Encoding.of(data).decode(data, real))
+    return False
