@@ -3,6 +3,7 @@ import os
 import pytest
 import uvloop
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.bridge import Bridge
 
@@ -10,6 +11,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws on the constants of whichever modules happen to be loaded, so a seed alone fixes no examples.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_asyncio_loop_factories():
