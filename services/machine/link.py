@@ -47,7 +47,10 @@ LONGEST_LOCAL_RETRY_SEC = 0.5
 
 
 class _Socket(Heartbeat, ClientConnection):
-    pass
+    def data_received(self, data: bytes) -> None:
+        if self.request is None:  # No hub speaks first, and the library fails an assertion if the peer does.
+            return self.transport.abort()
+        super().data_received(data)
 
 
 class Link:

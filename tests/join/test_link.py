@@ -26,7 +26,7 @@ COMMANDS, CUTS = (500, 20) if os.environ.get("FULL_SIZE") else (100, 8)
 LINE_PORT = free_port()
 SETTINGS = {"shell_hub": {"public_url": f"ws://127.0.0.1:{LINE_PORT}"}, "gateway": {"patience_sec": 150}}
 UNASKED = {"shell": {"mode": "blocklist"}}
-WAIT = "echo ran >> ran; until [ -e go ]; do sleep 0.05; done; echo ended"
+WAIT = "echo ran >> ran; touch begun; until [ -e go ]; do sleep 0.05; done; echo ended"
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def pool():
 
 def begin(bridge, pool, machine):
     running = pool.submit(bridge.call, "local_shell", command=WAIT, machine=machine.name)
-    wait_until(lambda: (machine.root / "ran").exists() or running.done())
+    wait_until(lambda: (machine.root / "begun").exists() or running.done())
     assert not running.done(), running.result()
     return running
 
@@ -61,8 +61,8 @@ def test_by_default_it_has_one_root_and_every_command_asks(bridge, new_machine, 
     machine.configure({"files": {"roots": [str(machine.user)]}})
     wait_until(lambda: "dear" in bridge.call("read_file", path="~/diary", machine=machine.name))
     machine.stop()
-    away = wait_until(lambda: "away" in (said := bridge.call("list_files", machine=machine.name)) and said)
-    assert "last seen" in away
+    wait_until(lambda: f"Machine {machine.name} is away" in bridge.call("get_status"))
+    assert "last seen" in bridge.call("list_files", machine=machine.name)
 
 
 def test_each_command_runs_once_however_the_link_is_cut(bridge, new_machine, line, pool):
@@ -90,7 +90,7 @@ def test_a_call_outlasts_its_hub_and_redis_but_is_never_rerun_after_its_daemon(b
     bridge.kill("shell_hub", "redis")
     (machine.root / "go").touch()
     assert "ended" in running.result() and (machine.root / "ran").read_text() == "ran\n"
-    for name in ("go", "ran"):
+    for name in ("go", "ran", "begun"):
         (machine.root / name).unlink()
     running = begin(bridge, pool, machine)
     machine.daemon.kill()
@@ -137,23 +137,32 @@ async def daemon_here(port, key, root):
 
 async def test_a_line_that_went_dead_is_noticed_and_the_call_completes_once(bridge, line, tmp_path, monkeypatch):
     monkeypatch.setattr(heartbeat, "PING_SEC", 0.3)
+    missed_pings = heartbeat.MISSED_PINGS
+    monkeypatch.setattr(heartbeat, "MISSED_PINGS", 1000)  # Until the call runs, a slow hub must not pass for dead.
     async with daemon_here(line.port, bridge.key("--enable-shell")["key"], tmp_path):
         await eventually(lambda: asyncio.to_thread(lambda: "Machine sleeper:" in bridge.call("get_status")))
         running = asyncio.create_task(asyncio.to_thread(bridge.call, "local_shell", command=WAIT, machine="sleeper"))
-        await eventually((tmp_path / "ran").exists)
+        await eventually((tmp_path / "begun").exists)
         line.freeze()
+        monkeypatch.setattr(heartbeat, "MISSED_PINGS", missed_pings)
         (tmp_path / "go").touch()
         assert "ended" in await running
     assert (tmp_path / "ran").read_text() == "ran\n" and line.accepted > 1
 
 
-async def test_a_hub_that_never_answers_or_a_portal_that_refuses_is_dialled_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(link_module, "OPEN_SEC", 0.1)
+@pytest.mark.parametrize("peer", ["is silent", "refuses", "refuses unasked", "hangs up"])
+async def test_a_hub_that_never_answers_or_a_portal_that_refuses_is_dialled_again(tmp_path, monkeypatch, peer):
     dials = []
+    if peer == "is silent":
+        monkeypatch.setattr(link_module, "OPEN_SEC", 0.1)
 
-    def greet(reader, writer):
+    async def greet(reader, writer):
         dials.append(writer)
-        if len(dials) % 2 == 0:
+        if peer == "refuses":
+            await reader.read(1)
+        if peer == "hangs up":
+            writer.close()
+        elif peer != "is silent":
             writer.write(b"HTTP/1.1 401 Log in to the hotel first\r\nContent-Length: 0\r\n\r\n")
 
     server = await asyncio.start_server(greet, "127.0.0.1", 0)
