@@ -48,11 +48,11 @@ async def read_piece(machine: Machine, request: ReadPiece, call: Call) -> Piece:
     def read() -> Piece:
         file, _ = open_checked(reach, request.path)
         with file, explained(request.path):
-            found = os.fstat(file.fileno())
-            if _stamp(found) != request.stamp:
+            file.seek(min(max(request.offset, 0), os.fstat(file.fileno()).st_size))
+            data = file.read(min(max(request.length, 0), MAX_PIECE))
+            if _stamp(os.fstat(file.fileno())) != request.stamp:  # Afterwards, to see a change during the read too.
                 raise _changed(request.path)
-            file.seek(min(max(request.offset, 0), found.st_size))
-            return Piece(memoryview(file.read(min(max(request.length, 0), MAX_PIECE))))
+            return Piece(memoryview(data))
 
     return await asyncio.to_thread(read)
 
