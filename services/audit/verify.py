@@ -1,6 +1,7 @@
 """Checks the files against their chain, their signatures and the head."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -27,6 +28,12 @@ class Report(msgspec.Struct):
 
 def verify(folder: Path, key: VerifyKey, witness: bytes = b"") -> Report:
     """`witness` is a head from elsewhere, taken before this call: it shows a folder put back to an earlier state."""
+    while True:
+        with suppress(FileNotFoundError):  # `audit.keep_days` took a file meanwhile, and the head now says so.
+            return _verify(folder, key, witness)
+
+
+def _verify(folder: Path, key: VerifyKey, witness: bytes) -> Report:
     files, sealed = [], b""
     if folder.is_dir():
         with locked(folder):

@@ -9,7 +9,7 @@ from nacl.signing import SigningKey
 
 from bus_schema.audit import AuditRecord, SearchAudit
 from services.audit import files
-from services.audit.chain import Head, extend, seal
+from services.audit.chain import Head, extend, seal, unseal
 from services.audit.log import Log
 from services.audit.search import matches, page, search
 from services.audit.verify import verify
@@ -135,6 +135,19 @@ def test_old_days_go_verifiably(days, tmp_path):
     assert not problems(tmp_path)
     days[1].unlink()
     assert "records 7 to 12 are missing" in problems(tmp_path)
+
+
+def test_days_that_go_while_it_verifies_are_no_fault(days, tmp_path, monkeypatch):
+    log = Log(tmp_path, KEY)
+
+    def remove_and_unseal(*given):
+        """Runs once the files are listed, and before they are read."""
+        if old := log.expired(1, NOON + 2 * DAY):
+            log.remove(old)
+        return unseal(*given)
+
+    monkeypatch.setattr("services.audit.verify.unseal", remove_and_unseal)
+    assert not problems(tmp_path) and not days[0].exists()
 
 
 def test_a_newer_format_is_refused(tmp_path):
