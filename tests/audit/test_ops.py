@@ -83,7 +83,10 @@ def test_a_key_has_only_so_many_feeds_and_closing_frees_them(bridge):
     with httpx2.Client(base_url=bridge.url, headers=headers, trust_env=False, timeout=30) as http:
 
         def status(stack):
-            return stack.enter_context(http.stream("GET", "/api/audit/stream")).status_code
+            response = stack.enter_context(http.stream("GET", "/api/audit/stream"))
+            if response.is_error:  # Unread, these would use up the client's connections.
+                response.read()
+            return response.status_code
 
         with ExitStack() as stack:
             assert [status(stack) for _ in range(17)] == [200] * 16 + [503]
@@ -119,7 +122,7 @@ def test_metrics_count_calls_and_machines(bridge, key):
     for _ in range(3):
         bridge.call("list_files")
     wait_until(lambda: samples().get('hawser_calls_total{tool="list_files",outcome="ok"}') == 3)
-    found = wait_until(lambda: (found := samples())["hawser_audit_lag_seconds"] == 0 and found)
+    found = wait_until(lambda: (now := samples())["hawser_audit_up"] and not now["hawser_audit_lag_seconds"] and now)
     assert found['hawser_machine_online{machine="local"}'] == found["hawser_audit_up"] == 1
     assert found['hawser_stream_pending{target="machine:local"}'] == 0
     assert found['hawser_call_duration_seconds_bucket{le="+Inf"}'] == found["hawser_call_duration_seconds_count"] >= 3

@@ -1,6 +1,4 @@
 import json
-import os
-import signal
 import subprocess
 import time
 
@@ -9,6 +7,7 @@ import redis
 from bus_schema.audit import AuditRecord
 from services.audit.chain import signing_key
 from services.audit.log import Log
+from tests.hard.support import stopped
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until
 
@@ -33,13 +32,9 @@ def numbers(bridge, tool):
 
 
 def test_a_call_shows_at_once_even_while_the_worker_is_stopped(bridge):
-    worker = bridge.pid("audit")
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with stopped(bridge, "audit"):
         bridge.call("no_such_tool", note="Grüße \x1b[31m")
         shown = bridge.cli("audit", "search", "GRÜßE", "--failed").stdout
-    finally:
-        os.kill(worker, signal.SIGCONT)
     assert "no_such_tool" in shown
     assert "\x1b" not in shown
     assert bridge.cli("audit", "tail", "--json").stdout.count('"kind":"refusal"') == 1
@@ -87,14 +82,14 @@ def test_a_stream_that_begins_again_at_lower_ids_is_followed(bridge):
 
 def test_it_goes_on_after_a_folder_that_could_not_be_written(bridge):
     folder = bridge.home / "audit"
-    folder.rename(bridge.home / "aside")
-    folder.write_text("in the way")
+    with stopped(bridge, "audit"):  # Or it could make the folder again in between.
+        folder.rename(bridge.home / "aside")
+        folder.write_text("in the way")
     add(bridge, "waited", range(500))
     wait_until(lambda: "wait in Redis" in bridge.log())
-    os.kill(bridge.pid("audit"), signal.SIGSTOP)
-    folder.unlink()
-    (bridge.home / "aside").rename(folder)
-    os.kill(bridge.pid("audit"), signal.SIGCONT)
+    with stopped(bridge, "audit"):
+        folder.unlink()
+        (bridge.home / "aside").rename(folder)
     wait_until(lambda: numbers(bridge, "waited") == list(range(500)))
     assert bridge.json("audit", "verify")["ok"]
 
@@ -102,14 +97,14 @@ def test_it_goes_on_after_a_folder_that_could_not_be_written(bridge):
 def test_stopping_drains_the_stream_and_the_commands_need_no_bridge(new_bridge):
     bridge = new_bridge().start()
     wait_until(lambda: on_disk(bridge))
-    (today,) = (bridge.home / "audit").glob("audit-*")
+    first = min((bridge.home / "audit").glob("audit-*"))
     add(bridge, "future", [1], time.time() + 3 * 86400)
     add(bridge, "last", range(3000))
     bridge.stop()
     assert numbers(bridge, "last") == list(range(3000))
     assert "last" in bridge.cli("audit", "tail").stdout
     assert "Intact" in bridge.cli("audit", "verify").stdout
-    today.unlink()
+    first.unlink()
     assert bridge.cli("audit", "verify", check=False).returncode == 1
 
 

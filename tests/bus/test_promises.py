@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
@@ -13,10 +14,10 @@ import pytest
 
 from bus_schema.base import OWNER, Caller, Envelope
 from bus_schema.calls import Describe, Resync, Text, ToolCall
-from bus_schema.codec import encode
+from bus_schema.codec import decode_envelope, encode
 from services.bus import Bus, Catalogue, serve_toolbox
 from services.bus.jobs import await_job, find_job, recent_jobs
-from services.bus.serving import is_served
+from services.bus.serving import ABANDONED_MS, RENEW_SEC, is_served
 from services.bus.turns import take_turns
 from services.toolkit import Failed, NotStarted, OutcomeUnknown, Refused
 from tests.bus import worker
@@ -37,6 +38,11 @@ async def serving(server, note=lambda name: None):
         yield bus
 
 
+async def queued_call(server):
+    ((_, fields),) = await eventually(lambda: server.client.xrange("hawser:calls:worker"))
+    return decode_envelope(fields[b"m"])
+
+
 def call(bus, tool, timeout=60, **args):
     return asyncio.ensure_future(bus.call("worker", ToolCall(tool, args), AGENT, timeout))
 
@@ -55,10 +61,14 @@ async def test_a_call_is_recorded_before_it_runs_and_leaves_nothing_behind(serve
 
 async def test_a_full_redis_refuses_new_calls_but_takes_the_results_of_running_ones(server):
     ran = []
-    async with server.bus() as bus, serving(server, ran.append):
-        running = call(bus, "act", name="early", seconds=0.5)
+
+    def fill_during_the_first(name):
+        server.client.config_set("maxmemory", 0 if ran else 1)
+        ran.append(name)
+
+    async with server.bus() as bus, serving(server, fill_during_the_first):
+        running = call(bus, "act", name="early")
         await eventually(lambda: ran)
-        server.client.config_set("maxmemory", 1)
         with pytest.raises(NotStarted, match="maxmemory"):
             await call(bus, "act", name="late")
         assert (await running).text == "did early"
@@ -105,7 +115,11 @@ async def test_a_frozen_worker_that_wakes_cannot_answer_a_second_time(server, tm
     assert [each["tool"] for each in records(server, "result")] == ["look", "act"]
 
 
-async def test_a_slow_call_stays_with_its_living_worker(server):
+async def test_a_slow_call_stays_with_its_living_worker(server, monkeypatch):
+    assert 2 * RENEW_SEC < ABANDONED_MS / 1000  # The first renewal may come at the second round.
+    monkeypatch.setattr(
+        "services.bus.serving.RENEW_SEC", 0.1
+    )  # So that a stall of this process is not taken for death.
     ran = []
     async with server.bus() as bus, serving(server, ran.append), serving(server, ran.append):
         await call(bus, "act", name="slow", seconds=5)
@@ -168,8 +182,11 @@ async def test_a_failure_drops_what_its_handler_staged(server):
 async def test_a_call_past_its_deadline_never_starts(server):
     ran = []
     async with server.bus() as bus:
+        await bus.commit(bus.step())  # Redis now has the script, so the call is queued however late it answers.
         with pytest.raises(OutcomeUnknown, match="did not answer"):
             await call(bus, "act", timeout=0.5)
+        late = await queued_call(server)
+        await eventually(lambda: time.time() > late.deadline)
         async with serving(server, ran.append):
             (result,) = await eventually(lambda: records(server, "result"))
     assert (ran, result["outcome"]) == ([], "not_started")
@@ -188,7 +205,8 @@ async def test_a_halt_stops_running_calls_and_those_of_a_worker_that_was_away(se
             with pytest.raises(Failed, match="Stopped: the owner said so"):
                 await running
         queued = call(bus, "act", name="queued")
-        await asyncio.sleep(0.3)
+        sent = (await queued_call(server)).sent
+        await eventually(lambda: time.time() > sent + RENEW_SEC)  # A worker looks up halts only for a call that waited.
         async with serving(server, ran.append):
             with pytest.raises(Failed, match="Stopped"):
                 await queued

@@ -3,6 +3,8 @@
 import asyncio
 import sys
 
+import uvloop
+
 from services.bus import Bus, Delivery, serve_toolbox
 from services.toolkit import Args, Part, Refused, Toolbox, bind, tool
 
@@ -52,4 +54,4 @@ async def main(url, path):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    uvloop.run(main(*sys.argv[1:]))

@@ -3,6 +3,7 @@ import threading
 from contextlib import suppress
 
 import pytest
+import uvloop
 
 from services.bus import serve_toolbox
 from services.toolkit import Args, Call, Part, Toolbox, bind, tool
@@ -53,7 +54,7 @@ def errands(bridge):
             with suppress(asyncio.CancelledError):
                 await asyncio.to_thread(done.wait)
 
-    thread = threading.Thread(target=asyncio.run, args=(serve(),))
+    thread = threading.Thread(target=uvloop.run, args=(serve(),))
     thread.start()
     try:
         wait_until(lambda: "errand" in bridge.tools())

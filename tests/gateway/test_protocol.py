@@ -2,6 +2,7 @@ import httpx2
 import pytest
 
 from services.gateway.door import MAX_BODY
+from tests.support.system import eventually, wait_until
 
 HANDSHAKE_REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
 
@@ -12,8 +13,12 @@ async def test_the_sdk_client_reaches_the_local_machine(bridge, mode):
         assert (client.protocol_version == "2026-07-28") == (mode == "auto")
         assert "Machine local" in client.instructions
         assert "get_status" in [tool.name for tool in (await client.list_tools()).tools]
-        result = await client.call_tool("get_status", {})
-    assert "Machine local:\n  OS: " in result.content[0].text
+
+        async def is_described():
+            """`get_status` waits only briefly for each machine."""
+            return "Machine local:\n  OS: " in (await client.call_tool("get_status", {})).content[0].text
+
+        await eventually(is_described)
     assert bridge.records(kind="result", tool="get_status", outcome="ok")
 
 
@@ -40,7 +45,7 @@ def test_a_key_sees_and_learns_only_what_it_may_use(bridge):
     assert "Machine" not in bridge.call("get_status", chat)
     refused = bridge.call("create_key", chat, label="more")
     assert refused.failed and "lacks the grant 'keys'" in refused
-    assert bridge.records(kind="refusal", tool="create_key", outcome="refused")
+    wait_until(lambda: bridge.records(kind="refusal", tool="create_key", outcome="refused"))
     assert list(bridge.tools(bridge.key(allow="tools")["key"])) == ["get_job"]
 
 

@@ -1,5 +1,8 @@
 import json
 import secrets
+from contextlib import contextmanager
+
+import psutil
 
 from services.cli.agent import GatewayError
 from tests.support.system import wait_until
@@ -10,6 +13,17 @@ def on_disk(bridge, **wanted):
     lines = [line for path in (bridge.home / "audit").glob("audit-*") for line in path.read_bytes().split(b"\n")[:-1]]
     records = sorted(map(json.loads, lines), key=lambda record: record["seq"])
     return [record for record in records if wanted.items() <= record.items()]
+
+
+@contextmanager
+def stopped(bridge, worker):
+    process = psutil.Process(bridge.pid(worker))
+    process.suspend()
+    try:
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+        yield
+    finally:
+        process.resume()
 
 
 def refusal(bridge, tool, **arguments):

@@ -1,9 +1,6 @@
 """A Redis that is full, torn or fed garbage, under a whole bridge."""
 
 import asyncio
-import os
-import signal
-from contextlib import contextmanager
 
 import msgspec
 import pytest
@@ -13,20 +10,11 @@ from bus_schema.base import OWNER
 from bus_schema.calls import Describe
 from bus_schema.codec import encode
 from services.bus import BusDown
-from tests.hard.support import on_disk, refusal, works_again
+from tests.hard.support import on_disk, refusal, stopped, works_again
 from tests.support.system import eventually, wait_until
 
 SETTINGS = {"redis_max_mb": 32}
 AN_HOUR = 36_000  # calls, at ten a second
-
-
-@contextmanager
-def stopped(bridge, worker):
-    os.kill(pid := bridge.pid(worker), signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 async def record(bus, tool, numbers, detail=""):
@@ -99,7 +87,7 @@ async def test_records_that_fill_redis_stop_calls_until_they_are_on_disk(bridge)
                 while True:
                     await record(bus, "heavy", range(taken, taken + 200), "word " * 1500)
                     taken += 200
-            await bus.read("CONFIG", "SET", "maxmemory", "30mb")  # Or freed buffers would let a small call in.
+            await bus.read("CONFIG", "SET", "maxmemory", "26mb")  # Or freed buffers would let a small call in.
             assert "Redis" in refusal(bridge, "write_file", path="unrecorded", content="x")
     with redis.Redis.from_url(bridge.redis_url, protocol=2) as client:
         wait_until(lambda: client.info("memory")["used_memory"] < 24 << 20, explain=bridge.log)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import resource
+import time
 from contextlib import AsyncExitStack
 
 import psutil
@@ -21,7 +22,7 @@ from bus_schema.streams import GATEWAY
 from services.bus import Catalogue
 from services.gateway.mcp.views import as_tool
 from services.shell_hub.admission import FAILED_LOGINS_PER_MINUTE
-from services.shell_hub.link import NOTES_AT_ONCE
+from services.shell_hub.link import NOTES_AT_ONCE, NOTES_PER_SEC, UNIT
 from services.shell_hub.names import MAX_NAMES_PER_KEY
 from services.shell_hub.vetting import BUILT_IN, vet_offer, vet_reply
 from services.toolkit import Failed
@@ -174,7 +175,7 @@ async def test_a_machine_answers_only_its_own_calls_and_pulls_only_its_own_files
 
 
 async def test_floods_are_bounded(bridge, bus):
-    key, notes = await new_key(bus), []
+    key, notes, began = await new_key(bus), [], time.monotonic()
     async with by_hand(bridge.hub_port, key.secret, "loud", [spec("build")]) as loud:
         asking = ask(bus, "loud", on_note=notes.append)
         call = await loud.next_call()
@@ -183,7 +184,8 @@ async def test_floods_are_bounded(bridge, bus):
             await loud.answer(call.id, Progress(number, message="x" * 200_000))
         await loud.answer(call.id, Text())
         await asking
-    assert NOTES_AT_ONCE // 60 < len(notes) < 200
+    allowed = NOTES_AT_ONCE + NOTES_PER_SEC * (time.monotonic() - began)  # It refills meanwhile.
+    assert NOTES_AT_ONCE // 60 < len(notes) <= allowed / (200_000 / UNIT)
     assert len(bridge.records(target="machine:loud", outcome="changed")) < 100
     for first in (b"junk", bytes(MAX_HELLO + 1)):
         with pytest.raises(ConnectionClosed):
@@ -227,7 +229,8 @@ async def test_failed_logins_are_recorded_and_limited_without_locking_machines_o
 
 
 async def test_one_hub_bears_many_machines(bridge, bus):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    if MACHINES > 100:  # Every later test of this process inherits it.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     keys, tools = [await new_key(bus) for _ in range(MACHINES // 10)], (await offers(bus))["machine:local"].tools
     hub = psutil.Process(bridge.pid("shell_hub"))
 
@@ -240,5 +243,6 @@ async def test_one_hub_bears_many_machines(bridge, bus):
 
     async with AsyncExitStack() as stack:
         assert await asyncio.gather(*map(serve, range(MACHINES))) == list(range(MACHINES))
-        assert sum(each["online"] for each in bridge.json("machines")) == MACHINES + 1
+        online = {each["name"] for each in bridge.json("machines") if each["online"]}
+        assert online >= {f"m{number}" for number in range(MACHINES)}  # Those of a stopped hub stay so for a while.
         print(f"{MACHINES} machines: the hub has {hub.memory_info().rss >> 20} MiB and took {hub.cpu_times().user} s")

@@ -1,6 +1,7 @@
 """Homes that earlier versions stored. One that no longer opens needs a migration, not a new fixture."""
 
 import json
+import re
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -16,7 +17,7 @@ from services.machine.files.store import Store
 from services.machine.journal import Journal
 from services.machine.shell.folders import Folders
 from services.toolkit import Failed
-from tests.stored.make_home import HOMES, its_place
+from tests.stored.make_home import BASE, HOMES, its_place
 from tests.support.bridge import Bridge
 from tests.support.machines import JoinedMachine
 from tests.support.system import wait_until
@@ -29,8 +30,10 @@ def test_this_version_has_one_and_none_names_the_checkout():
     for folder in STORED:
         with tarfile.open(folder / "backup.tar.gz") as tar:
             data = b"".join(tar.extractfile(each).read() for each in tar if each.isfile())
-        for telltale in (str(Path(__file__).parents[2]), "site-packages", ".venv"):
-            assert telltale.encode() not in data + (folder / "facts.json").read_bytes()
+        data += (folder / "facts.json").read_bytes()
+        assert b"site-packages" not in data and b".venv" not in data
+        # The home's own paths may begin or end like the checkout's, such as with /tmp/hawser or /project.
+        assert bytes(Path(__file__).parents[2]) not in re.sub(bytes(BASE) + rb"[\w/.-]*", b"", data)
 
 
 @pytest.fixture(params=STORED, ids=lambda folder: folder.name)
