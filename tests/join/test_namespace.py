@@ -4,6 +4,7 @@ FULL_SIZE=1 installs with the installer and pip, moves 1 GiB each way and takes 
 index out here, to fetch the wheels that the namespace is given.
 """
 
+import ctypes
 import filecmp
 import io
 import os
@@ -15,15 +16,18 @@ import subprocess
 import sys
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 from services.releases.wheel import own_pins, own_wheel, pack
-from tests.support.machines import Line
+from tests.support import relay
 from tests.support.system import need, wait_until
 
 FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
+HERE, THERE = "198.18.0.1", "198.18.0.2"  # Set aside for tests (RFC 2544).
 SERVER = """
 import json, sys
 for message in map(json.loads, sys.stdin):
@@ -39,25 +43,42 @@ for message in map(json.loads, sys.stdin):
 
 
 @pytest.fixture
-def namespace():
-    """Its name, the address of this side, and its own."""
-    ip, name = need("ip"), f"hw{secrets.token_hex(4)}"
-    if subprocess.run([ip, "netns", "add", name], capture_output=True).returncode:
-        pytest.skip("needs the right to make a network namespace")
-    net = f"198.18.{secrets.randbelow(256)}"  # Set aside for tests (RFC 2544).
-    try:
-        for words in (
-            f"link add {name} type veth peer name eth0 netns {name}",
-            f"addr add {net}.1/30 dev {name}",
-            f"link set {name} up",
-            f"-n {name} addr add {net}.2/30 dev eth0",
-            f"-n {name} link set eth0 up",
-            f"-n {name} link set lo up",
-        ):
-            subprocess.run([ip, *words.split()], check=True)
-        yield name, f"{net}.1", f"{net}.2"
-    finally:
-        subprocess.run([ip, "netns", "delete", name])
+def namespaces():
+    """The bridge's side and the laptop's. A new link in the host's own would make other tests' browsers hang up."""
+    ip, (near, far) = need("ip"), (f"hw{secrets.token_hex(4)}" for _ in range(2))
+    with ExitStack() as stack:
+        for name in (near, far):
+            if subprocess.run([ip, "netns", "add", name], capture_output=True).returncode:
+                pytest.skip("needs the right to make a network namespace")
+            stack.callback(subprocess.run, [ip, "netns", "delete", name])
+        subprocess.run([ip, *f"-n {near} link add eth0 type veth peer name eth0 netns {far}".split()], check=True)
+        for name, address in ((near, HERE), (far, THERE)):
+            for words in (f"addr add {address}/30 dev eth0", "link set eth0 up", "link set lo up"):
+                subprocess.run([ip, "-n", name, *words.split()], check=True)
+        yield near, far
+
+
+def within(namespace, work):
+    """Runs on a thread that has moved there. A socket stays in the namespace that it was made in."""
+
+    def moved():
+        with open(f"/run/netns/{namespace}") as file:
+            assert ctypes.CDLL(None).setns(file.fileno(), 0) == 0
+        return work()
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(moved).result()
+
+
+@contextmanager
+def opened(namespace, port):
+    """This port of the host's loopback answers at `HERE`."""
+    with within(namespace, lambda: socket.create_server((HERE, port))) as listener:
+        relay.forward(listener, socket.AF_INET, ("127.0.0.1", port))
+        try:
+            yield
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
 
 
 def install(machine, inside, url, folder):
@@ -87,16 +108,16 @@ def update(bridge, machine):
 
 
 @pytest.mark.timeout(1200 if FULL_SIZE else 180)
-def test_a_machine_that_accepts_no_connection_serves_everything(new_bridge, new_machine, namespace, tmp_path):
-    (name, here, there), bridge = namespace, new_bridge()
-    inside = [shutil.which("ip"), "netns", "exec", name]
-    with Line(bridge.port, host=here) as gateway, Line(bridge.hub_port, host=here) as hub:
-        rules = [f"pref 1 ipproto tcp dport {each.port} lookup main" for each in (gateway, hub)]
+def test_a_machine_that_accepts_no_connection_serves_everything(new_bridge, new_machine, namespaces, tmp_path):
+    (near, far), bridge = namespaces, new_bridge()
+    inside = [shutil.which("ip"), "netns", "exec", far]
+    with opened(near, bridge.port), opened(near, bridge.hub_port):
+        rules = [f"pref 1 ipproto tcp dport {port} lookup main" for port in (bridge.port, bridge.hub_port)]
         for rule in (*rules, "pref 2 ipproto tcp blackhole"):
             subprocess.run([*inside, "ip", "rule", "add", *rule.split()], check=True)
         with pytest.raises(TimeoutError):  # Not even a refusal gets out.
-            socket.create_connection((there, 22), 0.3)
-        url, hub_url = f"http://{here}:{gateway.port}", f"ws://{here}:{hub.port}"
+            within(near, lambda: socket.create_connection((THERE, 22), 0.3))
+        url, hub_url = f"http://{HERE}:{bridge.port}", f"ws://{HERE}:{bridge.hub_port}"
         bridge.configure({"gateway": {"public_url": url, "patience_sec": 600}, "shell_hub": {"public_url": hub_url}})
         bridge.start().cli("release", "keygen", bridge.base / "key")
         server = {"name": "far", "command": sys.executable, "args": ["-c", SERVER]}
