@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,8 +17,11 @@ from services.machine import guarded
 from services.machine.reach import Reach
 from services.machine.shell import seatbelt
 from services.machine.shell.layout import Layout, Wish
+from services.machine.shell.linux.planted import set_aside_if_planted
 from services.machine.shell.linux.seccomp import system_call_filter
 from services.machine.shell.output import MAX_BYTES, MAX_LINES, Output, prune
+from services.machine.shell.private import Gauge
+from tests.support.system import wait_until
 
 chunks = st.lists(st.tuples(st.text("aé✓\n", min_size=1, max_size=9), st.integers(1, 9000)), max_size=5)
 
@@ -50,6 +54,23 @@ def test_the_oldest_output_goes_first(tmp_path):
         os.utime(tmp_path / name, (1e9 - age,) * 2)
     prune(tmp_path, 1e10, 250_000, {tmp_path / "running"})
     assert sorted(os.listdir(tmp_path)) == ["middle", "new", "running"]
+
+
+def test_a_keys_folders_are_measured_though_the_disk_gets_no_fuller(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)  # as when others free what a command fills
+    (tmp_path / "tmp").mkdir()
+    gauge = Gauge(tmp_path)
+    assert gauge.excess(1 << 20) == []
+    (tmp_path / "tmp" / "big").write_bytes(os.urandom(2 << 20))
+    assert wait_until(lambda: gauge.excess(1 << 20)) == ["tmp"]
+
+
+def test_a_worktrees_pointer_is_judged_once_git_has_written_it(tmp_path):
+    (pointer := tmp_path / ".git").touch()
+    assert set_aside_if_planted(str(pointer), os.defpath) == []
+    pointer.write_text("gitdir: elsewhere")
+    assert set_aside_if_planted(str(pointer), os.defpath) == [str(pointer)]
 
 
 @pytest.mark.parametrize(

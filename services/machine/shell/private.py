@@ -12,25 +12,31 @@ from pathlib import Path
 PARTS = {"cache": "cache", "tmp": "/tmp", "home": "home"}
 KEPT_SEC = 14 * 86400
 MEASURE_SEC = 300
+MEASURING_SHARE = 0.01  # of one core
 
 
 @dataclass
 class Gauge:
-    """Measuring takes a walk, so it waits until the disk has filled by enough to matter."""
+    """Measuring takes a walk, so a long one waits until the disk has filled by enough to matter.
+
+    What is freed elsewhere hides that, so it is also repeated as often as it is cheap.
+    """
 
     folder: Path
     at_most: int = 0
     free: int = 0
-    measured: float = -MEASURE_SEC
+    due: float = 0
 
     def excess(self, limit: int) -> list[str]:
         """The parts to empty, largest first, so that half of the limit is free again. None while it holds."""
         free = shutil.disk_usage(self.folder).free
         self.at_most, self.free = self.at_most + max(self.free - free, 0), free
-        if self.at_most <= limit and time.monotonic() - self.measured < MEASURE_SEC:
+        if self.at_most <= limit and time.monotonic() < self.due:
             return []
+        began = time.thread_time()
         sizes = {part: _size(self.folder / part) for part in PARTS}
-        self.at_most, self.measured, parts = sum(sizes.values()), time.monotonic(), list[str]()
+        self.due = time.monotonic() + min(MEASURE_SEC, (time.thread_time() - began) / MEASURING_SHARE)
+        self.at_most, parts = sum(sizes.values()), list[str]()
         while self.at_most > (limit // 2 if parts else limit):
             parts.append(max(sizes, key=sizes.__getitem__))
             self.at_most -= sizes.pop(parts[-1])

@@ -151,10 +151,11 @@ class Tree:
         if self.is_gone(LINGER_SEC if self.pid in self.ended else 0):
             return 0
         told = send_signal(descendants(set()) or [-self.pid], signal.SIGTERM)
-        give_up, patience = time.monotonic() + GRACE_SEC + KILL_SEC, float(GRACE_SEC)
-        while not self.is_gone(patience) and time.monotonic() < give_up:
+        gone = self.is_gone(GRACE_SEC)
+        give_up = time.monotonic() + KILL_SEC
+        while not gone and time.monotonic() < give_up:
             send_signal([-self.pid, *descendants(set())], signal.SIGKILL)
-            patience = 0.02
+            gone = self.is_gone(0.02)
         return told
 
 

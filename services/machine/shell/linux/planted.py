@@ -117,6 +117,8 @@ def _is_plain(path: str, parts: list[str], search_path: str) -> bool:
             return True
         case "commondir":
             return parts[-3] == "worktrees" and content.strip() in (b"", b"../..")
+        case ".git" if not content:  # Git has yet to write it, and then it is looked at again.
+            return True
         case ".git":  # It must lead to where the config and hooks are guarded too.
             target = os.path.join(os.path.dirname(path), os.fsdecode(content).removeprefix("gitdir:").strip())
             return "\0" not in target and bool(re.search(r"/\.git/(modules|worktrees)/", os.path.realpath(target)))
