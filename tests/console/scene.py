@@ -5,11 +5,12 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import uvloop
+
 from tests.proxy.support import fixture
 from tests.support.system import wait_until
 
 SETTINGS = {
-    "gateway": {"patience_sec": 3},
     "shell": {"deny": ["git push --force"], "allow": ["npm test"]},
     "servers": [fixture("notes", "conformance"), {"name": "blender", "command": "blender-mcp"}],
 }
@@ -39,7 +40,7 @@ def set_scene(bridge, seconds=0):
     claude, codex = (bridge.key(label=label)["key"] for label in ("claude-code", "codex"))
     reviewer = bridge.key("--ttl-days", "7", label="reviewer", allow="read,board")["key"]
     with ThreadPoolExecutor(1) as pool:  # Playwright has a loop of its own in this thread.
-        pool.submit(asyncio.run, _browse(bridge, claude, seconds)).result()
+        pool.submit(uvloop.run, _browse(bridge, claude, seconds)).result()
     _plan(bridge, claude, codex, reviewer)
     watch = 'for n in $(seq 900); do echo "build $n ok"; sleep 1; done'
     bridge.call("local_shell", codex, command=watch, background=True)
@@ -53,7 +54,7 @@ def set_scene(bridge, seconds=0):
     bridge.call("list_files", reviewer, path="src")
     bridge.call("write_file", codex, path="CHANGELOG.md", content="- Retries back off.\n")
     bridge.call("local_shell", claude, command="git status --short")
-    wait_until(lambda: bridge.json("approvals"))
+    wait_until(lambda: len(bridge.json("approvals")) == 2)
 
 
 async def _browse(bridge, key, seconds):

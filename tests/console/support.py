@@ -81,6 +81,11 @@ class Tab:
     def press(self, name, within=None):
         (within or self.page).get_by_role("button", name=name, exact=True).click()
 
+    def choose(self, control):
+        """By keyboard, for one that news can shift between a click's press and its release."""
+        expect(control).to_be_visible()
+        control.press("Enter")
+
     def sees(self, text):
         expect(self.page.get_by_text(text).first).to_be_visible()
 

@@ -1,7 +1,11 @@
 import json
 import socket
 
+from bus_schema.audit import AUDIT
+from bus_schema.calls import Describe
+from bus_schema.console import CONSOLE
 from services.cli.checkup.sandbox import linux_mend
+from tests.board.members import ask
 from tests.support.system import need, wait_until
 
 
@@ -40,6 +44,8 @@ def test_before_a_start_each_fault_comes_with_its_mend(new_bridge):
 def test_a_running_bridge_is_asked(new_bridge):
     need("bwrap")
     bridge = new_bridge().start()
+    for worker in (AUDIT, CONSOLE):  # A bridge is healthy before these have started.
+        ask(bridge, worker, Describe())
     assert faults(bridge) == {}
     bridge.configure({"servers": [{"name": "broken", "command": "sh", "args": ["-c", "echo no licence >&2; exit 3"]}]})
     wait_until(lambda: "no licence" in faults(bridge).get("server", ""))

@@ -9,6 +9,7 @@ from tests.console.support import login_link
 
 @pytest.fixture(scope="module")
 def http(bridge):
+    login_link(bridge)  # A bridge is healthy before its console listens.
     with httpx2.Client(base_url=f"http://127.0.0.1:{bridge.console_port}", trust_env=False, timeout=60) as client:
         yield client
 

@@ -31,7 +31,10 @@ WATCH_FRAMES = """() => {
 def bridge(tmp_path_factory):
     write_history(bridge := Bridge(tmp_path_factory.mktemp("bridge"), SETTINGS), BEHIND)
     try:
-        yield bridge.start()
+        bridge.start()
+        # The page gives the files only a moment, and this record would else come among a test's own.
+        wait_until(lambda: bridge.records(kind="audit", outcome="stream_lost"), 90, bridge.log)
+        yield bridge
     finally:
         bridge.stop()
 

@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from services.cli.agent import GatewayError
 from tests.console.scene import SETTINGS, set_scene
 from tests.console.support import SIZES, VIEWS
 from tests.support.system import wait_until
@@ -36,7 +37,7 @@ def test_each_view_passes_axe(tab, width, theme):
         expect(tab.page.get_by_role("main").get_by_text(LOADED[view]).first).to_be_visible()
         assert tab.faults() == [], view
         if view in opened:
-            tab.page.get_by_role("button", name=opened[view]).first.click()
+            tab.choose(tab.page.get_by_role("button", name=opened[view]).first)
             assert tab.faults() == [], view
             tab.page.keyboard.press("Escape")
 
@@ -44,7 +45,7 @@ def test_each_view_passes_axe(tab, width, theme):
 def test_an_edit_shows_as_a_diff_and_is_undone(bridge, tab):
     (file := bridge.root / f"{MARKUP}.txt").write_text("one\n")
     bridge.call("edit_file", path=file.name, old="one", new=MARKUP)
-    tab.rows.filter(has_text=MARKUP).click()
+    tab.choose(tab.rows.filter(has_text=MARKUP))
     expect(tab.dialog.locator(".added")).to_have_text(f"+{MARKUP}")
     assert tab.page.locator("img[src=x]").count() == 0
     file.write_text("mine\n")
@@ -102,7 +103,7 @@ def test_a_task_is_added_answered_and_cancelled(bridge, tab):
     expect(tab.dialog.locator(".status")).to_have_text("cancelled")
     tab.press("Close")
     tab.page.get_by_label("Message", exact=True).fill("Lunch is at noon")
-    tab.press("Send")
+    tab.choose(tab.page.get_by_role("button", name="Send", exact=True))
     expect(tab.page.get_by_role("listitem").filter(has_text="Lunch")).to_be_visible()
     assert MARKUP in bridge.call("get_tasks", status="cancelled")
 
@@ -120,12 +121,26 @@ def test_a_client_is_connected_and_revoked(bridge, tab):
     tab.press("Revoke helper")
     tab.press("Revoke", tab.dialog)
     tab.sees("Revoked helper.")
-    with pytest.raises(Exception, match="revoked"):
-        bridge.call("get_status", key)
+    with pytest.raises(GatewayError, match="revoked"):
+        wait_until(lambda: not bridge.call("get_status", key))  # until the gateway has heard of it
     tab.press("Create key")
     tab.dialog.get_by_label("Label").fill("script")
     tab.press("Create key", tab.dialog)
     expect(tab.dialog).to_contain_text("hawser login ")
+
+
+def test_a_click_counts_though_its_row_changes_under_it(bridge, tab):
+    keys = [bridge.key(label=label)["key"] for label in ("pressed", "beside")]
+    tab.open("Agents")
+    (revoke := tab.page.get_by_role("button", name="Revoke pressed")).hover()
+    tab.page.mouse.down()
+    for key in keys:
+        bridge.call("get_status", key)
+    expect(tab.page.locator("tr", has_text="beside")).not_to_contain_text("never")
+    revoke.hover()
+    tab.page.mouse.up()
+    tab.sees("Revoke pressed?")
+    expect(tab.page.locator("tr", has_text="pressed")).not_to_contain_text("never")
 
 
 def test_servers_and_machines_are_restarted(bridge, tab):
@@ -152,7 +167,9 @@ def test_a_tool_runs_from_its_form_under_an_agents_rules(bridge, tab):
 
 
 def test_settings_are_checked_saved_and_applied(bridge, tab):
-    (config := bridge.home / "config.yaml").write_text("# mine\n" + config.read_text())
+    config, draft = bridge.home / "config.yaml", bridge.home / "config.draft"
+    draft.write_text("# mine\n" + config.read_text())
+    draft.replace(config)
     tab.open("Settings")
     tab.page.get_by_role("textbox", name="Roots").fill("/no/such/folder")
     tab.press("Save")
@@ -164,8 +181,9 @@ def test_settings_are_checked_saved_and_applied(bridge, tab):
     tab.sees("Saved, and in force.")
     wait_until(lambda: bridge.call("read_file", path="src/cache.py").failed)
     assert config.read_text().startswith("# mine\n") and "very-private" in config.read_text()
-    with tab.page.expect_response("**/api/settings") as shown:
-        tab.page.reload()
+    tab.open("Tools")
+    with tab.page.expect_response("**/api/settings") as shown:  # After a reload, the old page's could not be read.
+        tab.open("Settings")
     assert "very-private" not in shown.value.text() + str(bridge.records())
 
 

@@ -47,16 +47,21 @@ export function svg(selector, ...rest) {
   return build(document.createElementNS(SVG, tag), classes, rest);
 }
 
-const drawn = new WeakMap();
+const [drawn, postponed] = [new WeakMap(), new WeakMap()];
+const PRESSED_MS = 100;
 
 /** Makes the children match `items`. One whose `stamp` is the same is left alone, with its focus and selection. */
 export function sync(parent, items, render, stamp = JSON.stringify) {
+  clearTimeout(postponed.get(parent));
   const before = drawn.get(parent) ?? new Map();
   const after = new Map();
   const focused = [...before].find(([, old]) => old.node.contains(document.activeElement))?.[0];
   for (const item of items) {
     const [old, mark] = [before.get(item.id), stamp(item)];
-    after.set(item.id, old?.mark === mark ? old : { mark, node: render(item) });
+    // A click is lost if its element is replaced between the press and the release.
+    const pressed = old && old.mark !== mark && old.node.matches(":active");
+    if (pressed) postponed.set(parent, setTimeout(sync, PRESSED_MS, parent, items, render, stamp));
+    after.set(item.id, pressed || old?.mark === mark ? old : { mark, node: render(item) });
   }
   for (const [id, old] of before) if (after.get(id) !== old) old.node.remove();
   let next = parent.firstChild;
