@@ -1,7 +1,8 @@
 """Agents on the board, as tests drive them."""
 
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
+
+import uvloop
 
 from services.cli.agent import Agent
 from tests.support.system import wait_until
@@ -12,7 +13,7 @@ def ask(bridge, target, request):
         async with bridge.bus() as bus:
             return await bus.call(target, request, timeout=60)
 
-    return asyncio.run(once())
+    return uvloop.run(once())
 
 
 class Member:

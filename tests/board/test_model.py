@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 import pytest
+import uvloop
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -29,7 +30,7 @@ _prefixes = itertools.count()
 
 class Workers:
     def __init__(self, url):
-        self.runner, self.stack, self.boards = asyncio.Runner(), AsyncExitStack(), []
+        self.runner, self.stack, self.boards = asyncio.Runner(loop_factory=uvloop.new_event_loop), AsyncExitStack(), []
         self.run, self.settings = self.runner.run, LiveSettings()
         self.run(self._start(url, f"model{next(_prefixes)}"))
 

@@ -24,7 +24,7 @@ ROUNDS = max(1, TASKS // 400)
 
 def test_each_task_is_finished_once_through_kills(bridge, member):
     boss, hands = member("boss"), [member() for _ in range(CLIENTS)]
-    made, taken, finished, sent = [], [], [], []
+    made, taken, finished, sent, killed = [], [], [], [], set()
 
     def insist(who, tool, **arguments):
         """Repeats a call that the bridge could not serve, as a client would."""
@@ -59,7 +59,8 @@ def test_each_task_is_finished_once_through_kills(bridge, member):
 
     def workers():
         listed = (bridge.home / "run" / "processes").glob("task_board@*")
-        return [pid for path in listed if psutil.pid_exists(pid := int(path.name.split("@")[1]))]
+        pids = {int(path.name.split("@")[1]) for path in listed}
+        return [pid for pid in pids - killed if psutil.pid_exists(pid)]
 
     second, victims = start_second(), ["first", "redis", "second", "first redis second"] * ROUNDS
     try:
@@ -73,9 +74,11 @@ def test_each_task_is_finished_once_through_kills(bridge, member):
                     if "first" in victim:
                         (first,) = wait_until(lambda second=second: set(workers()) - {second.pid})
                         os.kill(first, signal.SIGKILL)
+                        killed.add(first)
                     if "second" in victim:
                         second.kill()
                         second.wait()
+                        killed.add(second.pid)
                         second = start_second()
                     if "redis" in victim:
                         bridge.kill("redis")

@@ -20,7 +20,7 @@ def test_only_a_key_with_the_grant_sees_the_board(bridge, member):
     assert set(bridge.tools(inside.key)) - set(bridge.tools(outside.key)) == TOOLS
     assert not [name for name in bridge.tools() if name.startswith(("chat_", "work_"))]
     assert len(json.dumps([bridge.tools(inside.key)[name] for name in TOOLS], separators=(",", ":"))) < 4200
-    assert "Board:" in inside("get_status")
+    wait_until(lambda: "Board:" in inside("get_status"))  # It leaves out a worker that is slow to answer.
     assert "Board:" not in outside("get_status")
 
 

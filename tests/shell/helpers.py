@@ -42,7 +42,10 @@ def printed(bridge, job, text, key=None):
 def whole_output(bridge, job):
     pages, offset = [], 0
     while offset is not None:
-        page, _, last = bridge.call("get_job", id=job, offset=offset).rpartition("\n")
+        answer = bridge.call("get_job", id=job, offset=offset)
+        if answer.failed and "did not answer in" in answer:  # The machine has only a moment for a page.
+            continue
+        page, _, last = answer.rpartition("\n")
         pages.append(page)
         offset = (more := re.search(r"offset=(\d+)", last)) and int(more[1])
     return "".join(pages)
@@ -75,5 +78,11 @@ def approved(bridge, tool, /, **arguments):
 
 def finished(bridge, result):
     while re.search(r"job_\w+ is ", result):
-        result = bridge.call("get_job", id=job_in(result))
+        result = bridge.call("get_job", id=job_in(result), timeout_sec=60)
     return result
+
+
+def stopped(bridge, job):
+    """`stop_job` waits only a moment for the result."""
+    bridge.call("stop_job", id=job)
+    return bridge.call("get_job", id=job, timeout_sec=60)

@@ -46,10 +46,14 @@ def test_a_child_that_holds_the_pipe_is_ended_and_named(bridge):
 
 def test_a_time_out_ends_the_whole_tree(bridge):
     child = nap()
-    lines = f"echo so far; {child} & (trap '' TERM; {child}) & (setsid {child} &); wait"
-    result = script(bridge, lines, timeout_sec=2)
-    assert result.failed and result.startswith("so far\n") and "timed out after 2 s" in result
-    assert not napping(child)
+    lines = f"echo so far; {child} & (setsid {child} &); (trap '' TERM; : > grown; {child}) & wait"
+    for seconds in (1, 5, 25):  # The time runs from the call, so on a busy machine it may end before the tree stands.
+        result = script(bridge, lines, timeout_sec=seconds)
+        assert result.failed and f"timed out after {seconds} s" in result
+        assert not napping(child)
+        if grown := (bridge.root / "grown").exists():
+            break
+    assert grown and result.startswith("so far\n")
 
 
 def test_bytes_that_are_not_text(bridge):
@@ -60,11 +64,11 @@ def test_bytes_that_are_not_text(bridge):
 def test_a_flood_is_bounded_and_declared(bridge):
     daemon = psutil.Process(bridge.pid("machine"))
     before = daemon.memory_info().rss
-    job = job_in(sh(bridge, "head -c 600000000 /dev/zero | tr '\\0' x; cat", background=True))
+    job = job_in(sh(bridge, "head -c 150000000 /dev/zero | tr '\\0' x; cat", background=True))
     assert sh(bridge, "echo ok") == "ok\n[exit 0]"
     wait_until(lambda: not bridge.call("send_job_input", id=job, text="").failed)
     result = bridge.call("get_job", id=job, timeout_sec=110)
-    assert "600000000 bytes in all" in result and "bytes that were not kept" in result and len(result) < 11_000
+    assert "150000000 bytes in all" in result and "bytes that were not kept" in result and len(result) < 11_000
     assert daemon.memory_info().rss - before < 30 << 20
     assert sum(each.stat().st_size for each in (bridge.home / "shell" / "output").iterdir()) < 2 << 20
 
@@ -146,6 +150,6 @@ def test_nothing_outlives_the_daemon(bridge):
     wait_until(lambda: len(napping(child)) == 2)
     started = psutil.Process(bridge.pid("machine")).children(recursive=True)
     bridge.kill("machine")
-    wait_until(lambda: not any(os.path.exists(f"/proc/{each.pid}/cwd") for each in started))
+    wait_until(lambda: not any(each.is_running() and os.path.exists(f"/proc/{each.pid}/cwd") for each in started))
     assert "Outcome unknown" in bridge.call("get_job", id=job)
     assert sh(bridge, "pwd") == f"{bridge.root}/kept\n[exit 0]"

@@ -54,8 +54,9 @@ def key(bridge):
     return bridge.key(allow="tools")["key"]
 
 
+# Seven copies of 28 line ends are still few enough lines for a result that is not cut.
 @settings(max_examples=80)
-@given(st.text(st.sampled_from("'\"`$(){}[]\\;|&<>*?~!# \n\t-=ax") | st.characters(codec="utf-8"), max_size=30))
+@given(st.text(st.sampled_from("'\"`$(){}[]\\;|&<>*?~!# \n\t-=ax") | st.characters(codec="utf-8"), max_size=28))
 @example("$(touch pwned)")
 @example("'; touch pwned; '")
 @example("")

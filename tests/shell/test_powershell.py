@@ -1,12 +1,13 @@
 import pytest
 
+from tests.shell.helpers import finished
 from tests.support.system import need
 
 
 @pytest.fixture
 def run(bridge):
     need("pwsh")
-    return lambda command: bridge.call("run_powershell", command=command)
+    return lambda command: finished(bridge, bridge.call("run_powershell", command=command))
 
 
 def test_output_is_plain_text_and_the_folder_persists(run, bridge):
@@ -27,8 +28,8 @@ def test_output_is_plain_text_and_the_folder_persists(run, bridge):
         ("Get-Item missing.txt", 1, "missing.txt"),
     ],
 )
-def test_exit_codes_are_true(run, command, code, said):
-    result = run(command)
+def test_exit_codes_are_true(run, bridge, command, code, said):
+    result = run(command).replace(bridge.env["PATH"], "")  # A hint gives it, and a folder may have any name.
     assert f"[exit {code}" in result and said in result and "__" not in result, result
 
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from tests.shell.helpers import approved, git, job_in, nap, napping, printed, script, sh
+from tests.shell.helpers import approved, git, job_in, nap, napping, printed, script, sh, stopped
 from tests.support.bridge import Bridge
 from tests.support.system import wait_until
 
@@ -185,7 +185,7 @@ def test_what_the_owner_makes_beside_a_background_command_stays(bridge):
     (folder / ".git/hooks/pre-commit").write_text("mine")
     bridge.call("send_job_input", id=job, text=".git/hooks/pre-commit\n.mcp.json\n.envrc\n")
     printed(bridge, job, "tried .envrc\n")
-    assert bridge.call("stop_job", id=job).count("Read-only") == 2
+    assert stopped(bridge, job).count("Read-only") == 2
     assert (folder / ".mcp.json").read_text() == (folder / ".git/hooks/pre-commit").read_text() == "mine"
     assert not (folder / ".envrc").exists() and (folder / ".envrc.unapproved").read_text() == "job\n"
     shutil.rmtree(folder)
@@ -222,7 +222,7 @@ def test_an_approved_write_stays_though_a_job_runs(bridge):
     printed(bridge, job, "up\n")
     assert not approved(bridge, "write_file", path=".zed/tasks.json", content="[]").failed
     assert sh(bridge, "cat .zed/tasks.json", cwd=".") == "[]\n[exit 0]"
-    assert "renamed" not in bridge.call("stop_job", id=job)
+    assert "renamed" not in stopped(bridge, job)
 
 
 def test_a_hook_is_found_in_a_folder_that_was_locked(bridge):
@@ -263,9 +263,10 @@ def test_a_key_reaches_its_own_server_and_no_other_key_does(bridge):
     command = f"echo mine > /tmp/note; {child} & {PYTHON} -u -m http.server -b 127.0.0.1 8000"
     job = job_in(sh(bridge, command, background=True))
     printed(bridge, job, "Serving")
+    (sleeper,) = wait_until(lambda: napping(child))
     (bridge.root / "another.key").write_text(SECRET)
     lines = connects("AF_INET", ("127.0.0.1", 8000)) + "cat /tmp/note /proc/*/cmdline | tr '\\0' ' '"
-    own, others = script(bridge, lines), script(bridge, lines + f"; kill -0 {napping(child)[0].pid}", other)
+    own, others = script(bridge, lines), script(bridge, lines + f"; kill -0 {sleeper.pid}", other)
     assert own.startswith("reached\nmine\n") and child in own
     assert "reached\n" not in others and "mine" not in others and child not in others and "No such process" in others
     bridge.call("stop_job", id=job)
