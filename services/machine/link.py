@@ -93,7 +93,7 @@ class Link:
             self._wait = min(self._wait * 1.5, longest)
 
     async def _dial(self, url: str, secret: str) -> None:
-        async with connect(
+        opening = connect(
             url,
             additional_headers={"Authorization": f"Bearer {secret}"},
             proxy=True if self._machine.joined and not is_loopback(url) else None,
@@ -102,11 +102,17 @@ class Link:
             open_timeout=OPEN_SEC,
             close_timeout=1,
             create_connection=_Socket,
-        ) as socket:
-            try:
-                await self._talk(socket)
-            finally:
-                socket.transport.abort()  # A polite close would wait for a peer that may be gone.
+        )
+        try:
+            socket = await opening
+        except OSError:  # A refused certificate is a ValueError too.
+            raise
+        except (LookupError, ValueError) as error:  # The library lets these through from a malformed redirect.
+            raise ConnectionError(f"the address or its answer can't be used ({error})") from error
+        try:
+            await self._talk(socket)
+        finally:
+            socket.transport.abort()  # A polite close would wait for a peer that may be gone.
 
     async def _talk(self, socket: ClientConnection) -> None:
         offer = self._offer()

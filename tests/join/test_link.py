@@ -150,7 +150,10 @@ async def test_a_line_that_went_dead_is_noticed_and_the_call_completes_once(brid
     assert (tmp_path / "ran").read_text() == "ran\n" and line.accepted > 1
 
 
-@pytest.mark.parametrize("peer", ["is silent", "refuses", "refuses unasked", "hangs up"])
+BAD_REDIRECTS = {"redirects nowhere": "Location: http://[broken", "redirects twice": "Location: /a\r\nLocation: /b"}
+
+
+@pytest.mark.parametrize("peer", ["is silent", "refuses", "refuses unasked", "hangs up", *BAD_REDIRECTS])
 async def test_a_hub_that_never_answers_or_a_portal_that_refuses_is_dialled_again(tmp_path, monkeypatch, peer):
     dials = []
     if peer == "is silent":
@@ -158,10 +161,12 @@ async def test_a_hub_that_never_answers_or_a_portal_that_refuses_is_dialled_agai
 
     async def greet(reader, writer):
         dials.append(writer)
-        if peer == "refuses":
+        if peer in ("refuses", *BAD_REDIRECTS):
             await reader.read(1)
         if peer == "hangs up":
             writer.close()
+        elif peer in BAD_REDIRECTS:
+            writer.write(f"HTTP/1.1 302 Found\r\n{BAD_REDIRECTS[peer]}\r\nContent-Length: 0\r\n\r\n".encode())
         elif peer != "is silent":
             writer.write(b"HTTP/1.1 401 Log in to the hotel first\r\nContent-Length: 0\r\n\r\n")
 
