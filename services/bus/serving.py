@@ -29,7 +29,7 @@ ABANDONED_MS = 3500
 SOLE_BLOCK_MS = 6000
 SOLE_WATCHFUL_SEC, SOLE_SWEEP_SEC = 12, 10
 """A hub has a thousand sole servers, mostly idle. Only at the start is an earlier one likely to take an entry."""
-DRAIN_SEC = 2
+UNREAD_SEC, DRAIN_SEC = 1, 2
 GONE_CONSUMER_MS = 600_000
 REJECTED_KEPT = 1000
 _CLERK = b"clerk"
@@ -107,6 +107,7 @@ class _Server:
         self._bus, self._handler, self._sole = bus, handler, sole
         self._stream = bus.streams.calls(target)
         self._running: dict[bytes, tuple[Delivery, asyncio.Task[None]]] = {}
+        self._last_read = b"0"
 
     async def run(self) -> None:
         wire, unsubscribe = Wire(self._bus.url, self._bus.dialling), self._bus.on(Halt, self._halt)
@@ -115,8 +116,10 @@ class _Server:
             await self._read(wire)
         finally:
             upkeep.cancel()
-            unsubscribe()
             await wire.close()
+            if not self._sole:
+                await self._start_unread()
+            unsubscribe()
             tasks = [task for _, task in self._running.values()]
             if tasks and not self._sole:
                 await asyncio.wait(tasks, timeout=DRAIN_SEC)
@@ -139,7 +142,19 @@ class _Server:
                 joined = False
                 await asyncio.sleep(RETRY_SEC)
             else:
-                self._start(found[0][1] if found else (), again=False)
+                if found:
+                    self._last_read = found[0][1][-1][0]
+                    self._start(found[0][1], again=False)
+
+    async def _start_unread(self) -> None:
+        """Runs what Redis handed to the read that was just cut off. Another worker would take it for begun."""
+        bus, stream = self._bus, self._stream
+        with suppress(BusDown, ResponseError, TimeoutError):
+            async with asyncio.timeout(UNREAD_SEC):
+                later = b"(" + self._last_read, "+", BATCH, bus.instance
+                for entry, _, _, deliveries in await bus.read("XPENDING", stream, GROUP, *later, patience=0):
+                    if deliveries == 1:
+                        self._start(await bus.read("XRANGE", stream, entry, entry, patience=0), again=False)
 
     async def _join(self, wire: Wire) -> None:
         # It may exist; and a full Redis refuses this even then. Any other fault shows in the next command.

@@ -115,6 +115,20 @@ async def test_a_frozen_worker_that_wakes_cannot_answer_a_second_time(server, tm
     assert [each["tool"] for each in records(server, "result")] == ["look", "act"]
 
 
+async def test_a_call_that_arrives_as_its_worker_leaves_is_run(server):
+    ran, clients = [], server.client.client_list
+    async with server.bus() as bus, server.bus("worker") as leaving:
+        work = leaving.spawn(serve_toolbox(leaving, "worker", worker.toolbox(ran.append), atomic=False))
+        await call(bus, "act", name="first")
+        await eventually(lambda: any(each["cmd"] == "xreadgroup" and "b" in each["flags"] for each in clients()))
+        last = bus.envelope("worker", ToolCall("act", {"name": "last"}), AGENT, 60)
+        with bus.expecting(last) as reply:
+            server.client.xadd("hawser:calls:worker", {"m": encode(last)})  # Blocks the loop, so it stays unread.
+            work.cancel()
+            assert await asyncio.wait_for(reply, 30) == Text("did last")
+    assert ran == ["first", "last"]
+
+
 async def test_a_slow_call_stays_with_its_living_worker(server, monkeypatch):
     assert 2 * RENEW_SEC < ABANDONED_MS / 1000  # The first renewal may come at the second round.
     monkeypatch.setattr(
