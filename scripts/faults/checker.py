@@ -33,6 +33,8 @@ def audit(folder, happened):
     for path in folder.glob("audit-*.jsonl"):
         with path.open() as lines:
             for line in lines:
+                if not line.endswith("\n"):  # It is being written.
+                    break
                 record = json.loads(line)
                 if record.get("kind") == "call":
                     begun[record["call"]] += 1

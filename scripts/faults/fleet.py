@@ -63,7 +63,7 @@ class Fleet:
     def __init__(self, hosts, bus, options):
         self.hosts, self.bus, self.options = hosts, bus, options
         self.happened, self.ledger, self.links, self.seconds, self.over = Counter(), Ledger(), [], [], False
-        self.catalogue = Catalogue(bus)
+        self.catalogue, self.acting_since = Catalogue(bus), {}
 
     async def key(self, label, **allowed):
         while True:
@@ -87,6 +87,7 @@ class Fleet:
         while not self.over:
             await asyncio.sleep(chance.random() * self.options.agents / self.options.rate * 2)
             text, began = agent.mark("call"), time.monotonic()
+            self.acting_since[number] = began
             if (kind := chance.random()) < 0.1:
                 await agent.work_the_board(chance)
             elif kind < 0.2:
@@ -126,6 +127,8 @@ class Fleet:
             if name.startswith(("gateway", "hub")):
                 await hosts.listening(name)
         await asyncio.sleep(self.options.pause / 2)
+        back = time.monotonic()  # An error that comes late must count for this fault, and not for the next.
+        await eventually(lambda: min(self.acting_since.values()) > back, AWAY_SEC)
         errors = ledger.errors - errors
         report = f"all serve by {took:.0f} s; {errors.total()} of {ledger.calls - calls} calls failed"
         print(f"{how.name} {', '.join(names)}: {report}", flush=True)
@@ -138,6 +141,7 @@ class Fleet:
         for name in ("gateway-1", "gateway-2", "hub-1", "hub-2"):
             await self.hosts.listening(name)
         await self.all_serve()
+        await eventually(lambda: PROXY in self.catalogue.offers, AWAY_SEC)
         await eventually(lambda: any(spec.name == SERVED for spec in self.catalogue.offers[PROXY].tools), AWAY_SEC)
         for name in STANDBYS:
             self.hosts.start(name)
