@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -17,7 +18,21 @@ providers._get_local_constants = providers.Constants
 
 def pytest_asyncio_loop_factories():
     """The workers' loop. On the standard one, `abort()` raises once a closing socket has drained its buffer."""
-    return {"uvloop": uvloop.new_event_loop}
+    return {"uvloop": loop_that_times_out}
+
+
+def loop_that_times_out():
+    """uvloop only reports what a signal handler raises, so a test that hangs would outlive its timeout."""
+
+    def handle(loop, context):
+        loop.default_exception_handler(context)
+        if isinstance(context.get("exception"), pytest.fail.Exception):
+            for task in asyncio.all_tasks(loop):
+                task.cancel(str(context["exception"]))
+
+    loop = uvloop.new_event_loop()
+    loop.set_exception_handler(handle)
+    return loop
 
 
 @pytest.fixture(autouse=True)

@@ -125,13 +125,13 @@ class JoinedMachine:
 class Line:
     """A TCP relay to a port of this machine. `cut` resets its connections, and `freeze` leaves them open but dead."""
 
-    def __init__(self, to_port, port=None, host="127.0.0.1"):
+    def __init__(self, to_port, port=None):
         self.to_port, self.port, self.passed, self.accepted = to_port, port or free_port(), 0, 0
         self.bytes_per_sec = None
         self.cut_after = None
         """Cuts the line once, when so many bytes have passed."""
         self._sockets, self._frozen = [], set()
-        self._listener = socket.create_server((host, self.port))
+        self._listener = socket.create_server(("127.0.0.1", self.port))
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
