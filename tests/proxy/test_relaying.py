@@ -181,6 +181,20 @@ async def test_a_watched_resource_is_announced(bridge, revision, server):
     assert (event["method"], event["params"]["uri"]) == ("notifications/resources/updated", uri)
 
 
+async def test_an_update_before_a_stream_opens_is_told_though_another_client_heard_it(bridge):
+    uri, key = "test://static-text", bridge.key("--tools", "mcp__old__*")["key"]
+    async with (
+        Wire(bridge, STATELESS, key) as early,
+        Wire(bridge, key=key) as late,
+        aclosing(await listening(early, resourceSubscriptions=[uri])) as open_events,
+        aclosing(await listening(late, resourceSubscriptions=[uri])) as unopened_events,
+        asyncio.timeout(30),
+    ):
+        await early.call("mcp__old__touch", uri=uri)
+        for events in (open_events, unopened_events):
+            assert (await anext(events))["params"]["uri"] == uri
+
+
 @MODES
 async def test_prompts_resources_and_completion(bridge, mode):
     async with bridge.client(mode=mode) as client:

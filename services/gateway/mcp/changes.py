@@ -46,7 +46,7 @@ class Changes:
     def __init__(self, gateway: Gateway, views: Views) -> None:
         self._gateway, self._views = gateway, views
         self._open: dict[Listener, Key] = {}
-        self._watched: set[tuple[Place, str]] = set()
+        self._watched: dict[tuple[Place, str], int] = {}  # with the latest count of updates
         self._due = self._tending = False
         gateway.catalogue.on_change(self._plan)
 
@@ -72,10 +72,17 @@ class Changes:
                 del self._open[listener]
 
     def watch(self, listener: Listener) -> None:
-        for uri, (place, seen) in listener.resources.items():
-            if listener.is_open and (place, uri) not in self._watched:
-                self._watched.add((place, uri))
+        for uri, (place, seen) in listener.resources.items() if listener.is_open else ():
+            if (place, uri) not in self._watched:
+                self._watched[place, uri] = seen
                 self._gateway.bus.spawn(self._follow(place, uri, seen))
+            elif seen < self._watched[place, uri]:  # It came while this listener had no stream.
+                self._tell_of_update(listener, place, uri)
+
+    def _tell_of_update(self, listener: Listener, place: Place, uri: str) -> None:
+        if not self._gateway.pause.paused:
+            listener.resources[uri] = place, self._watched[place, uri]
+            listener.tell("resources/updated", {"uri": uri})
 
     def _plan(self) -> None:
         if self._open and not self._due:
@@ -106,13 +113,13 @@ class Changes:
                 except Failed:
                     await asyncio.sleep(RETRY_SEC)
                     continue
-                for listener in watchers() if count != seen and not self._gateway.pause.paused else ():
-                    listener.resources[uri] = place, count
-                    listener.tell("resources/updated", {"uri": uri})
+                self._watched[place, uri] = count
+                for listener in watchers() if count != seen else ():
+                    self._tell_of_update(listener, place, uri)
                 seen = count
                 await asyncio.sleep(SETTLE_SEC)
         finally:
-            self._watched.discard((place, uri))
+            del self._watched[place, uri]
 
     async def _hang_up_at_closing(self) -> None:
         """An open stream would hold up the end of the process."""
