@@ -247,11 +247,11 @@ class Keys:
     async def _tidy(self) -> None:
         with suppress(Failed, Conflict):
             await self.load()
-            for key in self._unmarked():
+            for key in sorted(self._unmarked(), key=lambda each: each.issued):  # A parent ends with its children.
                 step = self._bus.step()
                 # If the key changes from here on, another gateway has ended it.
                 step.expect(await self._bus.read("HGET", self._table, key.id), "HGET", self._table, key.id)
-                await self.load(key.id)
+                await self.load(*(each.id for each in self.family(key)))
                 if ended := self.revoke(key.id, None, step, "expired" if key.expires <= time.time() else "revoked"):
                     await self._bus.commit(step)
                     await self.load(*(each.id for each in ended))
