@@ -125,11 +125,11 @@ class Cloudflared:
 
     async def stop(self) -> None:
         with suppress(psutil.Error):
-            self._process.terminate()
-            give_up = time.monotonic() + STOP_SEC  # By itself it would serve open requests for 30 s more.
-            while self.is_running() and time.monotonic() < give_up:
-                await asyncio.sleep(0.02)
-            self._process.kill()
+            for end in (self._process.terminate, self._process.kill):  # By itself it serves open requests for 30 s.
+                end()
+                give_up = time.monotonic() + STOP_SEC
+                while self.is_running() and time.monotonic() < give_up:
+                    await asyncio.sleep(0.02)
         with suppress(psutil.Error):
             self._process.wait(0.2)
         self._file.unlink(missing_ok=True)
