@@ -56,9 +56,9 @@ async def test_a_slow_head_or_body_is_cut_however_it_drips(dial, monkeypatch):
     async def drip(start):
         reader, writer = await dial(start)
         answer = asyncio.create_task(status(reader))
-        while start and not (await asyncio.wait([answer], timeout=0.13))[0]:
+        while start and not (await asyncio.wait([answer], timeout=0.13))[0] and not writer.is_closing():
             writer.write(b"x")
-        with suppress(ConnectionResetError):  # A drop that crosses the refusal resets the connection.
+        with suppress(ConnectionError):  # A drop that crosses the refusal resets the connection.
             assert await answer == 408
 
     await asyncio.gather(drip(b""), drip(POST + b"slow: "), drip(POST + b"content-length: 9999\r\n\r\n"))
@@ -66,12 +66,10 @@ async def test_a_slow_head_or_body_is_cut_however_it_drips(dial, monkeypatch):
 
 async def test_endless_trailers_are_refused(dial):
     _, writer = await dial(POST + b"transfer-encoding: chunked\r\n\r\n0\r\n")
-    with pytest.raises(ConnectionError):
-        async with asyncio.timeout(30):
-            while True:
-                writer.write(b"a: " + b"x" * 9000 + b"\r\n")
-                await writer.drain()
-                await asyncio.sleep(0.005)
+    async with asyncio.timeout(30):
+        while not writer.is_closing():
+            writer.write(b"a: " + b"x" * 9000 + b"\r\n")
+            await asyncio.sleep(0.005)
 
 
 async def test_a_reader_that_stalls_is_dropped(dial, monkeypatch):

@@ -119,11 +119,12 @@ def test_without_a_key_no_route_of_any_port_tells_or_does_anything(bridge, http)
     assert "/api/whoami" in paths
     paths += ["/", "/mcp", "/k/x/mcp", "/openapi.json", "/docs", "/metrics", "/ws/cli-shell", "/healthz/x"]
     disguised = [f"{prefix}/%2e%2e/api/whoami" for prefix in ("/install", "/oauth", "/.well-known")]
+    bridge.cli("console")  # A bridge is healthy before its console listens.
     before = bridge.records()
     for method in METHODS:
         assert {path: http.request(method, path, json={}).status_code for path in paths} == dict.fromkeys(paths, 401)
         assert {http.request(method, path).status_code for path in disguised} <= {401, 404}
-    assert http.get("/healthz").json() == {"ok": True}
+    assert wait_until(lambda: (health := http.get("/healthz")).is_success and health.json()) == {"ok": True}
 
     upgrade = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
     upgrade["sec-websocket-key"] = "AAAAAAAAAAAAAAAAAAAAAA=="

@@ -8,17 +8,18 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 import httpx2
+import msgspec
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bus_schema.base import GRANTS
 from bus_schema.bundle import Bundle, pack_bundle
-from bus_schema.keys import CreateKey
+from bus_schema.keys import CreateKey, KeysChanged
 from services.cli.commands.key import login_lines
 from services.gateway.key_rules import plan_key
 from services.toolkit import Failed, Invalid
-from tests.door.support import hello, open_stream
+from tests.door.support import hello, open_stream, revoke
 from tests.support.system import eventually, wait_until
 
 GLOBS = ["*", "a*", "ab*", "a?", "a", "ab", "a[bc]", "a[*]", "*b", "a*b", "[!a]*"]
@@ -100,14 +101,31 @@ def test_a_key_sees_only_its_grants_and_is_counted_on_every_gateway(bridge, http
     wait_until(lambda: [key["uses"] for key in bridge.json("key", "list") if key["id"] == made["id"]] == [3])
 
 
-def test_expiry_ends_a_key_and_its_child_with_one_record_each(bridge, http, replica):
-    parent = bridge.key("--ttl-days", 6 / 86400)
+async def let_expire(bridge, *ids):
+    """Moves their stored expiry to now. A short life could be over before a child is made."""
+    async with bridge.bus("gateway") as bus:
+        step, table = bus.step(), bus.key("keys")
+        for id in ids:
+            stored = msgspec.msgpack.decode(await bus.read("HGET", table, id))
+            stored["key"]["expires"] = time.time()
+            step.write("HSET", table, id, msgspec.msgpack.encode(stored))
+        step.publish(KeysChanged(ids))
+        await bus.commit(step)
+
+
+async def test_expiry_ends_a_key_and_its_child_with_one_record_each(bridge, http, replica):
+    parent = bridge.key()
     child = bridge.key("--parent", parent["id"])
-    wait_until(lambda: bridge.records(kind="key", outcome="expired", data={"id": child["id"]}))
-    assert "expired" in hello(replica, child["key"]).json()["error"]
-    assert len(bridge.records(kind="key", outcome="expired", data={"id": parent["id"]})) == 1
+    await let_expire(bridge, parent["id"], child["id"])
+
+    def records(key):
+        return len(bridge.records(kind="key", outcome="expired", data={"id": key["id"]}))
+
+    wait_until(lambda: records(child))
+    wait_until(lambda: "expired" in hello(replica, child["key"]).json().get("error", ""))
     assert child["id"] not in bridge.cli("key", "list").stdout
     assert child["id"] in bridge.cli("key", "list", "--include-revoked").stdout
+    assert (records(parent), records(child)) == (1, 1)
 
 
 async def test_revocation_ends_a_running_command_and_a_stream_on_another_gateway(bridge, replica):
@@ -132,7 +150,7 @@ def test_a_key_that_ends_while_its_request_arrives_gets_nothing(bridge, http):
 
     def body():
         yield b"{"
-        bridge.cli("key", "revoke", made["id"])
+        revoke(bridge, made)
         yield b"}"
 
     assert http.request("GET", f"/k/{made['key']}/api/whoami", content=body()).status_code == 401

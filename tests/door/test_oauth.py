@@ -30,7 +30,7 @@ def whoami(http, tokens):
 
 def test_a5_the_challenge_leads_to_both_documents(bridge, http):
     pointer = f'resource_metadata="{bridge.url}/.well-known/oauth-protected-resource/mcp"'
-    expired = bridge.key("--ttl-days", "0.0000001")["key"]
+    expired = bridge.key("--ttl-days", "0.000000001")["key"]
     for answer in (http.post("/mcp", json=HELLO), hello(http, expired), hello(http, "hwk_a-k_0-0")):
         assert answer.status_code == 401 and pointer in answer.headers["www-authenticate"]
     for suffix in ("", "/mcp"):
@@ -83,6 +83,7 @@ def test_a_refresh_keeps_the_jobs_the_board_name_and_the_working_folder(bridge, 
 
 def test_a_made_up_access_token_is_a_failed_login_and_a_lapsed_one_is_not(bridge, http, invited):
     token = Login(http).tokens(invited["pairing_code"])["access_token"]
+    assert hello(http, token).status_code == 200  # The gateway knows the new key from here on.
     before = len(bridge.records(kind="login_failed"))
     assert "expired" in hello(http, token + "0").json()["error"]
     assert "not known" in hello(http, "hwk_a-k_1-1").json()["error"]

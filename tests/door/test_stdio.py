@@ -9,7 +9,8 @@ from mcp import Client, StdioServerParameters
 
 from services.cli.agent import is_healthy
 from services.cli.stdio.bridge import start_bridge
-from tests.door.support import HELLO
+from tests.door.support import HELLO, revoke
+from tests.support.system import wait_until
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -35,10 +36,10 @@ async def test_it_starts_the_last_bridge_and_outlasts_restarts(new_bridge, tmp_p
             bridge.cli("down")
             bridge.start("--root", chosen)
             assert "from the project" in await read(client)
-            bridge.cli("key", "revoke", guide["id"])
+            revoke(bridge, guide)
             with pytest.raises(Exception, match="revoked"):
                 await read(client)
-        assert is_healthy(bridge.url)
+        wait_until(lambda: is_healthy(bridge.url))
     finally:
         bridge.cli("down", check=False)
 

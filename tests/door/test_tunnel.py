@@ -35,7 +35,7 @@ def test_the_address_outlasts_workers_and_a_new_one_names_who_must_connect_again
     new = edge.address(but=url)
     named = wait_until(lambda: " ".join(edge.state()["stranded"]))
     assert web["id"] in named and local["id"] not in named
-    assert "chatgpt" in bridge.log() and "address has changed" in bridge.cli("status").stdout
+    assert web["id"] in bridge.log() and "address has changed" in bridge.cli("status").stdout
     with edge.http(new) as http:
         assert hello(http, web["key"]).status_code == 200
     wait_until(lambda: web["id"] not in " ".join(edge.state()["stranded"]))
@@ -66,9 +66,11 @@ def test_a2_start_and_stop_and_nothing_outlives_a_killed_bridge(new_bridge):
         wait_until(lambda: status() == 421)
 
         bridge.cli("tunnel", "start")
-        os.kill(bridge.pid("tunnel"), signal.SIGSTOP)
-        bridge.process.kill()
-        os.kill(bridge.pid("tunnel"), signal.SIGKILL)
+        bridge.process.send_signal(signal.SIGSTOP)  # so that it starts no other worker
+        try:
+            os.kill(bridge.pid("tunnel"), signal.SIGKILL)
+        finally:
+            bridge.process.kill()
         wait_until(lambda: not edge.processes())
         bridge.start()
         wait_until(lambda: status() == 421)

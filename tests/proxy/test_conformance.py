@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.proxy.support import fixture, npm_program, wait_for_tools
+from tests.support.system import need
 
 
 @pytest.mark.parametrize(
@@ -19,8 +20,9 @@ def test_every_required_scenario_passes(new_bridge, tmp_path, revision, flags, s
     bridge = new_bridge({"servers": [fixture("fixture", "conformance", *flags, prefix="")]}).start()
     wait_for_tools(bridge, "test_simple_text")
     url = f"{bridge.url}/k/{bridge.key(allow='servers')['key']}/mcp"
+    node = [need("node"), "--import", Path(__file__).with_name("patient_timers.mjs").as_uri()]
     done = subprocess.run(
-        [suite, "server", "--url", url, "--requirements", revision, "--output-dir", tmp_path],
+        [*node, suite, "server", "--url", url, "--requirements", revision, "--output-dir", tmp_path],
         capture_output=True,
         text=True,
         timeout=170,

@@ -13,7 +13,7 @@ from tests.support.system import need
 
 GIT_ENV = {f"GIT_{who}_{what}": value for who in ("AUTHOR", "COMMITTER") for what, value in
            [("NAME", "tester"), ("EMAIL", "t@x.test"), ("DATE", "2020-01-01T00:00:00 +0000")]}  # fmt: skip
-MOMENTS = re.compile(r"\d+:\d\d:\d\d|session \w+|0x[0-9a-f]+")
+MOMENTS = re.compile(r"(\w{3} \w{3} \d\d \d{4} )?\d+:\d\d:\d\d(( |\\u202f)[AP]M)?|session \w+|0x[0-9a-f]+")
 
 
 def everything(folder):

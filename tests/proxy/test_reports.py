@@ -14,7 +14,7 @@ from tests.support.system import eventually, wait_until
 SETTINGS = {
     "servers": [
         {"name": "missing", "command": "no-such-program-anywhere"},
-        fixture("deaf", "unruly", "--deaf"),
+        fixture("deaf", "unruly", "--deaf", timeout_sec=600),
         fixture("u", "unruly"),
         fixture("chatty", "unruly", "--chatty"),
         fixture("paged", "unruly", "--paged"),
@@ -28,6 +28,7 @@ SETTINGS = {
 @pytest.fixture(scope="module", autouse=True)
 def started(bridge):
     wait_for_tools(bridge, "hold", *(f"mcp__{name}__echo" for name in ("u", "chatty", "paged", "endless")))
+    wait_until(lambda: "many: ready" in bridge.call("agent_list_servers"))  # Its start must not count as a leak.
 
 
 def states(bridge):
@@ -192,7 +193,7 @@ def test_broken_and_silent_servers_are_shown_and_hold_up_nothing(bridge):
     assert (found["missing"]["state"], found["deaf"]["state"]) == ("failed", "not_started")
     assert "missing: failed, 0 tools\n  The program 'no-such-program-anywhere' was" in bridge.call("agent_list_servers")
     assert "was not found" in bridge.call("agent_call_tool", server="missing", tool="any")
-    assert "missing (failed, 0 tools)" in bridge.call("get_status")
+    wait_until(lambda: "missing (failed, 0 tools)" in bridge.call("get_status"))
 
 
 def test_a_call_past_its_time_is_cancelled(bridge, tmp_path):

@@ -94,7 +94,7 @@ def test_paging_and_failures(bridge, site):
     }
     assert bridge.call("fetch_page", url=site.url).endswith("é\n[5000 of 6000 characters. For more: offset=5000]")
     assert bridge.call("fetch_page", url=site.url, offset=5000) == "é" * 1000
-    for path, word in (("/gone", "404"), ("/pdf", "not text")):
+    for path, word in (("/gone", "HTTP 404"), ("/pdf", "not text")):
         result = bridge.call("fetch_page", url=site.url + path)
         assert result.failed and word in result
 

@@ -101,7 +101,6 @@ class PlainServer:
         if method == "server/discover" and self.stateless:
             return {"supportedVersions": ["2026-07-28"], "capabilities": self.capabilities}
         if method == "subscriptions/listen" and self.stateless:
-            self.listens[request.id] = request.params["notifications"]
             request.cancelled.wait()
             del self.listens[request.id]
             return None
@@ -122,6 +121,8 @@ class PlainServer:
                 self._answers.pop(message["id"]).put(message)
             elif "id" in message:
                 request = self.running[message["id"]] = Request(self, message)
+                if message["method"] == "subscriptions/listen":  # before any later request can run
+                    self.listens[request.id] = request.params["notifications"]
                 threading.Thread(target=self._answer, args=(message["method"], request), daemon=True).start()
             elif message["method"] == "notifications/cancelled":
                 self.running[message["params"]["requestId"]].cancelled.set()

@@ -45,7 +45,6 @@ server.tool(lambda request: "y" * request.args["size"], "large")
 server.tool(lambda request: request.args["result"], "give")
 server.tool(lambda request: gate(request.args["name"]).set() or "opened", "open_gate")
 server.tool(lambda _: {"content": [text("a"), IMAGE, AUDIO]}, "media")
-server.tool(lambda _: str([each.args for each in server.running.values() if each.cancelled.is_set()]), "cancelled")
 for end in "ab":
     server.tool(lambda _, end=end: end, "long." + "n" * 64 + end)
 for place in ("definitions", "$defs"):
@@ -73,6 +72,11 @@ def hold(request):
     gate(name).wait()
     request.log(f"about {name}")
     return json.dumps(server.ask(form(name))) if request.args.get("ask") else name
+
+
+@server.tool
+def cancelled(request):
+    return str([each.args for each in list(server.running.values()) if each.cancelled.is_set()])
 
 
 @server.tool
