@@ -23,6 +23,7 @@ def test_empty_views_say_what_to_do_and_a_tunnel_opens_and_drops(new_bridge, bro
             tab.sees(said)
         tab.press("Open a tunnel")
         tab.press("Open tunnel")
+        expect(tab.dialog).to_be_hidden()  # It has a banner too.
         expect(tab.page.get_by_role("banner")).to_contain_text(edge.address().removeprefix("https://"))
         assert tab.faults() == []
         tab.press("Drop tunnel")
