@@ -49,6 +49,8 @@ class Keys:
         self._by_id: dict[str, _Stored] = {}
         self._by_hash: dict[str, Key] = {}
         self._open: defaultdict[str, set[asyncio.Timeout]] = defaultdict(set)
+        self._ending: dict[str, float] = {}
+        """When this gateway revoked keys that its copy still shows as live. Its answer may be faster than the copy."""
         own_hash = hash_secret(home_secret("agent"))
         now = time.time()
         own = Key(f"k_{own_hash[:10]}", OWNER.label, (*AGENT_GRANTS, "audit"), now, now + MAX_DAYS * 86400, owner=True)
@@ -77,6 +79,8 @@ class Keys:
                 del self._by_hash[earlier.hash]
         for each in (*stored, self._own):
             self._by_id[each.key.id], self._by_hash[each.hash] = each, each.key
+            if each.key.revoked:
+                self._ending.pop(each.key.id, None)
         self._cut_ended()
 
     def all(self) -> list[Key]:
@@ -104,10 +108,11 @@ class Keys:
             if id not in self._by_id:
                 return "no longer exists"
             each = self._by_id[id].key
-            if each.expires <= (each.revoked or now):
+            revoked = each.revoked or self._ending.get(id)
+            if each.expires <= (revoked or now):
                 return f"expired on {moment(each.expires)}"
-            if each.revoked:
-                return f"was revoked on {moment(each.revoked)}"
+            if revoked:
+                return f"was revoked on {moment(revoked)}"
             id = each.parent
         return ""
 
@@ -160,13 +165,14 @@ class Keys:
         return family
 
     def revoke(self, id: str, by: Caller | None, step: Step, outcome: str = "revoked") -> list[Key]:
-        """Adds to `step` the end of a key, its descendants and their calls."""
+        """Adds to `step` the end of a key, its descendants and their calls. This gateway refuses them at once."""
         if self.get(id).owner:
             raise Refused("That key is the owner's own. To replace it, delete secrets/agent in the home and restart.")
         ended = [
             msgspec.structs.replace(key, revoked=time.time()) for key in self.family(self.get(id)) if not key.revoked
         ]
         for key in ended:
+            self._ending[key.id] = key.revoked
             self._store(_Stored(key, self._by_id[key.id].hash), step)
             step.record("key", by, outcome=outcome, detail=f"{key.id} ({key.label})", data={"id": key.id})
         if ids := tuple(key.id for key in ended):

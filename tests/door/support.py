@@ -40,13 +40,6 @@ def call(http, token, tool, **arguments):
     return Result.of(http.post("/mcp", json=message, headers=headers).raise_for_status().json()["result"])
 
 
-def revoke(bridge, made):
-    """Returns once the gateway refuses the key, which may be a moment after the command has ended."""
-    bridge.cli("key", "revoke", made["id"])
-    with httpx2.Client(base_url=bridge.url, trust_env=False, verify=False, timeout=60) as http:
-        wait_until(lambda: hello(http, made["key"]).status_code == 401)
-
-
 def open_stream(http, key):
     """A session's event stream, which stays open."""
     session = hello(http, key).headers.get("mcp-session-id", "none")

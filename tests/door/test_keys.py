@@ -18,8 +18,9 @@ from bus_schema.bundle import Bundle, pack_bundle
 from bus_schema.keys import CreateKey, KeysChanged
 from services.cli.commands.key import login_lines
 from services.gateway.key_rules import plan_key
-from services.toolkit import Failed, Invalid
-from tests.door.support import hello, open_stream, revoke
+from services.gateway.keys import Keys
+from services.toolkit import Failed, Invalid, Refused
+from tests.door.support import hello, open_stream
 from tests.support.system import eventually, wait_until
 
 GLOBS = ["*", "a*", "ab*", "a?", "a", "ab", "a[bc]", "a[*]", "*b", "a*b", "[!a]*"]
@@ -145,12 +146,26 @@ async def test_revocation_ends_a_running_command_and_a_stream_on_another_gateway
     assert beat.stat().st_size < 2400
 
 
+async def test_the_gateway_that_revokes_a_key_refuses_it_before_its_copy_has_followed(bridge):
+    parent = bridge.key()
+    child = bridge.key("--parent", parent["id"])
+    async with bridge.bus("gateway") as bus:
+        keys = Keys(bus)
+        await keys.by_id(child["id"])
+        keys.revoke(parent["id"], None, bus.step())
+        await keys.load()
+        for each in (parent, child):
+            with pytest.raises(Refused, match="was revoked"):
+                await keys.by_id(each["id"])
+
+
 def test_a_key_that_ends_while_its_request_arrives_gets_nothing(bridge, http):
     made = bridge.key()
 
     def body():
         yield b"{"
-        revoke(bridge, made)
+        bridge.cli("key", "revoke", made["id"])
+        wait_until(lambda: hello(http, made["key"]).status_code == 401)  # The replica may have taken that command.
         yield b"}"
 
     assert http.request("GET", f"/k/{made['key']}/api/whoami", content=body()).status_code == 401

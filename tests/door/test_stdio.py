@@ -9,7 +9,7 @@ from mcp import Client, StdioServerParameters
 
 from services.cli.agent import is_healthy
 from services.cli.stdio.bridge import start_bridge
-from tests.door.support import HELLO, revoke
+from tests.door.support import HELLO
 from tests.support.system import wait_until
 
 
@@ -36,7 +36,7 @@ async def test_it_starts_the_last_bridge_and_outlasts_restarts(new_bridge, tmp_p
             bridge.cli("down")
             bridge.start("--root", chosen)
             assert "from the project" in await read(client)
-            revoke(bridge, guide)
+            bridge.cli("key", "revoke", guide["id"])
             with pytest.raises(Exception, match="revoked"):
                 await read(client)
         wait_until(lambda: is_healthy(bridge.url))

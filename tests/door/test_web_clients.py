@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.auth import OAuthClientMetadata
 from playwright.async_api import async_playwright
 
-from tests.door.support import ACCEPT, Edge, call, hello, revoke
+from tests.door.support import ACCEPT, Edge, call, hello
 from tests.support.bridge import Bridge
 from tests.support.real_clients import TOOLS
 from tests.support.system import need, wait_until
@@ -97,7 +97,7 @@ async def test_the_python_sdk(edge, callback):
             first, auth.context.token_expiry_time = storage.tokens, 1
             assert NOTE in (await client.call_tool("read_file", {"path": "note.txt"})).content[0].text
             assert storage.tokens.refresh_token != first.refresh_token
-        revoke(bridge, invited)
+        bridge.cli("key", "revoke", invited["id"])
         with pytest.raises(PermissionError, match="cut off"):
             await http.post(invited["url"], json={})
 
@@ -122,7 +122,6 @@ async def test_the_typescript_sdk(edge, callback, request):
         (grant,) = [key["id"] for key in bridge.json("key", "list") if key["parent"] == invited["id"]]
         assert bridge.records(kind="oauth", outcome="refreshed", key=grant)
         bridge.cli("key", "revoke", grant)
-        assert grant not in bridge.cli("key", "list").stdout  # To list them, the gateway reads all keys anew.
         node.stdin.write(b"\n")
         assert "was revoked" in await hear()
     finally:
