@@ -15,6 +15,8 @@ def test_a_gateway_that_leaves_hands_over_the_jobs_of_long_calls(bridge):
             for name, more in (("plain", {}), ("kept", {"request_id": "once"}))
         ]
         wait_until(lambda: (bridge.root / "plain").exists() and (bridge.root / "kept").exists())
+        # A gateway that leaves has no time to wait for a slow Redis, so both jobs must be stored by then.
+        wait_until(lambda: bridge.call("get_job").count("is still running") == 2)
         waiting = pool.submit(bridge.call, "wait_for_work")
         wait_until(lambda: bridge.records(kind="call", tool="wait_for_work"))
         os.kill(gateway := bridge.pid("gateway"), signal.SIGTERM)
