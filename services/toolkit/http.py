@@ -15,7 +15,8 @@ from services.toolkit.connections import KEEP_ALIVE_SEC, Connection, most_connec
 from services.toolkit.errors import Failed
 
 LAST_REQUEST_SEC = 1
-GRACE_SEC = 2
+GRACE_SEC = 3
+"""With the last request, this stays within the 5 s that the launcher gives a worker."""
 TICKS_PER_SEC = 10
 
 
