@@ -27,7 +27,7 @@ from services.machine.files.states import (
     paths_of,
     replacing,
 )
-from services.machine.files.text import SNIFF_BYTES, Encoding, has_strays, is_binary, require_text
+from services.machine.files.text import CONTINUING, SNIFF_BYTES, Encoding, has_strays, is_binary, require_text
 from services.machine.paths import is_within, real_path
 from services.machine.reach import Reach
 from services.toolkit import Call, Failed, Invalid, NotFound, Refused
@@ -270,7 +270,7 @@ def _tail_for(real: str, typed: str, content: str) -> Tail | None:
         if found.st_nlink > 1 or Encoding.of(head).is_wide:
             return None
         file.seek(max(found.st_size - IN_PLACE_BYTES, 0))
-        end = Encoding().decode(file.read(IN_PLACE_BYTES).lstrip(bytes(range(0x80, 0xC0))), typed)
+        end = Encoding().decode(file.read(IN_PLACE_BYTES).lstrip(CONTINUING), typed)
     return Tail(found.st_size, Encoding().encode(editing.addition(end, content, typed)))
 
 

@@ -18,7 +18,7 @@ from bus_schema.files import FileText
 from services.machine.files.access import locate_to_browse, missing, open_file
 from services.machine.files.globs import narrowing
 from services.machine.files.reading import MAX_WHOLE
-from services.machine.files.text import Encoding, is_legacy, readable
+from services.machine.files.text import CONTINUING, Encoding, is_legacy, readable
 from services.machine.paths import is_within, on_one_line
 from services.machine.reach import Reach
 from services.toolkit import Failed, Invalid
@@ -56,13 +56,16 @@ def excerpt(line: bytes, at: int) -> str:
     if at >= _FETCHED_BYTES:
         return f"[a long line: read_file shows the match at column {at}]"
     line = line.removesuffix(b"\r")
-    start = at - SHOWN_BYTES // 4 if len(line) > SHOWN_BYTES and at > SHOWN_BYTES // 2 else 0
-    start, end = _between_letters(line, start), _between_letters(line, start + SHOWN_BYTES)
+    start, end = 0, len(line)
+    if end > SHOWN_BYTES:
+        cut = at - SHOWN_BYTES // 4 if at > SHOWN_BYTES // 2 else 0
+        start, end = _next_letter(line, cut) if cut else 0, _next_letter(line, cut + SHOWN_BYTES)
     return "…" * (start > 0) + readable(line[start:end].decode(errors="surrogateescape")) + "…" * (end < len(line))
 
 
-def _between_letters(line: bytes, at: int) -> int:
-    return next((each for each in range(at, at + 3) if not (0 < each < len(line) and line[each] >> 6 == 2)), at + 3)
+def _next_letter(line: bytes, at: int) -> int:
+    ahead = line[at : at + 3]
+    return at + len(ahead) - len(ahead.lstrip(CONTINUING))
 
 
 @cache

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from services.toolkit import Invalid
 
 SNIFF_BYTES = 8192
+CONTINUING = bytes(range(0x80, 0xC0))
+"""The bytes that follow the first of a UTF-8 letter."""
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),
