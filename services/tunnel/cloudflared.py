@@ -47,6 +47,13 @@ class _Quick(msgspec.Struct):
     hostname: str
 
 
+def reserve_port() -> int:
+    """A free port, left in TIME_WAIT: the system gives it to nobody else, but a server that asks for it gets it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
+        return int(probe.getsockname()[1])
+
+
 class Cloudflared:
     def __init__(self, name: str, process: psutil.Process, record: _Record) -> None:
         self._process, self._record = process, msgspec.structs.replace(record, worker=os.getpid())
@@ -76,8 +83,7 @@ class Cloudflared:
 
     @classmethod
     def start(cls, name: str, plan: Plan) -> "Cloudflared":
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = reserve_port()
         # A file of its own keeps ~/.cloudflared/config.yml, and whatever that exposes, out of this tunnel.
         write_private(config := tunnel_folder() / "cloudflared.yml", b"no-autoupdate: true\n")
         command = [os.path.expanduser(plan.program), "tunnel", "--config", str(config), "--no-autoupdate"]

@@ -2,12 +2,15 @@
 
 import os
 import signal
+import socket
 import subprocess
 
 import httpx2
+import pytest
 
 from bus_schema.keys import Key, KeyList, KeyUse
 from services.gateway.public import shorten_wait
+from services.tunnel.cloudflared import reserve_port
 from services.tunnel.report import stranded
 from tests.door.support import Edge, hello
 from tests.support.bridge import HAWSER
@@ -125,3 +128,10 @@ def test_a_long_wait_ends_before_the_tunnel_would_cut_it():
     assert shorten_wait({"id": "job_1", "timeout_sec": 600}) == {"id": "job_1", "timeout_sec": 100}
     for args in ({}, {"timeout_sec": 0}, {"timeout_sec": None}, {"timeout_sec": "600"}):
         assert shorten_wait(args) == args
+
+
+def test_the_metrics_port_stays_taken_until_a_server_asks_for_it():
+    address = "127.0.0.1", reserve_port()
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind(address)
+    socket.create_server(address).close()  # With SO_REUSEADDR, which Go's listeners set too.
