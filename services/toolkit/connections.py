@@ -39,13 +39,20 @@ def most_connections() -> int:
     return min(MAX_CONNECTIONS, files - SPARE_FILES)
 
 
+def _head_size(method: bytes, url: bytes, fields: list[tuple[bytes, bytes]]) -> int:
+    """As it is written out. The size of the reads would not do, as one read may hold parts of several requests."""
+    size = len(method) + len(url) + len(b"  HTTP/1.1\r\n\r\n") + len(b": \r\n") * len(fields)
+    return size + sum(len(name) + len(value) for name, value in fields)
+
+
 class Connection(HttpToolsProtocol):
     """Only notes the time as a request passes. The server calls `check_pace` once a second, so no call sets a timer."""
 
     _phase = _HEAD
     _since = 0.0
     _body_bytes = 0
-    _head_bytes = 0  # received since the parser last passed something on: a head, or a body's trailers
+    _head_bytes = 0  # in the reads since the parser last passed something on: an unfinished head, or a body's trailers
+    _refusal: tuple[int, str] | None = None  # waits for the answers to earlier requests
     _unsent = (0, 0.0)  # bytes that wait for the reader, and since when that many
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -59,7 +66,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        while data:
+        while data and not self._refusal:
             self._head_bytes += len(data)
             try:
                 self.parser.feed_data(data)
@@ -86,7 +93,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        if self._head_bytes > MAX_HEAD and len(self.url) + sum(len(a) + len(b) for a, b in self.headers) > MAX_HEAD:
+        if _head_size(self.parser.get_method(), self.url, self.headers) > MAX_HEAD:
             self._refuse_head()
             raise ValueError("the head is too large")  # Stops the parser.
         if self.parser.should_upgrade():
@@ -101,6 +108,7 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self.parser.should_upgrade():
             return
+        self._head_bytes = 0
         if self._phase == _BODY:
             self._phase = _RESPONSE
         super().on_message_complete()
@@ -108,6 +116,8 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if not self.pipeline:
             self._phase, self._since = _NEXT_REQUEST, time.monotonic()
+            if self._refusal:
+                self._refuse(*self._refusal)
         super().on_response_complete()
 
     def send_400_response(self, msg: str) -> None:
@@ -139,7 +149,10 @@ class Connection(HttpToolsProtocol):
     def _refuse(self, status: int, message: str) -> None:
         if self.transport.is_closing():
             return
-        if not self.cycle or self.cycle.response_complete or not self.cycle.response_started:
+        if self._phase == _RESPONSE:
+            self._refusal = self._refusal or (status, message)
+            return
+        if not self.cycle or self.cycle.response_complete or not (self.cycle.response_started or self.pipeline):
             body = json.dumps({"error": message}).encode()
             fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[status] + fields + body)

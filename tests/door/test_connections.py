@@ -1,7 +1,9 @@
 """Slow senders, stalled readers and too many connections, on a real server with shortened limits."""
 
 import asyncio
+import random
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 
@@ -10,6 +12,7 @@ from services.toolkit.http import listen, serve_http
 
 REQUEST = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
 POST = b"POST / HTTP/1.1\r\nhost: x\r\n"
+BODIES = [b"content-length: 2\r\n\r\n{}", b"transfer-encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"]
 
 
 @pytest.fixture
@@ -72,6 +75,36 @@ async def test_endless_trailers_are_refused(dial):
             await asyncio.sleep(0.005)
 
 
+@pytest.mark.parametrize("excess", [0, 1])
+async def test_the_verdict_on_a_head_is_the_same_however_its_bytes_arrive(dial, monkeypatch, excess):
+    monkeypatch.setattr(connections, "MAX_HEAD", 300)
+    head = b"GET / HTTP/1.1\r\nhost: x\r\npad: ".ljust(296 + excess, b"x") + b"\r\n\r\n"
+    chance = random.Random(1)
+    for earlier in (b"", REQUEST, *(POST + body for body in BODIES)):
+        sent = earlier + head
+        for count in (0, 1, 1, 1, 2, 2, 5, 20):
+            reader, writer = await dial()
+            for start, end in pairwise([0, *sorted(chance.sample(range(len(sent)), count)), len(sent)]):
+                writer.write(sent[start:end])
+                await asyncio.sleep(0.002)
+            if earlier:
+                assert await status(reader) == 200
+                await reader.readuntil(b"0\r\n\r\n")
+            assert await status(reader) == (431 if excess else 200)
+
+
+@pytest.mark.parametrize(
+    ("bad", "refusal"), [(b"?", 400), (POST + b"a: " + b"x" * 600 + b"\r\n\r\n", 431)], ids=[400, 431]
+)
+async def test_a_refusal_waits_for_the_answers_to_earlier_requests(dial, monkeypatch, bad, refusal):
+    monkeypatch.setattr(connections, "MAX_HEAD", 300)
+    reader, _ = await dial(REQUEST * 2 + bad)
+    for _ in range(2):
+        assert await status(reader) == 200
+        await reader.readuntil(b"0\r\n\r\n")
+    assert await status(reader) == refusal
+
+
 async def test_a_reader_that_stalls_is_dropped(dial, monkeypatch):
     monkeypatch.setattr(connections, "STALLED_READER_SEC", 0.5)
     await dial(REQUEST.replace(b"/ ", b"/big "))
@@ -90,9 +123,7 @@ async def test_idle_connections_make_room_for_a_newcomer(dial, monkeypatch):
     assert await status(served) == 200
 
 
-@pytest.mark.parametrize(
-    "body", [b"content-length: 2\r\n\r\n{}", b"transfer-encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"]
-)
+@pytest.mark.parametrize("body", BODIES)
 async def test_an_offer_to_upgrade_is_ignored_and_the_body_is_read(dial, body):
     reader, _ = await dial((POST + b"connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\n" + body) * 2)
     for _ in range(2):
