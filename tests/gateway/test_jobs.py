@@ -72,6 +72,8 @@ async def test_a_clients_cancellation_stops_the_call(new_patience, bridge, erran
         await eventually(lambda: mode in errands.ran)
         calling.cancel()
         await eventually(lambda: mode in errands.stopped)
+        # This also lets the cancelled call's answer in first: the SDK raises on one that arrives while it closes.
+        assert not (await client.call_tool("errand", {"name": f"after {mode}"})).is_error
 
 
 @pytest.fixture
