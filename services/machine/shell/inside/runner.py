@@ -195,7 +195,9 @@ def keep(daemon: socket.socket) -> None:
             return
         for stream in streams:
             os.set_inheritable(stream, False)
-        daemon.sendall(run(daemon.recv(LENGTH.unpack(header)[0], socket.MSG_WAITALL), streams, daemon, woken))
+        with daemon.makefile("rb") as rest:  # Unlike MSG_WAITALL, this reads on after a signal.
+            request = rest.read(LENGTH.unpack(header)[0])
+        daemon.sendall(run(request, streams, daemon, woken))
 
 
 def main() -> None:
