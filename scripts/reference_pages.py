@@ -16,8 +16,8 @@ from bus_schema.base import Event, Note, Reply, Request
 from bus_schema.codec import descendants
 from bus_schema.link import Frame
 from services.cli.main import build_parser, command_names
-from services.config.settings import Settings
-from services.toolkit import Tool
+from services.lib.config.settings import Settings
+from services.lib.tools import Tool
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 MADE = "`scripts/reference` writes this page from the code."

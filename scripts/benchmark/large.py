@@ -18,7 +18,7 @@ from typing import NamedTuple
 from playwright.sync_api import expect
 
 from bus_schema.board import BOARD, AddTask
-from services.cli.agent import Agent
+from services.lib.net.gateway_client import Agent
 from tests.console.support import Tab, chromium, write_history
 from tests.support.bridge import Bridge
 from tests.support.machines import JoinedMachine

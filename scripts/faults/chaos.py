@@ -28,8 +28,8 @@ SPARE_DESCRIPTORS = 40
 TEXT = "a line to read\n" * 250
 
 WITHOUT = {
-    "journal": "from services.machine.journal import Journal; Journal.find = Journal.begin = lambda *_: None",
-    "record": "from services.bus import Step; Step.begin = lambda step, call, *_: step.send(call)",
+    "journal": "from services.machine.daemon.journal import Journal; Journal.find = Journal.begin = lambda *_: None",
+    "record": "from services.lib.bus import Step; Step.begin = lambda step, call, *_: step.send(call)",
 }
 
 

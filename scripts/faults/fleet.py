@@ -29,12 +29,12 @@ from scripts.benchmark.client import FAILURES, STATELESS, Client
 from scripts.faults import checker
 from scripts.faults.agent import DONE, Agent, Ledger
 from scripts.faults.hosts import SITE, STANDBYS, WORKERS, Hosts
-from services.bus import Bus, Catalogue
-from services.config.live import LiveSettings
-from services.machine.context import Machine
-from services.machine.journal import Journal
-from services.machine.link import Link
-from services.toolkit import Args, Call, Failed, Part, bind, tool
+from services.lib.bus import Bus, Catalogue
+from services.lib.config.live import LiveSettings
+from services.lib.tools import Args, Call, Failed, Part, bind, tool
+from services.machine.daemon.hub_connection import Link
+from services.machine.daemon.journal import Journal
+from services.machine.tools.context import Machine
 from tests.support.bridge import HAWSER
 from tests.support.system import eventually
 

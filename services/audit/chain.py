@@ -8,8 +8,8 @@ from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
 from bus_schema.audit import AuditRecord
-from services.config.home import home_secret
-from services.toolkit import Failed
+from services.lib.config.home import home_secret
+from services.lib.tools import Failed
 
 HEAD_VERSION = 1
 HEAD_BYTES = 511

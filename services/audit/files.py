@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from services.audit.chain import link_of
-from services.config.home import home_dir
+from services.lib.config.home import home_dir
 
 DAY_SEC = 86_400
 STRAGGLER_SEC = 3600

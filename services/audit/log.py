@@ -19,7 +19,7 @@ from services.audit.files import (
     new_day_file,
     read_head,
 )
-from services.config.home import write_private
+from services.lib.config.home import write_private
 
 HEAD_LOST = "head_lost"
 

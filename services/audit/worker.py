@@ -7,10 +7,10 @@ from services.audit.counts import Counts
 from services.audit.files import audit_dir
 from services.audit.search import page
 from services.audit.writer import Writer
-from services.bus import Bus, serve_toolbox
-from services.bus.turns import take_turns
-from services.config.live import LiveSettings
-from services.toolkit import Call, Toolbox
+from services.lib.bus import Bus, serve_toolbox
+from services.lib.bus.locks import take_turns
+from services.lib.config.live import LiveSettings
+from services.lib.tools import Call, Toolbox
 
 
 async def run(settings: LiveSettings) -> None:

@@ -12,10 +12,10 @@ from services.audit.chain import signing_key
 from services.audit.counts import Counts
 from services.audit.files import audit_dir
 from services.audit.log import Log
-from services.bus import Bus, audit_feed
-from services.bus.audit_feed import BATCH, Entry, Feed
-from services.config.live import LiveSettings
-from services.toolkit import Failed
+from services.lib.bus import Bus, audit_feed
+from services.lib.bus.audit_feed import BATCH, Entry, Feed
+from services.lib.config.live import LiveSettings
+from services.lib.tools import Failed
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import os
 import sys
 
 from services.cli import commands
-from services.cli.usage import GroupedHelp, Parser, list_commands
+from services.cli.terminal.usage import GroupedHelp, Parser, list_commands
 
 
 def command_names() -> list[str]:
@@ -75,9 +75,9 @@ def main() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
-        from services.config.layers import ConfigError
-        from services.toolkit import Failed
-        from services.toolkit.text import visible
+        from services.lib.config.layers import ConfigError
+        from services.lib.runtime.text import visible
+        from services.lib.tools import Failed
 
         if not isinstance(error, Failed | ConfigError | OSError):
             raise

@@ -11,11 +11,11 @@ from bus_schema.base import OWNER, Caller
 from bus_schema.calls import Job, JobOutput, ReadOutput
 from bus_schema.keys import ListKeys
 from bus_schema.streams import GATEWAY
-from services.bus import Bus, audit_feed
-from services.bus.audit_feed import BATCH, START, Feed, placed
-from services.bus.jobs import recent_jobs
 from services.console.context import Console
-from services.toolkit import Failed, Invalid
+from services.lib.bus import Bus, audit_feed
+from services.lib.bus.audit_feed import BATCH, START, Feed, placed
+from services.lib.bus.jobs import recent_jobs
+from services.lib.tools import Failed, Invalid
 
 RECENT = 1000
 JOBS_PER_KEY = 200

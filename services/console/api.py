@@ -14,12 +14,12 @@ from bus_schema.link import HUB, ForgetMachine, ReconnectMachine
 from bus_schema.mcp import McpResult, RefreshServers, servers_of
 from bus_schema.streams import GATEWAY
 from bus_schema.tunnel import TUNNEL, SetTunnel, TunnelState
-from services.bus.serving import is_paused
-from services.clients import CLIENTS, Guide, guide, invitation
-from services.config.tunnel_switch import switch_tunnel
 from services.console import activity, preferences
 from services.console.context import Console
-from services.toolkit import Failed, Invalid
+from services.lib.bus.serving import is_paused
+from services.lib.client_guides import CLIENTS, Guide, guide, invitation
+from services.lib.config.tunnel_switch import switch_tunnel
+from services.lib.tools import Failed, Invalid
 
 ANSWER_SEC = 30
 WAIT_SEC = 610  # a little more than a tool may wait on purpose

@@ -9,11 +9,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from services.config.layers import ConfigError
 from services.console.api import ENDPOINTS
 from services.console.context import Console
-from services.toolkit import Failed, Invalid
-from services.toolkit.secret import bearer
+from services.lib.config.layers import ConfigError
+from services.lib.secrets.tokens import bearer
+from services.lib.tools import Failed, Invalid
 
 MAX_BODY = 4 << 20
 MAX_LOGIN_BODY = 1024

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from services.bus import Bus, Catalogue
-from services.config.live import LiveSettings
 from services.console.logins import Logins
-from services.console.news import Changes
+from services.console.updates import Changes
+from services.lib.bus import Bus, Catalogue
+from services.lib.config.live import LiveSettings
 
 
 @dataclass

@@ -7,9 +7,9 @@ import time
 
 from bus_schema.base import OWNER
 from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
-from services.bus import Bus, Conflict, Delivery, Step
-from services.toolkit import Refused, Toolbox
-from services.toolkit.secret import hash_secret, new_secret
+from services.lib.bus import Bus, Conflict, Delivery, Step
+from services.lib.secrets.tokens import hash_secret, new_secret
+from services.lib.tools import Refused, Toolbox
 
 LINK_SEC = 900
 LOGIN_SEC = 7 * 86400

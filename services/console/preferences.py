@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from bus_schema.base import OWNER
-from services.config.home import config_path
-from services.config.roots import check_roots
 from services.console.context import Console
-from services.toolkit import Invalid
+from services.lib.config.home import config_path
+from services.lib.config.roots import check_roots
+from services.lib.tools import Invalid
 
 EDITABLE = (
     *(f"files.{name}" for name in ("roots", "access", "read_allow", "write_allow", "sensitive", "allow_sensitive")),
@@ -38,7 +38,7 @@ async def show(console: Console, _: object) -> dict[str, Any]:
 
 
 async def save(console: Console, edit: Edit) -> dict[str, Any]:
-    from services.config.editing import set_values
+    from services.lib.config.editing import set_values
 
     for name in edit.values:
         if name not in EDITABLE:

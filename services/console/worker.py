@@ -3,15 +3,15 @@
 import asyncio
 
 from bus_schema.console import CONSOLE
-from services.bus import Bus, Catalogue, serve_toolbox
-from services.config.live import LiveSettings
-from services.config.settings import Settings
 from services.console.app import App
 from services.console.context import Console
 from services.console.logins import Logins
-from services.console.news import Changes
-from services.toolkit import Toolbox
-from services.toolkit.http import listen, serve_http
+from services.console.updates import Changes
+from services.lib.bus import Bus, Catalogue, serve_toolbox
+from services.lib.config.live import LiveSettings
+from services.lib.config.settings import Settings
+from services.lib.net.http_server import listen, serve_http
+from services.lib.tools import Toolbox
 
 
 def wanted(settings: Settings) -> bool:

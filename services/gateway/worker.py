@@ -3,16 +3,17 @@
 import asyncio
 
 from bus_schema.streams import GATEWAY
-from services.bus import Bus, serve_toolbox
-from services.config.addresses import dialable, save_addresses
-from services.config.live import LiveSettings
-from services.gateway import public, tools
-from services.gateway.context import Gateway
-from services.gateway.door import Door
-from services.gateway.mcp_server import McpEndpoint
+from services.gateway import tools
+from services.gateway.calls import public_addresses as public
+from services.gateway.calls.context import Gateway
+from services.gateway.http.middleware import Door
+from services.gateway.mcp.endpoint import McpEndpoint
 from services.gateway.oauth import pairing
-from services.toolkit.http import listen, serve_http
-from services.toolkit.plugins import modules_in
+from services.lib.bus import Bus, serve_toolbox
+from services.lib.config.addresses import dialable, save_addresses
+from services.lib.config.live import LiveSettings
+from services.lib.net.http_server import listen, serve_http
+from services.lib.runtime.plugins import modules_in
 
 PARTS = modules_in(tools)
 

@@ -4,12 +4,12 @@ import logging
 
 from bus_schema.link import LINK_PATH
 from bus_schema.streams import LOCAL
-from services.config.addresses import dialable
-from services.config.home import home_dir, home_secret
-from services.config.live import LiveSettings
-from services.config.roots import check_roots
-from services.machine.context import Machine
-from services.machine.daemon import assembled
+from services.lib.config.addresses import dialable
+from services.lib.config.home import home_dir, home_secret
+from services.lib.config.live import LiveSettings
+from services.lib.config.roots import check_roots
+from services.machine.daemon.assembly import assembled
+from services.machine.tools.context import Machine
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 from bus_schema.mcp import PROXY, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name
-from services.bus import Bus, Catalogue, serve_toolbox
-from services.bus.turns import take_turns
-from services.config.home import home_dir
-from services.config.live import LiveSettings
-from services.toolkit import Toolbox
-from services.upstreams.host import Host
+from services.lib.bus import Bus, Catalogue, serve_toolbox
+from services.lib.bus.locks import take_turns
+from services.lib.config.home import home_dir
+from services.lib.config.live import LiveSettings
+from services.lib.tools import Toolbox
+from services.lib.upstreams.host import Host
 
 
 async def run(settings: LiveSettings) -> None:

@@ -11,13 +11,13 @@ from websockets.http11 import Request, Response
 from bus_schema.keys import CheckKey, Key
 from bus_schema.link import LINK_PATH, MAX_HELLO, REFUSED_HEADER
 from bus_schema.streams import GATEWAY, LOCAL
-from services.bus import Bus
-from services.config.home import home_secret
-from services.shell_hub.names import Names
-from services.toolkit import Failed, NotStarted, Refused
-from services.toolkit.allowance import Allowance
-from services.toolkit.heartbeat import Heartbeat
-from services.toolkit.secret import bearer, hash_secret
+from services.lib.bus import Bus
+from services.lib.config.home import home_secret
+from services.lib.net.heartbeat import Heartbeat
+from services.lib.net.rate_limit import Allowance
+from services.lib.secrets.tokens import bearer, hash_secret
+from services.lib.tools import Failed, NotStarted, Refused
+from services.shell_hub.claims import Names
 
 LOCAL_KEY = Key(LOCAL, LOCAL, (), 0, float("inf"), offers=("shell", "files"))
 FAILED_LOGINS_PER_MINUTE = 60

@@ -8,9 +8,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from bus_schema.catalogue import Offer, Presence
-from services.shell_hub.names import Claim, Names
-from services.toolkit import Failed
-from services.toolkit.allowance import Allowance
+from services.lib.net.rate_limit import Allowance
+from services.lib.tools import Failed
+from services.shell_hub.claims import Claim, Names
 
 CHANGES_PER_SEC, CHANGES_AT_ONCE = 0.5, 20
 

@@ -18,14 +18,14 @@ from bus_schema.keys import KeysChanged
 from bus_schema.link import MACHINE_NAME, MAX_FRAME, Hello, LinkDropped
 from bus_schema.link import Refused as Farewell
 from bus_schema.streams import LOCAL, machine_name, machine_target
-from services.bus import Bus, Catalogue
+from services.lib.bus import Bus, Catalogue
+from services.lib.tools import Failed, NotStarted, Refused
 from services.shell_hub.admission import LOCAL_KEY, Socket
 from services.shell_hub.announcer import Announcer, away
-from services.shell_hub.link import TRY_AGAIN, Link
-from services.shell_hub.names import Names
+from services.shell_hub.claims import Names
+from services.shell_hub.machine_connection import TRY_AGAIN, Link
 from services.shell_hub.replicas import new_link_id
-from services.shell_hub.vetting import own_tools, vet_offer
-from services.toolkit import Failed, NotStarted, Refused
+from services.shell_hub.validation import own_tools, vet_offer
 
 HELLO_SEC = 10
 PIECE_SEC = 90

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from services.bus import Bus
-from services.toolkit import Failed
+from services.lib.bus import Bus
+from services.lib.tools import Failed
 
 RENEW_SEC = 3
 GONE_SEC = 15

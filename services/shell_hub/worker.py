@@ -8,14 +8,14 @@ from contextlib import suppress
 from websockets.asyncio.server import serve
 
 from bus_schema.link import HUB, MAX_FRAME
-from services.bus import Bus, Catalogue, serve_toolbox
-from services.config.live import LiveSettings
+from services.lib.bus import Bus, Catalogue, serve_toolbox
+from services.lib.config.live import LiveSettings
+from services.lib.net.http_server import listen
 from services.shell_hub.admission import OPEN_SEC, Admission, Socket
+from services.shell_hub.claims import Names
 from services.shell_hub.hub import Hub
-from services.shell_hub.names import Names
+from services.shell_hub.maintenance import Upkeep
 from services.shell_hub.replicas import Replicas
-from services.shell_hub.upkeep import Upkeep
-from services.toolkit.http import listen
 
 OPEN_FILES = 10_240  # A machine takes two: its socket, and a connection to Redis.
 

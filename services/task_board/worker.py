@@ -5,12 +5,13 @@ import asyncio
 from bus_schema.base import Caller
 from bus_schema.board import BOARD
 from bus_schema.mcp import McpRequest
-from services.bus import Bus, serve_toolbox
-from services.config.live import LiveSettings
-from services.task_board import chat, prompts, render, requests, tools, work
-from services.task_board.board import Board
-from services.task_board.upkeep import Upkeep
-from services.toolkit import Part, Toolbox, bind
+from services.lib.bus import Bus, serve_toolbox
+from services.lib.config.live import LiveSettings
+from services.lib.tools import Part, Toolbox, bind
+from services.task_board.api import chat, prompts, requests, tools, work
+from services.task_board.api.maintenance import Upkeep
+from services.task_board.model import render
+from services.task_board.storage.board import Board
 
 
 def build_toolbox(board: Board) -> Toolbox:

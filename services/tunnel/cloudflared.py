@@ -12,12 +12,12 @@ import msgspec
 import psutil
 from httpx2 import AsyncClient, HTTPError
 
-from services.config.home import write_private
-from services.config.tunnel_switch import tunnel_folder
-from services.toolkit import Failed
-from services.toolkit.call import digest
-from services.toolkit.redact import redact_text
-from services.toolkit.text import one_line
+from services.lib.config.home import write_private
+from services.lib.config.tunnel_switch import tunnel_folder
+from services.lib.runtime.text import one_line
+from services.lib.secrets.redact import redact_text
+from services.lib.tools import Failed
+from services.lib.tools.call import digest
 
 ORPHAN_SEC = 10
 STOP_SEC = 1

@@ -4,11 +4,11 @@ import msgspec
 
 from bus_schema.keys import KeyList
 from bus_schema.tunnel import TunnelState
-from services.config.addresses import dialable
-from services.config.settings import Settings
-from services.toolkit import Part
+from services.lib.config.addresses import dialable
+from services.lib.config.settings import Settings
+from services.lib.tools import Part
 from services.tunnel.cloudflared import Plan
-from services.tunnel.keeper import Keeper
+from services.tunnel.supervisor import Keeper
 
 NAMES_SHOWN = 8
 

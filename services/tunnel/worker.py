@@ -8,16 +8,16 @@ from bus_schema.calls import Resync
 from bus_schema.keys import KeyList, KeysChanged, KeysUsed, ListKeys
 from bus_schema.streams import GATEWAY
 from bus_schema.tunnel import TUNNEL, GetTunnel, SetTunnel, TunnelState
-from services.bus import Bus, Catalogue, Delivery, serve_toolbox
-from services.bus.catalogue import announce, withdraw
-from services.bus.turns import take_turns
-from services.config.home import write_private
-from services.config.live import LiveSettings
-from services.config.settings import Settings
-from services.config.tunnel_switch import TunnelSwitch, switch_tunnel, tunnel_folder
-from services.toolkit import Failed, Toolbox
-from services.tunnel.keeper import Keeper
+from services.lib.bus import Bus, Catalogue, Delivery, serve_toolbox
+from services.lib.bus.catalogue import announce, withdraw
+from services.lib.bus.locks import take_turns
+from services.lib.config.home import write_private
+from services.lib.config.live import LiveSettings
+from services.lib.config.settings import Settings
+from services.lib.config.tunnel_switch import TunnelSwitch, switch_tunnel, tunnel_folder
+from services.lib.tools import Failed, Toolbox
 from services.tunnel.report import part_of, plans, reconnect_notice, state_of
+from services.tunnel.supervisor import Keeper
 
 log = logging.getLogger(__name__)
 

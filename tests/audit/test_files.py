@@ -13,7 +13,7 @@ from services.audit.chain import Head, extend, seal, unseal
 from services.audit.log import Log
 from services.audit.search import matches, page, search
 from services.audit.verify import verify
-from services.toolkit import Failed
+from services.lib.tools import Failed
 
 KEY = SigningKey(bytes(32))
 DAY = 86_400

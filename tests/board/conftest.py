@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from bus_schema.keys import CreateKey
-from services.cli.agent import Agent
+from services.lib.net.gateway_client import Agent
 from tests.board.members import Member, ask
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until

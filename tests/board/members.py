@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import uvloop
 
-from services.cli.agent import Agent
+from services.lib.net.gateway_client import Agent
 from tests.support.system import wait_until
 
 

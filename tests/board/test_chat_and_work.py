@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from bus_schema.keys import RevokeKey
-from services.cli.agent import Agent, GatewayError
+from services.lib.net.gateway_client import Agent, GatewayError
 from tests.board.members import ask
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until

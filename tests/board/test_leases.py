@@ -4,7 +4,7 @@ import time
 
 import redis
 
-from services.task_board.store import FORMAT
+from services.task_board.storage.store import FORMAT
 from tests.support.system import wait_until
 
 BRIEF_SEC, RENEWED_SEC, ENDLESS_SEC = 0.2, 8, 900

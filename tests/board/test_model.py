@@ -15,13 +15,13 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from bus_schema.base import Caller
 from bus_schema.board import BOARD, FINISHED, STATUSES
 from bus_schema.calls import ToolCall
-from services.bus import Bus, serve_toolbox
-from services.config.live import LiveSettings
-from services.task_board import tasks
-from services.task_board.board import Board
-from services.task_board.upkeep import Upkeep
+from services.lib.bus import Bus, serve_toolbox
+from services.lib.config.live import LiveSettings
+from services.lib.tools import Failed, Refused
+from services.task_board.api.maintenance import Upkeep
+from services.task_board.storage import tasks
+from services.task_board.storage.board import Board
 from services.task_board.worker import build_toolbox
-from services.toolkit import Failed, Refused
 
 NAMES = ("ann", "bob", "cyd")
 names, picks = st.sampled_from(NAMES), st.integers(0, 50)

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from services.cli.agent import GatewayError
+from services.lib.net.gateway_client import GatewayError
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until
 

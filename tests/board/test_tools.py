@@ -8,7 +8,7 @@ import pytest
 
 from bus_schema.board import BOARD, AddTask, ChangeTask, ListMail, ListTasks, PostMail, ShowTask
 from bus_schema.keys import RevokeKey
-from services.cli.agent import Agent, GatewayError
+from services.lib.net.gateway_client import Agent, GatewayError
 from tests.board.members import ask
 from tests.support.system import wait_until
 

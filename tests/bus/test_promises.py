@@ -15,11 +15,11 @@ import pytest
 from bus_schema.base import OWNER, Caller, Envelope
 from bus_schema.calls import Describe, Resync, Text, ToolCall
 from bus_schema.codec import decode_envelope, encode
-from services.bus import Bus, Catalogue, serve_toolbox
-from services.bus.jobs import await_job, find_job, recent_jobs
-from services.bus.serving import ABANDONED_MS, RENEW_SEC, is_served
-from services.bus.turns import take_turns
-from services.toolkit import Failed, NotStarted, OutcomeUnknown, Refused
+from services.lib.bus import Bus, Catalogue, serve_toolbox
+from services.lib.bus.jobs import await_job, find_job, recent_jobs
+from services.lib.bus.locks import take_turns
+from services.lib.bus.serving import ABANDONED_MS, RENEW_SEC, is_served
+from services.lib.tools import Failed, NotStarted, OutcomeUnknown, Refused
 from tests.bus import worker
 from tests.support.system import eventually
 
@@ -132,7 +132,7 @@ async def test_a_call_that_arrives_as_its_worker_leaves_is_run(server):
 async def test_a_slow_call_stays_with_its_living_worker(server, monkeypatch):
     assert 2 * RENEW_SEC < ABANDONED_MS / 1000  # The first renewal may come at the second round.
     monkeypatch.setattr(
-        "services.bus.serving.RENEW_SEC", 0.1
+        "services.lib.bus.serving.RENEW_SEC", 0.1
     )  # So that a stall of this process is not taken for death.
     ran = []
     async with server.bus() as bus, serving(server, ran.append), serving(server, ran.append):
@@ -299,8 +299,8 @@ async def test_a_large_result_is_kept_for_less_time_and_its_job_stays(server):
 
 
 async def test_an_idle_worker_counts_as_there_and_a_gone_one_does_not(server, monkeypatch):
-    monkeypatch.setattr("services.bus.serving.BLOCK_MS", 200)
-    monkeypatch.setattr("services.bus.serving.RENEW_SEC", 0.05)
+    monkeypatch.setattr("services.lib.bus.serving.BLOCK_MS", 200)
+    monkeypatch.setattr("services.lib.bus.serving.RENEW_SEC", 0.05)
     async with server.bus() as bus:
         async with serving(server):
             await call(bus, "look")

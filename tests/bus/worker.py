@@ -5,8 +5,8 @@ import sys
 
 import uvloop
 
-from services.bus import Bus, Delivery, serve_toolbox
-from services.toolkit import Args, Part, Refused, Toolbox, bind, tool
+from services.lib.bus import Bus, Delivery, serve_toolbox
+from services.lib.tools import Args, Part, Refused, Toolbox, bind, tool
 
 
 class Work(Args):

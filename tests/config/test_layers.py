@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.config.editing import set_values
-from services.config.home import config_path
-from services.config.layers import ConfigError, load, parse
-from services.config.live import LiveSettings
-from services.config.settings import Settings
+from services.lib.config.editing import set_values
+from services.lib.config.home import config_path
+from services.lib.config.layers import ConfigError, load, parse
+from services.lib.config.live import LiveSettings
+from services.lib.config.settings import Settings
 
 CLEAN = "shell:\n  mode: ask\n  allow: [git, café]\ngateway:\n  port: 9000\n"
 

@@ -4,7 +4,7 @@ import socket
 from bus_schema.audit import AUDIT
 from bus_schema.calls import Describe
 from bus_schema.console import CONSOLE
-from services.cli.checkup.sandbox import linux_mend
+from services.cli.doctor.sandbox import linux_mend
 from tests.board.members import ask
 from tests.support.system import need, wait_until
 

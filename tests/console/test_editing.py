@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.config.editing import edit_config, set_values
-from services.config.home import config_path
-from services.config.layers import ConfigError, load
+from services.lib.config.editing import edit_config, set_values
+from services.lib.config.home import config_path
+from services.lib.config.layers import ConfigError, load
 
 FILE = """\
 # My bridge

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from services.cli.agent import GatewayError
+from services.lib.net.gateway_client import GatewayError
 from tests.console.scene import SETTINGS, set_scene
 from tests.console.support import SIZES, VIEWS
 from tests.support.system import wait_until

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from services.cli.launcher.workers import worker_names
-from services.config.layers import load
+from services.launcher.workers import worker_names
+from services.lib.config.layers import load
 from tests.support.bridge import HAWSER
 from tests.support.system import need
 
@@ -89,6 +89,6 @@ def test_the_image_has_all_that_its_wheel_needs_and_does_not_run_as_root(tmp_pat
         (shutil.copytree if (PROJECT / name).is_dir() else shutil.copy)(PROJECT / name, source / name)
     words = shlex.split(re.search(r"bin/pip (install .*)", dockerfile)[1].replace(" /src", f" {source}"))
     run(need("uv"), "pip", *words, "--no-deps", "--target", tmp_path / "site", "--python", sys.executable)
-    assert (tmp_path / "site" / "services" / "bus" / "step.lua").exists()
+    assert (tmp_path / "site" / "services" / "lib" / "bus" / "step.lua").exists()
     assert (tmp_path / "site" / "bin" / "hawser").exists()
     assert int(re.findall(r"^USER (\d+)$", dockerfile, re.MULTILINE)[-1]) > 0

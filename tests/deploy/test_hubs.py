@@ -3,7 +3,7 @@ import signal
 
 from bus_schema.keys import CreateKey
 from bus_schema.streams import GATEWAY
-from services.bus import Catalogue
+from services.lib.bus import Catalogue
 from tests.join.by_hand import by_hand, second_hub
 from tests.support.system import eventually
 

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from services.cli.join.login import Login
 from services.cli.main import build_parser, command_names, main
-from services.cli.usage import GROUPS, parsers_in
-from services.progress import CLEAR_LINE, waiting
+from services.cli.terminal.usage import GROUPS, parsers_in
+from services.lib.runtime.progress import CLEAR_LINE, waiting
+from services.machine.joined.login import Login
 from tests.docs.manual import hawser_commands
 from tests.support.bridge import HAWSER
 from tests.support.system import free_port
@@ -101,7 +101,7 @@ def test_slow_work_shows_on_a_terminal_and_leaves_nothing(monkeypatch):
     screen, terminal = pty.openpty()
     with open(screen, "rb", buffering=0) as shown, open(terminal, "w", encoding="utf-8") as stderr:
         monkeypatch.setattr(sys, "stderr", stderr)
-        monkeypatch.setattr("services.progress.TICK_SEC", 0.01)
+        monkeypatch.setattr("services.lib.runtime.progress.TICK_SEC", 0.01)
         with waiting("Working"):
             seen = shown.read(100)
         print("$", file=stderr, flush=True)

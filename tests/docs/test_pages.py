@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from services.cli.main import build_parser, command_names
-from services.cli.usage import Parser
-from services.config.layers import parse
-from services.config.settings import Settings
+from services.cli.terminal.usage import Parser
+from services.lib.config.layers import parse
+from services.lib.config.settings import Settings
 from tests.docs.manual import CHECKOUT, PAGES, blocks, hawser_commands, name_of, prose, shell_lines, spans
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)

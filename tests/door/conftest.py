@@ -3,7 +3,7 @@ import subprocess
 import httpx2
 import pytest
 
-from services.cli.agent import is_healthy
+from services.lib.net.gateway_client import is_healthy
 from tests.support.bridge import HAWSER
 from tests.support.system import free_port, wait_until
 

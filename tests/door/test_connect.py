@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from services.clients import CLIENTS
+from services.lib.client_guides import CLIENTS
 from tests.support.real_clients import ClaudeCode, Codex, RealClient
 
 

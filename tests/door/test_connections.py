@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from services.toolkit import connections
-from services.toolkit.http import listen, serve_http
+from services.lib.net import connection_limits as connections
+from services.lib.net.http_server import listen, serve_http
 
 REQUEST = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
 POST = b"POST / HTTP/1.1\r\nhost: x\r\n"
@@ -134,7 +134,7 @@ async def test_an_offer_to_upgrade_is_ignored_and_the_body_is_read(dial, body):
 
 
 async def test_a_server_that_leaves_closes_its_port_first_and_answers_an_open_connection_once_more(dial, monkeypatch):
-    monkeypatch.setattr("services.toolkit.http.LAST_REQUEST_SEC", 30)
+    monkeypatch.setattr("services.lib.net.http_server.LAST_REQUEST_SEC", 30)
     reader, writer = await dial(REQUEST)
     await reader.readuntil(b"0\r\n\r\n")
     dial.serving.cancel()

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from services.console.api import ENDPOINTS
-from services.gateway.bodies import MAX_BODY, MAX_DEPTH, MAX_VALUES, json_flaw
-from services.gateway.hosts import base_url
+from services.gateway.http.host_checks import base_url
+from services.lib.net.request_bodies import MAX_BODY, MAX_DEPTH, MAX_VALUES, json_flaw
 from tests.door.support import ACCEPT, HELLO, hello, open_stream, stored_bytes
 from tests.support.system import wait_until
 

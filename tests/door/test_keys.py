@@ -17,9 +17,9 @@ from bus_schema.base import GRANTS
 from bus_schema.bundle import Bundle, pack_bundle
 from bus_schema.keys import CreateKey, KeysChanged
 from services.cli.commands.key import login_lines
-from services.gateway.key_rules import plan_key
-from services.gateway.keys import Keys
-from services.toolkit import Failed, Invalid, Refused
+from services.gateway.access.key_rules import plan_key
+from services.gateway.access.keys import Keys
+from services.lib.tools import Failed, Invalid, Refused
 from tests.door.support import hello, open_stream
 from tests.support.system import eventually, wait_until
 

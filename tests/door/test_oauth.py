@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from services.gateway.oauth import clients, grants
-from services.toolkit import Invalid
-from services.toolkit.secret import hash_secret
+from services.lib.secrets.tokens import hash_secret
+from services.lib.tools import Invalid
 from tests.door.support import HELLO, Login, answer_in, call, hello, stored_bytes
 from tests.support.system import wait_until
 

@@ -7,8 +7,8 @@ import socket
 import pytest
 from mcp import Client, StdioServerParameters
 
-from services.cli.agent import is_healthy
-from services.cli.stdio.bridge import start_bridge
+from services.cli.client.stdio.bridge import start_bridge
+from services.lib.net.gateway_client import is_healthy
 from tests.door.support import HELLO
 from tests.support.system import wait_until
 

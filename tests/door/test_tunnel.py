@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from bus_schema.keys import Key, KeyList, KeyUse
-from services.gateway.public import shorten_wait
+from services.gateway.calls.public_addresses import shorten_wait
 from services.tunnel.cloudflared import reserve_port
 from services.tunnel.report import stranded
 from tests.door.support import Edge, hello

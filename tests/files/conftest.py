@@ -14,14 +14,15 @@ from bus_schema.base import AGENT_GRANTS, OWNER, Caller, Envelope
 from bus_schema.calls import ToolCall
 from bus_schema.codec import encode
 from bus_schema.files import Undo
-from services.config.home import home_dir
-from services.config.live import LiveSettings
-from services.machine.checkpoints import Checkpoints, blame
-from services.machine.checkpoints import part as checkpoints
-from services.machine.context import Machine
-from services.machine.files import part as files
-from services.machine.reach import reach_for
-from services.toolkit import Call
+from services.lib.config.home import home_dir
+from services.lib.config.live import LiveSettings
+from services.lib.tools import Call
+from services.machine.fs.path_rules import reach_for
+from services.machine.tools.checkpoints import part as checkpoints
+from services.machine.tools.context import Machine
+from services.machine.tools.files import part as files
+from services.machine.undo.checkpoints import Checkpoints
+from services.machine.undo.checkpoints import attribution as blame
 from tests.support.system import need
 
 AGENT = Caller("k_one", "one", AGENT_GRANTS)

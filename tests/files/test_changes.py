@@ -10,11 +10,11 @@ import pytest
 
 from bus_schema.base import AGENT_GRANTS, Caller
 from bus_schema.calls import ToolCall
-from services.config.home import home_dir
-from services.machine.files import changing
-from services.machine.files.history import History
-from services.machine.files.transfer import land_file
-from services.toolkit import Failed
+from services.lib.config.home import home_dir
+from services.lib.tools import Failed
+from services.machine.tools.files.transfer import land_file
+from services.machine.undo import file_changes as changing
+from services.machine.undo.history import History
 
 OTHER = Caller("k_two", "two", AGENT_GRANTS)
 

@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 from bus_schema.base import AGENT_GRANTS, OWNER, Caller
-from services.machine import ignores
-from services.machine.checkpoints import Checkpoints, blame, tree
-from services.machine.files import history
-from services.machine.files.states import with_content
-from services.machine.reach import reach_for
+from services.machine.fs import ignores
+from services.machine.fs.path_rules import reach_for
+from services.machine.fs.states import with_content
+from services.machine.undo import history
+from services.machine.undo.checkpoints import Checkpoints, tree
+from services.machine.undo.checkpoints import attribution as blame
 
 
 @pytest.fixture(autouse=True, params=["notified", "walked"])

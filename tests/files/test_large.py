@@ -10,7 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from services.machine.files import changing, editing, history, store
+from services.machine.fs import editing
+from services.machine.undo import file_changes as changing
+from services.machine.undo import history, store
 from tests.support.system import wait_until
 
 ACL = "system.posix_acl_access"

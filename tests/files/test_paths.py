@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 import services
 from bus_schema.base import AGENT_GRANTS, Caller
-from services.config.home import home_dir
-from services.machine import guarded
-from services.machine.files import access, changing, searching
-from services.machine.paths import real_path
+from services.lib.config.home import home_dir
+from services.machine.fs import access, guarded
+from services.machine.fs.paths import real_path
+from services.machine.tools.files import searching
+from services.machine.undo import file_changes as changing
 
 SECRET = "the-hidden-words"
 

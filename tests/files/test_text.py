@@ -11,8 +11,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from services.machine.files import editing, reading
-from services.toolkit import Invalid
+from services.lib.tools import Invalid
+from services.machine.fs import editing, reading
 
 
 def wide(text, codec="utf-16-le"):

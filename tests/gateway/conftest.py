@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 import uvloop
 
-from services.bus import serve_toolbox
-from services.toolkit import Args, Call, Part, Toolbox, bind, tool
+from services.lib.bus import serve_toolbox
+from services.lib.tools import Args, Call, Part, Toolbox, bind, tool
 from tests.support.system import wait_until
 
 

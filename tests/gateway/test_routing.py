@@ -2,8 +2,8 @@ import pytest
 
 from bus_schema.catalogue import Offer, Presence, ToolSpec
 from bus_schema.keys import Key
-from services.gateway.routing import Router
-from services.toolkit import Invalid, NotFound, NotStarted, Refused
+from services.gateway.calls.routing import Router
+from services.lib.tools import Invalid, NotFound, NotStarted, Refused
 
 SCHEMA = {"type": "object", "properties": {}}
 

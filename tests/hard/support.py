@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from services.cli.agent import GatewayError
+from services.lib.net.gateway_client import GatewayError
 from tests.support.system import wait_until
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from services.cli.agent import is_healthy
+from services.lib.net.gateway_client import is_healthy
 from tests.hard.support import on_disk, refusal, works_again
 from tests.support.bridge import Bridge
 from tests.support.system import wait_until

@@ -9,7 +9,7 @@ import redis
 from bus_schema.base import OWNER
 from bus_schema.calls import Describe
 from bus_schema.codec import encode
-from services.bus import BusDown
+from services.lib.bus import BusDown
 from tests.hard.support import on_disk, refusal, stopped, works_again
 from tests.support.system import eventually, wait_until
 

@@ -19,13 +19,13 @@ from bus_schema.keys import CreateKey, RevokeKey
 from bus_schema.link import HUB, MAX_HELLO, ForgetMachine, Hello, Pull, Pulled, ReconnectMachine, Refused, Welcome
 from bus_schema.mcp import McpResult
 from bus_schema.streams import GATEWAY
-from services.bus import Catalogue
 from services.gateway.mcp.views import as_tool
+from services.lib.bus import Catalogue
+from services.lib.tools import Failed
 from services.shell_hub.admission import FAILED_LOGINS_PER_MINUTE
-from services.shell_hub.link import NOTES_AT_ONCE, NOTES_PER_SEC, UNIT
-from services.shell_hub.names import MAX_NAMES_PER_KEY
-from services.shell_hub.vetting import BUILT_IN, vet_offer, vet_reply
-from services.toolkit import Failed
+from services.shell_hub.claims import MAX_NAMES_PER_KEY
+from services.shell_hub.machine_connection import NOTES_AT_ONCE, NOTES_PER_SEC, UNIT
+from services.shell_hub.validation import BUILT_IN, vet_offer, vet_reply
 from tests.join.by_hand import by_hand, dial, second_hub, spec
 from tests.support.system import eventually
 

@@ -12,12 +12,12 @@ import psutil
 import pytest
 
 from bus_schema.link import LINK_PATH
-from services.config.home import home_dir
-from services.config.live import LiveSettings
-from services.machine import link as link_module
-from services.machine.context import Machine
-from services.machine.daemon import assembled
-from services.toolkit import heartbeat
+from services.lib.config.home import home_dir
+from services.lib.config.live import LiveSettings
+from services.lib.net import heartbeat
+from services.machine.daemon import hub_connection as link_module
+from services.machine.daemon.assembly import assembled
+from services.machine.tools.context import Machine
 from tests.join.by_hand import second_hub
 from tests.support.machines import Line
 from tests.support.system import eventually, free_port, wait_until

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bus_schema.bundle import Bundle, pack_bundle, unpack_bundle
-from services.cli.join.login import check_address, hub_address, machine_name
 from services.gateway.tools.keys import address_warnings
-from services.toolkit import Invalid, Refused
+from services.lib.tools import Invalid, Refused
+from services.machine.joined.login import check_address, hub_address, machine_name
 from tests.support.system import wait_until
 
 BUNDLE = Bundle("https://bridge.example", "hwk_" + "0" * 40, "Zoë's laptop", 2e9, ("files",), "hwp_key")
@@ -125,7 +125,8 @@ def test_one_daemon_runs_in_the_background_outlives_a_crash_and_stops(bridge, ne
 def test_the_daemon_and_the_client_commands_need_nothing_of_the_bridge():
     script = """
 import sys
-import services.cli.join.daemon, services.cli.join.keeper, services.cli.join.system, services.releases.signed
+import services.machine.joined.daemon, services.machine.joined.supervisor
+import services.machine.joined.platforms, services.lib.releases.signed
 from services.cli.main import build_parser
 build_parser(["login", "logout", "whoami", "agent-shell", "agent-shell-stop", "service", "call"])
 print(*sorted({"redis", "mcp", "fastapi", "starlette", "uvicorn"} & set(sys.modules)), end="")

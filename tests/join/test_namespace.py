@@ -22,7 +22,7 @@ from pathlib import Path
 
 import pytest
 
-from services.releases.wheel import own_pins, own_wheel, pack
+from services.lib.releases.wheel import own_pins, own_wheel, pack
 from tests.support import relay
 from tests.support.system import need, wait_until
 

@@ -3,7 +3,7 @@
 import plistlib
 import shlex
 
-from services.cli.join.system import launchd_agent, systemd_unit
+from services.machine.joined.platforms import launchd_agent, systemd_unit
 
 
 def test_text_stays_text_in_a_unit():

@@ -14,9 +14,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from bus_schema.link import MAX_FRAME
-from services.cli.agent import Agent, GatewayError
-from services.machine.transfer.names import safe_name
-from services.machine.transfer.receiving import MIN_PIECE, next_length
+from services.lib.net.gateway_client import Agent, GatewayError
+from services.machine.tools.transfer.file_names import safe_name
+from services.machine.tools.transfer.receiving import MIN_PIECE, next_length
 from tests.support.machines import JoinedMachine, Line
 from tests.support.system import free_port, wait_until
 

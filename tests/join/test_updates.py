@@ -18,17 +18,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.cli.join import updates
-from services.cli.join.login import Login
-from services.config.home import home_dir
-from services.config.live import LiveSettings
-from services.gateway.routes import install
-from services.machine.context import Machine
-from services.releases import signed
-from services.releases.installer import default_home
-from services.releases.shelf import Shelf, is_newer
-from services.releases.wheel import own_pins, own_wheel, pack, read_wheel
-from services.toolkit import Refused
+from services.gateway.http.routes import install
+from services.lib.config.home import home_dir
+from services.lib.config.live import LiveSettings
+from services.lib.releases import signed
+from services.lib.releases.installed import Shelf, is_newer
+from services.lib.releases.installer import default_home
+from services.lib.releases.wheel import own_pins, own_wheel, pack, read_wheel
+from services.lib.tools import Refused
+from services.machine.joined import updates
+from services.machine.joined.login import Login
+from services.machine.tools.context import Machine
 from tests.support.system import eventually, need, wait_until
 
 PRIVATE = signed.new_private_key()
@@ -91,7 +91,7 @@ def test_the_installer_installs_once_and_a_cut_download_runs_nothing(monkeypatch
     done = run(script)
     assert done.returncode == 0, done.stderr
     assert subprocess.check_output([command, "--version"]).startswith(b"hawser ")
-    repack = "import services.releases.wheel as w; print(w.__file__); w.read_wheel(w.own_wheel())"
+    repack = "import services.lib.releases.wheel as w; print(w.__file__); w.read_wheel(w.own_wheel())"
     assert str(home_dir()) in subprocess.check_output([command.resolve().with_name("python"), "-Ic", repack], text=True)
     assert b"installed already" in run(script).stdout
     command.unlink()
@@ -176,7 +176,7 @@ def test_a_tampered_unsigned_foreign_or_older_release_is_refused(bridge, key_fil
 def test_a_release_that_fails_is_taken_back_and_a_good_one_stays(bridge, key_file, new_machine):
     need("uv")
     put(bridge, b"")
-    publish(bridge, key_file, wheel_of("98", {"services/machine/link.py": b"raise SystemExit(9)"}))
+    publish(bridge, key_file, wheel_of("98", {"services/machine/daemon/hub_connection.py": b"raise SystemExit(9)"}))
     machine = new_machine(bridge).login().launch()
     wait_until(lambda: "98 did not connect when it was tried" in machine.log(), 120, machine.log)
     assert machine.connected and machine.state["version"] != "98"

@@ -16,8 +16,8 @@ from bus_schema.calls import Text, ToolCall
 from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.codec import Undecodable, decode_envelope, decode_frame, decode_message, encode
 from bus_schema.link import MAX_HELLO, Answer, Frame, Hello, Pull, Run, Settled, Welcome
-from services.config.template import parse_template
-from services.shell_hub.vetting import vet_offer
+from services.lib.config.template import parse_template
+from services.shell_hub.validation import vet_offer
 
 CALL = encode(Envelope(ToolCall("read_file", {"path": "a"}), "id"))
 TOOL = ToolSpec("build", "Builds.", {"type": "object", "properties": {"a": {}}}, "tools", definition={"title": "B"})

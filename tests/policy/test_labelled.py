@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from services.config.settings import Shell
+from services.lib.config.settings import Shell
 from services.machine.policy import decide
 from tests.support.system import need
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from services.config.settings import Shell
+from services.lib.config.settings import Shell
 from services.machine.policy import bash, decide, judge
 from services.machine.policy.powershell import Parser
 from services.machine.policy.syntax import Unparsable

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from services.cli.agent import LOGIN_FILE
-from services.config.home import home_dir
-from services.config.settings import Shell
+from services.lib.config.home import home_dir
+from services.lib.config.settings import Shell
+from services.lib.net.gateway_client import LOGIN_FILE
 from services.machine.policy import decide, describe_rules, judge
 from tests.support.bridge import HAWSER
 from tests.support.system import need

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bus_schema.mcp import Relay
-from services.config.servers import Server
-from services.upstreams.flight import Audience, Flight, sole_owner
-from services.upstreams.launch import prepare, public_name
-from services.upstreams.messages import LARGE, read_messages, reply_id
-from services.upstreams.names import LONGEST, exposed_name
-from services.upstreams.stdio import Lines
+from services.lib.config.servers import Server
+from services.lib.upstreams.launch import prepare, public_name
+from services.lib.upstreams.messages import LARGE, read_messages, reply_id
+from services.lib.upstreams.pending_request import Audience, Flight, sole_owner
+from services.lib.upstreams.prefixes import LONGEST, exposed_name
+from services.lib.upstreams.stdio import Lines
 
 
 @given(st.lists(st.text(min_size=1, max_size=90), unique=True, max_size=8), st.sampled_from([None, "", "p_"]))

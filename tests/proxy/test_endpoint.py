@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from services.gateway.mcp.exchange import MAX_BACKLOG_BYTES, Exchange
+from services.gateway.mcp.jsonrpc import HANDSHAKES, STATELESS
+from services.gateway.mcp.response import MAX_BACKLOG_BYTES, Exchange
 from services.gateway.mcp.sessions import SESSIONS_PER_KEY, Greeting, Sessions
-from services.gateway.mcp.wire import HANDSHAKES, STATELESS
 from tests.proxy.support import Wire
 from tests.support.system import eventually
 

@@ -7,7 +7,7 @@ import re
 import psutil
 import pytest
 
-from services.upstreams.messages import MAX_MESSAGE
+from services.lib.upstreams.messages import MAX_MESSAGE
 from tests.proxy.support import STATELESS, Wire, fixture, wait_for_tools
 from tests.support.system import eventually, wait_until
 

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.config.servers import Server
-from services.toolkit import Failed, Invalid, NotStarted
-from services.toolkit.arguments import understand
-from services.upstreams.connection import Connection
-from services.upstreams.dial import dialled
-from services.upstreams.fitting import fitted
-from services.upstreams.launch import prepare
-from services.upstreams.tidying import tidy_item, tidy_result
+from services.lib.config.servers import Server
+from services.lib.tools import Failed, Invalid, NotStarted
+from services.lib.tools.coerce_arguments import understand
+from services.lib.upstreams.coerce_arguments import fitted
+from services.lib.upstreams.connection import Connection
+from services.lib.upstreams.dial import dialled
+from services.lib.upstreams.launch import prepare
+from services.lib.upstreams.normalize import tidy_item, tidy_result
 
 INTEGER, TEXT, NULL = {"type": "integer"}, {"type": "string"}, {"type": "null"}
 LEFT_OUT = object()

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from services.cli.agent import Agent
+from services.lib.net.gateway_client import Agent
 from tests.support.bridge import Bridge
 
 HOST, GUEST = "10.9.0.1", "10.9.0.2"

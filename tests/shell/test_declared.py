@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from services.config.declared import DeclaredTool, Parameter
+from services.lib.config.declared import DeclaredTool, Parameter
 from tests.shell.helpers import nap, napping
 from tests.support.system import need, wait_until
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from services.machine.guarded import repository_behind
+from services.machine.fs.guarded import repository_behind
 from tests.shell.helpers import git, script, sh
 from tests.support.bridge import Bridge
 

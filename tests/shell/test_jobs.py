@@ -6,7 +6,7 @@ import pytest
 
 from bus_schema.base import Caller
 from bus_schema.calls import ReadOutput, SendInput
-from services.toolkit import NotFound
+from services.lib.tools import NotFound
 from tests.shell.helpers import finished, job_in, nap, napping, printed, sh, stopped, whole_output
 from tests.support.system import wait_until
 

@@ -13,14 +13,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.machine import guarded
-from services.machine.reach import Reach
-from services.machine.shell import seatbelt
-from services.machine.shell.layout import Layout, Wish
-from services.machine.shell.linux.planted import set_aside_if_planted
-from services.machine.shell.linux.seccomp import system_call_filter
-from services.machine.shell.output import MAX_BYTES, MAX_LINES, Output, prune
-from services.machine.shell.private import Gauge
+from services.machine.fs import guarded
+from services.machine.fs.path_rules import Reach
+from services.machine.sandbox import seatbelt
+from services.machine.sandbox.layout import Layout, Wish
+from services.machine.sandbox.linux.quarantine import set_aside_if_planted
+from services.machine.sandbox.linux.seccomp import system_call_filter
+from services.machine.sandbox.private_folders import Gauge
+from services.machine.tools.shell.output import MAX_BYTES, MAX_LINES, Output, prune
 from tests.support.system import wait_until
 
 chunks = st.lists(st.tuples(st.text("aé✓\n", min_size=1, max_size=9), st.integers(1, 9000)), max_size=5)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from services.machine.shell.environment import without_credentials
+from services.machine.sandbox.environment import without_credentials
 from tests.shell.helpers import script, sh
 from tests.support.bridge import Bridge
 

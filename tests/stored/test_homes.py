@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 import redis
 
-from services.cli.agent import GatewayError, saved_login
-from services.config.home import home_dir
-from services.machine.files.store import Store
-from services.machine.journal import Journal
-from services.machine.shell.folders import Folders
-from services.toolkit import Failed
+from services.lib.config.home import home_dir
+from services.lib.net.gateway_client import GatewayError, saved_login
+from services.lib.tools import Failed
+from services.machine.daemon.journal import Journal
+from services.machine.tools.shell.folders import Folders
+from services.machine.undo.store import Store
 from tests.stored.make_home import BASE, HOMES, its_place
 from tests.support.bridge import Bridge
 from tests.support.machines import JoinedMachine

@@ -15,8 +15,8 @@ import yaml
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from services.bus import Bus
-from services.cli.agent import Agent, is_healthy
+from services.lib.bus import Bus
+from services.lib.net.gateway_client import Agent, is_healthy
 from tests.support.system import free_port, wait_until
 
 HAWSER = str(Path(sys.executable).with_name("hawser"))

@@ -4,7 +4,7 @@ import subprocess
 
 import redis
 
-from services.bus import Bus
+from services.lib.bus import Bus
 from tests.support.bridge import HAWSER, Bridge
 from tests.support.system import wait_until
 

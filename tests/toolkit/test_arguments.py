@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.toolkit import Args, Invalid, about, tool
-from services.toolkit.arguments import understand
+from services.lib.tools import Args, Invalid, about, tool
+from services.lib.tools.coerce_arguments import understand
 
 
 class Sample(Args):

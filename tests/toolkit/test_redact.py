@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.toolkit.redact import MAX_TEXT, redact, redact_text
-from services.toolkit.text import visible
+from services.lib.runtime.text import visible
+from services.lib.secrets.redact import MAX_TEXT, redact, redact_text
 
 SECRET = "Zq81xw0PlmN34vbTy7Ka56Hd"
 

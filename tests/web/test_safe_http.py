@@ -10,9 +10,9 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.safe_http import AddressRules, client, fetch
-from services.safe_http.addresses import is_public
-from services.toolkit import Failed, Invalid, Refused
+from services.lib.net.safe_http import AddressRules, client, fetch
+from services.lib.net.safe_http.addresses import is_public
+from services.lib.tools import Failed, Invalid, Refused
 
 LOOPBACK = AddressRules(("127.0.0.1",))
 

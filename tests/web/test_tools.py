@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from services.config.settings import Search
-from services.machine.web import pages
-from services.machine.web.engines import Hit, hits_in, question
-from services.safe_http import AddressRules, Fetched, fetch
-from services.toolkit import Failed
+from services.lib.config.settings import Search
+from services.lib.net.safe_http import AddressRules, Fetched, fetch
+from services.lib.tools import Failed
+from services.machine.tools.web import pages
+from services.machine.tools.web.engines import Hit, hits_in, question
 from tests.support.system import free_port, wait_until
 
 SETTINGS = {"search": {"allow_addresses": ["127.0.0.1"], "endpoint": f"http://127.0.0.1:{free_port()}/?q={{q}}"}}

@@ -9,7 +9,7 @@ import argparse
 import sys
 import time
 
-from services.cli.join.options import add_daemon_options, daemon_flags
+from services.machine.joined.options import add_daemon_options, daemon_flags
 
 CONNECT_SEC = 60
 GRACE_SEC = 5
@@ -22,17 +22,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.cli.join.keeper import keep
+    from services.machine.joined.supervisor import keep
 
     return keep(daemon_flags(args)) if args.foreground else _detach(daemon_flags(args))
 
 
 def _detach(flags: list[str]) -> int:
-    from services.cli.join.instance import KEEPER, keeper_pid, log_path, read_state, run_file
-    from services.cli.join.system import start_detached
-    from services.progress import waiting
-    from services.toolkit import Failed
-    from services.toolkit.text import visible
+    from services.lib.runtime.progress import waiting
+    from services.lib.runtime.text import visible
+    from services.lib.tools import Failed
+    from services.machine.joined.instance import KEEPER, keeper_pid, log_path, read_state, run_file
+    from services.machine.joined.platforms import start_detached
 
     if pid := keeper_pid():
         raise Failed(f"The daemon is running already (pid {pid}). `hawser agent-shell-stop` ends it.")

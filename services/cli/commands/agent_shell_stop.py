@@ -11,6 +11,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.join.instance import stop
+    from services.machine.joined.instance import stop
 
     print("Stopped." if stop() else "The daemon is not running.")

@@ -16,9 +16,9 @@ def run(args: argparse.Namespace) -> None:
 
     from bus_schema.approvals import ListApprovals
     from bus_schema.streams import GATEWAY
-    from services.cli.output import print_json
-    from services.cli.owner import ask
-    from services.toolkit.text import one_line, span, visible
+    from services.cli.terminal.output import print_json
+    from services.lib.bus.owner import ask
+    from services.lib.runtime.text import one_line, span, visible
 
     found, now = ask(GATEWAY, ListApprovals()), time.time()
     if args.json:

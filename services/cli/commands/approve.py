@@ -5,7 +5,7 @@ example: hawser approve 4be1c09a77 --for 1h
 
 import argparse
 
-from services.cli.durations import duration
+from services.cli.terminal.durations import duration
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bus_schema.approvals import Approve
     from bus_schema.streams import GATEWAY
-    from services.cli.owner import ask
-    from services.toolkit.text import visible
+    from services.lib.bus.owner import ask
+    from services.lib.runtime.text import visible
 
     print(visible(ask(GATEWAY, Approve(args.id, args.seconds)).text))

@@ -5,7 +5,7 @@ example: hawser audit search --failed --since 2h npm
 
 import argparse
 
-from services.cli.durations import point_in_time
+from services.cli.terminal.durations import point_in_time
 
 
 def _count(text: str) -> int:
@@ -46,8 +46,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from bus_schema.audit import SearchAudit, record_schema
     from bus_schema.streams import machine_target
-    from services.cli import audit_trail
-    from services.cli.output import print_json
+    from services.cli.client import audit as audit_trail
+    from services.cli.terminal.output import print_json
 
     if args.action == "verify":
         return audit_trail.report(args.dir, args.public_key, args.json)

@@ -15,12 +15,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.archive import back_up
-    from services.config.home import home_dir
-    from services.config.last_run import last_settings
-    from services.config.roots import last_roots
-    from services.progress import waiting
-    from services.toolkit import Refused
+    from services.cli.client.backup import back_up
+    from services.lib.config.home import home_dir
+    from services.lib.config.last_run import last_settings
+    from services.lib.config.roots import last_roots
+    from services.lib.runtime.progress import waiting
+    from services.lib.tools import Refused
 
     if root := next((root for root in last_roots() if args.file.resolve().is_relative_to(root)), None):
         raise Refused(f"Agents could read its secrets in the root {root}. Name a file elsewhere.")

@@ -11,11 +11,11 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from bus_schema.board import STATUSES, Task, TaskTexts
-from services.cli.agent import Agent
-from services.cli.board_client import read_stdin, request, typed
-from services.cli.output import print_json
-from services.task_board import render
-from services.toolkit.text import visible
+from services.cli.client.board import read_stdin, request, typed
+from services.cli.terminal.output import print_json
+from services.lib.net.gateway_client import Agent
+from services.lib.runtime.text import visible
+from services.task_board.model import render
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

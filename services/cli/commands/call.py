@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.cli.agent import Agent
+    from services.lib.net.gateway_client import Agent
 
     try:
         arguments = json.loads(sys.stdin.buffer.read() if args.arguments == "-" else args.arguments)
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     text = "\n".join(block.get("text", f"[{block['type']}; --json prints it]") for block in result["content"])
     out = sys.stderr if failed else sys.stdout
     if out.isatty():
-        from services.toolkit.text import visible
+        from services.lib.runtime.text import visible
 
         text = visible(text.replace("\r\n", "\n"))
     print(text, end="" if text.endswith("\n") else "\n", file=out)

@@ -12,11 +12,11 @@ import sys
 from contextlib import suppress
 
 from bus_schema.board import FINISHED
-from services.cli.agent import Agent, GatewayError
-from services.cli.board_client import read_stdin, request, say, typed
-from services.cli.output import print_json
-from services.toolkit import Invalid
-from services.toolkit.text import visible
+from services.cli.client.board import read_stdin, request, say, typed
+from services.cli.terminal.output import print_json
+from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.runtime.text import visible
+from services.lib.tools import Invalid
 
 OUTAGE_SEC = 60
 

@@ -17,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
     import shtab
 
     from services.cli.main import build_parser, command_names
-    from services.cli.usage import parsers_in
+    from services.cli.terminal.usage import parsers_in
 
     parser, paths = build_parser(command_names()), {"FILE": shtab.FILE, "DIR": shtab.DIRECTORY}
     for action in (action for command in parsers_in(parser) for action in command._actions):

@@ -9,10 +9,10 @@ import argparse
 import sys
 from contextlib import suppress
 
-from services.cli.key_options import add_key_options, key_request
-from services.cli.output import print_json
-from services.clients import CLIENTS, guide, invitation
-from services.toolkit import Invalid
+from services.cli.terminal.key_options import add_key_options, key_request
+from services.cli.terminal.output import print_json
+from services.lib.client_guides import CLIENTS, guide, invitation
+from services.lib.tools import Invalid
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from bus_schema.streams import GATEWAY
-    from services.cli.owner import ask
-    from services.config.last_run import last_config_path, last_settings
-    from services.config.layers import ConfigError
+    from services.lib.bus.owner import ask
+    from services.lib.config.last_run import last_config_path, last_settings
+    from services.lib.config.layers import ConfigError
 
     if not args.client:
         raise Invalid(f"Name the client, as in `hawser connect chatgpt`. It is one of: {', '.join(CLIENTS)}.")

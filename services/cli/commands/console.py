@@ -15,10 +15,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
-    from services.cli.output import print_json
-    from services.cli.owner import ask
-    from services.config.last_run import last_settings
-    from services.toolkit import Refused
+    from services.cli.terminal.output import print_json
+    from services.lib.bus.owner import ask
+    from services.lib.config.last_run import last_settings
+    from services.lib.tools import Refused
 
     if not last_settings().console.enabled:
         raise Refused("The console is off. Set `console: {enabled: true}` in the config file.")
@@ -36,8 +36,8 @@ def _open(link: str) -> None:
     import html
     import webbrowser
 
-    from services.config.home import home_dir, write_private
-    from services.toolkit import Failed
+    from services.lib.config.home import home_dir, write_private
+    from services.lib.tools import Failed
 
     page = home_dir() / "run" / "console.html"
     write_private(page, f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">'.encode())

@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bus_schema.approvals import Deny
     from bus_schema.streams import GATEWAY
-    from services.cli.owner import ask
-    from services.toolkit.text import visible
+    from services.lib.bus.owner import ask
+    from services.lib.runtime.text import visible
 
     print(visible(ask(GATEWAY, Deny(args.id, args.reason)).text))

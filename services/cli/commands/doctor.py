@@ -14,10 +14,10 @@ def run(args: argparse.Namespace) -> int:
     import asyncio
     import textwrap
 
-    from services.cli.checkup import examine
-    from services.cli.output import print_json
-    from services.progress import waiting
-    from services.toolkit.text import visible
+    from services.cli.doctor import examine
+    from services.cli.terminal.output import print_json
+    from services.lib.runtime.progress import waiting
+    from services.lib.runtime.text import visible
 
     with waiting("Checking"):
         findings = asyncio.run(examine())

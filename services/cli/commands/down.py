@@ -14,8 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.launcher.processes import LAUNCHER, running
-    from services.progress import waiting
+    from services.launcher.processes import LAUNCHER, running
+    from services.lib.runtime.progress import waiting
 
     if not (processes := running()):
         print("No bridge is running.")

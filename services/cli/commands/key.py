@@ -11,11 +11,11 @@ import msgspec
 from bus_schema.bundle import unpack_bundle
 from bus_schema.keys import ListKeys, RevokeKey
 from bus_schema.streams import GATEWAY
-from services.cli.key_options import add_key_options, key_request
-from services.cli.output import print_json, print_table
-from services.clients import describe_key
-from services.config.loopback import is_loopback
-from services.toolkit.text import moment
+from services.cli.terminal.key_options import add_key_options, key_request
+from services.cli.terminal.output import print_json, print_table
+from services.lib.client_guides import describe_key
+from services.lib.config.loopback import is_loopback
+from services.lib.runtime.text import moment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _create(args: argparse.Namespace) -> None:
-    from services.cli.owner import ask
+    from services.lib.bus.owner import ask
 
     made = ask(GATEWAY, key_request(args, args.label, ("chat",)))
     if args.json:
@@ -75,7 +75,7 @@ def login_lines(packed: str) -> list[str]:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from services.cli.owner import ask
+    from services.lib.bus.owner import ask
 
     found = ask(GATEWAY, ListKeys(args.include_revoked))
     pairs = [(key, found.use[key.id]) for key in found.keys]
@@ -103,7 +103,7 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _revoke(args: argparse.Namespace) -> None:
-    from services.cli.owner import ask
+    from services.lib.bus.owner import ask
 
     ended = ask(GATEWAY, RevokeKey(args.id)).keys
     if args.json:

@@ -18,11 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from bus_schema.bundle import MAX_BUNDLE, unpack_bundle
-    from services.cli.agent import GatewayError, saved_login
-    from services.cli.join.instance import keeper_pid
-    from services.cli.join.login import HOW_TO_JOIN, Login, check_address, no_answer
-    from services.toolkit import Invalid
-    from services.toolkit.text import moment, visible
+    from services.lib.net.gateway_client import GatewayError, saved_login
+    from services.lib.runtime.text import moment, visible
+    from services.lib.tools import Invalid
+    from services.machine.joined.instance import keeper_pid
+    from services.machine.joined.login import HOW_TO_JOIN, Login, check_address, no_answer
 
     if args.bundle:
         try:

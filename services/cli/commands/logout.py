@@ -13,9 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.agent import LOGIN_FILE
-    from services.cli.join.instance import stop
-    from services.config.home import home_dir
+    from services.lib.config.home import home_dir
+    from services.lib.net.gateway_client import LOGIN_FILE
+    from services.machine.joined.instance import stop
 
     if stop():
         print("Stopped the daemon.")

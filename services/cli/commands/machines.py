@@ -15,8 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from bus_schema.link import HUB, ForgetMachine, ReconnectMachine
-    from services.cli.owner import ask
-    from services.toolkit import Invalid
+    from services.lib.bus.owner import ask
+    from services.lib.tools import Invalid
 
     if args.action == "list":
         return _list(args.json)
@@ -30,10 +30,10 @@ def _list(as_json: bool) -> None:
 
     from bus_schema.catalogue import Offer
     from bus_schema.streams import machine_name
-    from services.bus import Catalogue
-    from services.cli.output import print_json, print_table
-    from services.cli.owner import owner_bus
-    from services.toolkit.text import moment
+    from services.cli.terminal.output import print_json, print_table
+    from services.lib.bus import Catalogue
+    from services.lib.bus.owner import owner_bus
+    from services.lib.runtime.text import moment
 
     async def offers() -> dict[str, Offer]:
         async with owner_bus() as bus:

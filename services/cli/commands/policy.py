@@ -26,15 +26,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import msgspec
 
-    from services.cli.agent import LOGIN_FILE
-    from services.cli.join.login import DEFAULTS
-    from services.cli.launcher.processes import running
-    from services.cli.output import print_json
-    from services.config.home import home_dir
-    from services.config.last_run import last_settings
-    from services.config.layers import load
+    from services.cli.terminal.output import print_json
+    from services.launcher.processes import running
+    from services.lib.config.home import home_dir
+    from services.lib.config.last_run import last_settings
+    from services.lib.config.layers import load
+    from services.lib.net.gateway_client import LOGIN_FILE
+    from services.lib.runtime.text import visible
+    from services.machine.joined.login import DEFAULTS
     from services.machine.policy import ShellKind, decide
-    from services.toolkit.text import visible
 
     is_joined = (home_dir() / LOGIN_FILE).exists()
     settings = (last_settings() if running() else load(DEFAULTS if is_joined else None)).shell

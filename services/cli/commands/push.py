@@ -16,9 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.cli.agent import Agent, GatewayError
-    from services.cli.join.pushing import push
-    from services.toolkit.text import visible
+    from services.cli.client.upload import push
+    from services.lib.net.gateway_client import Agent, GatewayError
+    from services.lib.runtime.text import visible
 
     agent, pushed = Agent.here(), []
     for path in args.files:

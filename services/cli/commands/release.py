@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.join import publishing
+    from services.cli.client import releases as publishing
 
     if args.action == "keygen":
         print(publishing.keygen(args.file))

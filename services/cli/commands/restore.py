@@ -12,11 +12,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.archive import restore
-    from services.cli.launcher.processes import running
-    from services.config.home import home_dir
-    from services.progress import waiting
-    from services.toolkit import Refused
+    from services.cli.client.backup import restore
+    from services.launcher.processes import running
+    from services.lib.config.home import home_dir
+    from services.lib.runtime.progress import waiting
+    from services.lib.tools import Refused
 
     if running():
         raise Refused("A bridge is running on this home. Stop it first, with `hawser down`.")

@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bus_schema.approvals import SetPaused
     from bus_schema.streams import GATEWAY
-    from services.cli.owner import ask
-    from services.toolkit.text import visible
+    from services.lib.bus.owner import ask
+    from services.lib.runtime.text import visible
 
     print(visible(ask(GATEWAY, SetPaused(False)).text))

@@ -41,8 +41,8 @@ def _list(args: argparse.Namespace) -> int:
 
     from bus_schema.mcp import ServerState, servers_of
     from bus_schema.streams import LOCAL, machine_name
-    from services.bus import Catalogue
-    from services.cli.owner import owner_bus
+    from services.lib.bus import Catalogue
+    from services.lib.bus.owner import owner_bus
 
     async def states() -> list[tuple[str, ServerState]]:
         async with owner_bus() as bus:
@@ -62,8 +62,8 @@ def _list(args: argparse.Namespace) -> int:
 def _restart(args: argparse.Namespace) -> int:
     from bus_schema.mcp import PROXY, RefreshServers
     from bus_schema.streams import LOCAL, machine_target
-    from services.cli.owner import ask
-    from services.toolkit import NotFound
+    from services.lib.bus.owner import ask
+    from services.lib.tools import NotFound
 
     target = PROXY if args.machine == LOCAL else machine_target(args.machine)
     if not (states := ask(target, RefreshServers(args.name, restart=True), 20).servers):
@@ -73,8 +73,8 @@ def _restart(args: argparse.Namespace) -> int:
 
 
 def _show(states: list[tuple[str, Any]], as_json: bool) -> None:
-    from services.cli.output import print_json, print_table
-    from services.toolkit.text import visible
+    from services.cli.terminal.output import print_json, print_table
+    from services.lib.runtime.text import visible
 
     fields = ("name", "state", "tools", "runs", "pid", "detail")
     if as_json:
@@ -91,14 +91,14 @@ def _show(states: list[tuple[str, Any]], as_json: bool) -> None:
 
 
 def _import(args: argparse.Namespace) -> int:
-    from services.cli.launcher.processes import running
-    from services.cli.output import print_json
-    from services.config.editing import edit_config
-    from services.config.home import config_path
-    from services.config.last_run import last_config_path
-    from services.config.layers import load
-    from services.toolkit.text import visible
-    from services.upstreams.importing import read_servers
+    from services.cli.terminal.output import print_json
+    from services.launcher.processes import running
+    from services.lib.config.editing import edit_config
+    from services.lib.config.home import config_path
+    from services.lib.config.last_run import last_config_path
+    from services.lib.config.layers import load
+    from services.lib.runtime.text import visible
+    from services.lib.upstreams.importing import read_servers
 
     if running():  # It may have been started with `--config`.
         os.environ.setdefault("HAWSER_CONFIG", str(last_config_path()))

@@ -10,7 +10,7 @@ import os
 import shlex
 import sys
 
-from services.cli.join.options import add_daemon_options, daemon_flags
+from services.machine.joined.options import add_daemon_options, daemon_flags
 
 _KEPT = ("PATH", "LANG", "LC_ALL", "SHELL", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -28,10 +28,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _install(args: argparse.Namespace) -> None:
-    from services.cli.join.instance import stop
-    from services.cli.join.system import user_service
-    from services.config.home import config_path, home_dir, write_private
-    from services.releases.shelf import command_path
+    from services.lib.config.home import config_path, home_dir, write_private
+    from services.lib.releases.installed import command_path
+    from services.machine.joined.instance import stop
+    from services.machine.joined.platforms import user_service
 
     # The installer's link follows updates, while the environment behind it is removed in time.
     linked = command_path().resolve().is_relative_to(home_dir())
@@ -60,7 +60,7 @@ def _install(args: argparse.Namespace) -> None:
 
 
 def _uninstall() -> None:
-    from services.cli.join.system import user_service
+    from services.machine.joined.platforms import user_service
 
     service = user_service([], {})
     if not service.path.exists():

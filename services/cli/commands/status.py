@@ -13,8 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import asyncio
 
-    from services.cli.output import print_json
-    from services.cli.overview import describe, gather_overview
+    from services.cli.terminal.output import print_json
+    from services.launcher.overview import describe, gather_overview
 
     overview = asyncio.run(gather_overview())
     if args.json:

@@ -16,6 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import asyncio
 
-    from services.cli.stdio.relay import relay
+    from services.cli.client.stdio.relay import relay
 
     asyncio.run(relay())

@@ -11,8 +11,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.agent import Agent
-    from services.cli.output import print_json, print_table
+    from services.cli.terminal.output import print_json, print_table
+    from services.lib.net.gateway_client import Agent
 
     tools = Agent.here().mcp("tools/list", {})["tools"]
     if args.json:

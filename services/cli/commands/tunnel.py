@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
 
     import msgspec
 
-    from services.cli.output import print_json
+    from services.cli.terminal.output import print_json
     from services.tunnel.report import part_of
 
     state = asyncio.run(_ask(args.action))
@@ -38,9 +38,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _ask(action: str) -> TunnelState:
-    from services.bus import Catalogue
-    from services.cli.owner import owner_bus
-    from services.config.tunnel_switch import switch_tunnel
+    from services.lib.bus import Catalogue
+    from services.lib.bus.owner import owner_bus
+    from services.lib.config.tunnel_switch import switch_tunnel
 
     async with owner_bus() as bus:
         if action != "status":

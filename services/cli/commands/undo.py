@@ -7,7 +7,7 @@ import argparse
 import sys
 
 from bus_schema.base import R, Request
-from services.cli.durations import point_in_time
+from services.cli.terminal.durations import point_in_time
 
 WAIT_SEC = 600
 
@@ -35,9 +35,9 @@ def _ask(machine: str, request: Request[R]) -> R:
     import asyncio
 
     from bus_schema.streams import LOCAL, machine_target
-    from services.bus import Catalogue
-    from services.cli.owner import owner_bus
-    from services.toolkit import NotStarted
+    from services.lib.bus import Catalogue
+    from services.lib.bus.owner import owner_bus
+    from services.lib.tools import NotStarted
 
     async def once() -> R:
         async with owner_bus() as bus:
@@ -52,8 +52,8 @@ def _ask(machine: str, request: Request[R]) -> R:
 
 def run(args: argparse.Namespace) -> int:
     from bus_schema.files import ListChanges, Undo
-    from services.cli.output import print_json, print_table
-    from services.toolkit.text import moment, visible
+    from services.cli.terminal.output import print_json, print_table
+    from services.lib.runtime.text import moment, visible
 
     machine = args.machine.lower()
     if args.list:

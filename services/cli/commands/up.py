@@ -42,10 +42,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if sys.platform == "win32":
         raise OSError("The bridge needs Linux, macOS or WSL2. Windows itself can join one, with `hawser login`.")
-    from services.cli.launcher.bridge import launch
-    from services.cli.launcher.processes import running
-    from services.config.layers import ConfigError
-    from services.config.live import LiveSettings
+    from services.launcher.bridge import launch
+    from services.launcher.processes import running
+    from services.lib.config.layers import ConfigError
+    from services.lib.config.live import LiveSettings
 
     if args.public and running():
         raise OSError("A bridge is already running. `hawser tunnel start` gives it a public address.")

@@ -14,12 +14,12 @@ def run(args: argparse.Namespace) -> None:
     import msgspec
 
     from bus_schema.keys import Key
-    from services.cli.agent import Agent
-    from services.cli.join.instance import keeper_pid, read_state
-    from services.cli.join.login import ASK_SEC
-    from services.cli.output import print_json
-    from services.clients.wording import describe_key
-    from services.toolkit.text import visible
+    from services.cli.terminal.output import print_json
+    from services.lib.client_guides.key_description import describe_key
+    from services.lib.net.gateway_client import Agent
+    from services.lib.runtime.text import visible
+    from services.machine.joined.instance import keeper_pid, read_state
+    from services.machine.joined.login import ASK_SEC
 
     agent = Agent.here()
     agent.timeout = ASK_SEC

@@ -11,11 +11,11 @@ import re
 import shutil
 from pathlib import Path
 
-from services.cli.agent import Agent
-from services.cli.board_client import typed
-from services.cli.board_worker import Worker
-from services.task_board.inputs import MAX_NAME, agent_name, name_from_label
-from services.toolkit import NotFound
+from services.cli.client.board import typed
+from services.cli.work.loop import Worker
+from services.lib.net.gateway_client import Agent
+from services.lib.tools import NotFound
+from services.task_board.model.inputs import MAX_NAME, agent_name, name_from_label
 
 MAX_CONCURRENCY = 32
 

@@ -13,9 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.launcher.workers import REDIS, run_worker, worker_names
-    from services.config.live import LiveSettings
-    from services.toolkit import NotFound
+    from services.launcher.workers import REDIS, run_worker, worker_names
+    from services.lib.config.live import LiveSettings
+    from services.lib.tools import NotFound
 
     name, names = args.name.replace("-", "_"), [REDIS, *worker_names()]
     if name not in names:

@@ -1,1 +1,1 @@
-"""The parts of the MCP endpoint, which `services.gateway.mcp_server` puts together."""
+"""The parts of the MCP endpoint, which `services.gateway.mcp.endpoint` puts together."""

@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
 from bus_schema.mcp import META
-from services.gateway.mcp import resources, rules, tools
-from services.gateway.mcp.asking import Asking
-from services.gateway.mcp.wire import METHOD_NOT_FOUND, STATELESS, Json, RpcError, member
+from services.gateway.mcp import resources, tools
+from services.gateway.mcp import revisions as rules
+from services.gateway.mcp.jsonrpc import METHOD_NOT_FOUND, STATELESS, Json, RpcError, member
+from services.gateway.mcp.request_context import Asking
 from services.gateway.tools.status import instructions
 
 Handler = Callable[[Asking], Awaitable[Json]]

@@ -8,12 +8,12 @@ import msgspec
 from bus_schema.base import Reply
 from bus_schema.keys import Key
 from bus_schema.mcp import McpRequest
-from services.gateway.context import Gateway
-from services.gateway.dispatch import Client
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.dispatch import Client
+from services.gateway.calls.routing import absence
+from services.gateway.mcp.jsonrpc import Json
 from services.gateway.mcp.views import Place
-from services.gateway.mcp.wire import Json
-from services.gateway.routing import absence
-from services.toolkit import Failed, NotStarted, OutcomeUnknown, Refused
+from services.lib.tools import Failed, NotStarted, OutcomeUnknown, Refused
 
 
 async def send_request(

@@ -6,13 +6,8 @@ import functools
 from bus_schema.base import Reply
 from bus_schema.calls import Failure
 from bus_schema.mcp import META, McpError, McpResult
-from services.gateway.mcp import rules
-from services.gateway.mcp.asking import Asking
-from services.gateway.mcp.changes import LISTS, Listener
-from services.gateway.mcp.requests import record_refusal, send_request
-from services.gateway.mcp.tools import as_rpc_error
-from services.gateway.mcp.views import Place
-from services.gateway.mcp.wire import (
+from services.gateway.mcp import revisions as rules
+from services.gateway.mcp.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -20,7 +15,12 @@ from services.gateway.mcp.wire import (
     Json,
     RpcError,
 )
-from services.toolkit import NotFound
+from services.gateway.mcp.request_context import Asking
+from services.gateway.mcp.requests import record_refusal, send_request
+from services.gateway.mcp.subscriptions import LISTS, Listener
+from services.gateway.mcp.tools import as_rpc_error
+from services.gateway.mcp.views import Place
+from services.lib.tools import NotFound
 
 LIST_SEC = 5
 MAX_WATCHED = 100

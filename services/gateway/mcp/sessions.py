@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from services.gateway.mcp.changes import Listener
-from services.gateway.mcp.wire import HANDSHAKES, Json, Message, member
+from services.gateway.mcp.jsonrpc import HANDSHAKES, Json, Message, member
+from services.gateway.mcp.subscriptions import Listener
 
 SESSIONS_PER_KEY = 256
 _FORMAT = "h1."

@@ -7,13 +7,13 @@ import msgspec
 from bus_schema.base import Reply
 from bus_schema.calls import Failure, Image, Text
 from bus_schema.mcp import McpError, McpResult
-from services.gateway.bodies import json_flaw
-from services.gateway.dispatch import call_tool
-from services.gateway.mcp import rules
-from services.gateway.mcp.asking import Asking
+from services.gateway.calls.dispatch import call_tool
+from services.gateway.mcp import revisions as rules
+from services.gateway.mcp.jsonrpc import INVALID_PARAMS, MISSING_CAPABILITY, Json, RpcError, member
+from services.gateway.mcp.request_context import Asking
 from services.gateway.mcp.views import as_tool
-from services.gateway.mcp.wire import INVALID_PARAMS, MISSING_CAPABILITY, Json, RpcError, member
 from services.gateway.tools.servers import CALL_TOOL
+from services.lib.net.request_bodies import json_flaw
 
 ASKED_TOO_LATE = Failure("error", "The server asked for input after this call had become a job. Send the call again.")
 

@@ -10,10 +10,10 @@ from bus_schema.catalogue import ToolSpec
 from bus_schema.keys import Key
 from bus_schema.mcp import SERVERS, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name, machine_target
-from services.gateway.mcp.rules import well_formed
-from services.gateway.mcp.wire import Json, encode, member
-from services.gateway.routing import Router, absence, may_reach
-from services.toolkit.call import digest
+from services.gateway.calls.routing import Router, absence, may_reach
+from services.gateway.mcp.jsonrpc import Json, encode, member
+from services.gateway.mcp.revisions import well_formed
+from services.lib.tools.call import digest
 
 SERVERS_TRIED = 10
 

@@ -7,8 +7,8 @@ from urllib.parse import SplitResult, urlsplit
 import msgspec
 from pydantic import AnyUrl
 
-from services.toolkit import Invalid
-from services.toolkit.text import one_line
+from services.lib.runtime.text import one_line
+from services.lib.tools import Invalid
 
 ID_PREFIX = "hwc1."
 MAX_ID = 4096

@@ -15,15 +15,15 @@ from pydantic import AnyUrl, ValidationError
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from services.bus import Conflict
-from services.gateway.context import Gateway
+from services.gateway.access.login_limits import FailedLogins, allowance_by_the_minute
+from services.gateway.calls.context import Gateway
 from services.gateway.oauth import clients
 from services.gateway.oauth.documents import Documents
 from services.gateway.oauth.page import consent_page, problem_page
 from services.gateway.oauth.pairing import pairing_slot
 from services.gateway.oauth.provider import CODE_SEC, code_slot
-from services.gateway.strangers import FailedLogins, allowance_by_the_minute
-from services.toolkit import Failed, Invalid, Refused
+from services.lib.bus import Conflict
+from services.lib.tools import Failed, Invalid, Refused
 
 _CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
 

@@ -6,12 +6,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from services.gateway.context import Gateway
+from services.gateway.access.login_limits import allowance_by_the_minute
+from services.gateway.calls.context import Gateway
 from services.gateway.oauth.clients import MAX_ID, Client
 from services.gateway.oauth.pairing import is_pairing
-from services.gateway.strangers import allowance_by_the_minute
-from services.safe_http import AddressRules, fetch
-from services.toolkit import Failed, Invalid, NotStarted
+from services.lib.net.safe_http import AddressRules, fetch
+from services.lib.tools import Failed, Invalid, NotStarted
 
 MAX_BYTES = 16 << 10
 FETCH_SEC = 5

@@ -13,14 +13,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from services.gateway.bodies import json_flaw, replay
-from services.gateway.context import Gateway
+from services.gateway.access.login_limits import FailedLogins, allowance_by_the_minute
+from services.gateway.calls.context import Gateway
 from services.gateway.oauth.consent import Consent
 from services.gateway.oauth.grants import Grants
 from services.gateway.oauth.pairing import is_pairing
 from services.gateway.oauth.provider import GRANT_TYPES, Provider
-from services.gateway.strangers import FailedLogins, allowance_by_the_minute
-from services.toolkit import Failed
+from services.lib.net.request_bodies import json_flaw, replay
+from services.lib.tools import Failed
 
 AUTH_METHODS = ["none", "client_secret_post", "client_secret_basic"]
 

@@ -10,13 +10,13 @@ import msgspec
 
 from bus_schema.codec import encode
 from bus_schema.keys import CreateKey, Key
-from services.bus import Conflict, Step
-from services.gateway.context import Gateway
-from services.gateway.key_rules import MAX_DAYS
-from services.gateway.strangers import allowance_by_the_minute
-from services.toolkit import Failed, NotStarted, Refused
-from services.toolkit.allowance import Allowance
-from services.toolkit.secret import hash_secret
+from services.gateway.access.key_rules import MAX_DAYS
+from services.gateway.access.login_limits import allowance_by_the_minute
+from services.gateway.calls.context import Gateway
+from services.lib.bus import Conflict, Step
+from services.lib.net.rate_limit import Allowance
+from services.lib.secrets.tokens import hash_secret
+from services.lib.tools import Failed, NotStarted, Refused
 
 # Both begin as keys do, so that whatever redacts a key redacts a token. The key's id follows.
 ACCESS_PREFIX = "hwk_a-"

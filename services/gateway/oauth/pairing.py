@@ -4,10 +4,10 @@ import secrets
 import time
 
 from bus_schema.oauth import ClientInvited, InviteClient
-from services.bus import Bus, Delivery
-from services.gateway.context import Gateway
-from services.gateway.public import is_temporary, local_url, public_url
-from services.toolkit.secret import hash_secret
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.public_addresses import is_temporary, local_url, public_url
+from services.lib.bus import Bus, Delivery
+from services.lib.secrets.tokens import hash_secret
 
 PAIRING_SEC = 600
 # 80 bits can't be guessed at any rate, so a right code may always pass, and wrong ones never lock the owner out.

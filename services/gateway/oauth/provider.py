@@ -12,12 +12,12 @@ from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToke
 from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 
 from bus_schema.keys import Key
-from services.bus import Bus, Conflict
-from services.gateway.context import Gateway
+from services.gateway.calls.context import Gateway
 from services.gateway.oauth import clients
 from services.gateway.oauth.grants import ACCESS_PREFIX, ACCESS_SEC, REFRESH_PREFIX, Grants, key_id
-from services.toolkit import Invalid, Refused
-from services.toolkit.secret import hash_secret
+from services.lib.bus import Bus, Conflict
+from services.lib.secrets.tokens import hash_secret
+from services.lib.tools import Invalid, Refused
 
 CODE_SEC = 300
 GRANT_TYPES = ["authorization_code", "refresh_token"]

@@ -2,11 +2,11 @@
 
 from bus_schema.base import Reply
 from bus_schema.calls import ListTools, RunTool, ToolList
-from services.bus import Delivery
-from services.bus.serving import INTERRUPTED
-from services.gateway.context import Gateway
-from services.gateway.dispatch import Client, call_tool
-from services.gateway.usage import Origin
+from services.gateway.access.usage import Origin
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.dispatch import Client, call_tool
+from services.lib.bus import Delivery
+from services.lib.bus.serving import INTERRUPTED
 
 
 def install(gateway: Gateway) -> None:

@@ -7,14 +7,14 @@ from typing import Annotated
 from bus_schema.base import Reply
 from bus_schema.calls import Job, JobOutput, ReadOutput, SendInput, job_id
 from bus_schema.streams import machine_name
-from services.bus import Delivery
-from services.bus.jobs import await_job, find_job, recent_jobs
-from services.bus.serving import INTERRUPTED
-from services.gateway.context import Gateway
-from services.gateway.dispatch import MAX_WAIT_SEC
-from services.gateway.routing import absence
-from services.toolkit import Args, Call, Failed, Invalid, NotFound, Part, about, bind, tool
-from services.toolkit.text import span
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.dispatch import MAX_WAIT_SEC
+from services.gateway.calls.routing import absence
+from services.lib.bus import Delivery
+from services.lib.bus.jobs import await_job, find_job, recent_jobs
+from services.lib.bus.serving import INTERRUPTED
+from services.lib.runtime.text import span
+from services.lib.tools import Args, Call, Failed, Invalid, NotFound, Part, about, bind, tool
 
 LISTED = 20
 TAIL_BYTES = 2000

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from bus_schema.bundle import Bundle, pack_bundle
 from bus_schema.keys import CheckKey, CreateKey, Key, KeyCreated, KeyList, ListKeys, RevokeKey
-from services.bus import Delivery
-from services.config.loopback import is_loopback
-from services.gateway.context import Gateway
-from services.gateway.public import gateway_url, is_temporary, public_url
-from services.releases.store import pinned_key
-from services.toolkit import Args, NotFound, Part, about, bind, tool
-from services.toolkit.text import moment
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.public_addresses import gateway_url, is_temporary, public_url
+from services.lib.bus import Delivery
+from services.lib.config.loopback import is_loopback
+from services.lib.releases.store import pinned_key
+from services.lib.runtime.text import moment
+from services.lib.tools import Args, NotFound, Part, about, bind, tool
 
 
 class NewKey(Args):

@@ -12,14 +12,14 @@ from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.keys import Key, KeysChanged
 from bus_schema.mcp import INPUT_SEC, PROXY, SERVERS, DropWaiting, ListServers, RefreshServers, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name
-from services.bus.step import EVERY_AGENT
-from services.gateway.context import Gateway
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.routing import Route, Router, absence, may_call
 from services.gateway.mcp.views import may_use_servers
-from services.gateway.routing import Route, Router, absence, may_call
-from services.toolkit import Args, Call, Failed, Invalid, NotFound, NotStarted, Part, about, bind, tool
-from services.toolkit.arguments import suggest
-from services.toolkit.paging import PAGE_BYTES, fill_page
-from services.toolkit.text import one_line
+from services.lib.bus.step import EVERY_AGENT
+from services.lib.runtime.text import one_line
+from services.lib.tools import Args, Call, Failed, Invalid, NotFound, NotStarted, Part, about, bind, tool
+from services.lib.tools.coerce_arguments import suggest
+from services.lib.tools.paging import PAGE_BYTES, fill_page
 
 CALL_TOOL = "agent_call_tool"
 ANSWER_SEC = 1.5

@@ -6,13 +6,13 @@ from bus_schema.calls import Describe
 from bus_schema.catalogue import Offer
 from bus_schema.keys import Key
 from bus_schema.streams import GATEWAY, LOCAL, machine_name, machine_target
-from services.config.addresses import listening_ports
-from services.config.loopback import is_loopback
-from services.gateway.context import Gateway
-from services.gateway.routing import absence, may_reach
-from services.toolkit import Args, Call, Failed, Part, bind, tool
-from services.toolkit.paging import fill_page
-from services.toolkit.text import moment
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.routing import absence, may_reach
+from services.lib.config.addresses import listening_ports
+from services.lib.config.loopback import is_loopback
+from services.lib.runtime.text import moment
+from services.lib.tools import Args, Call, Failed, Part, bind, tool
+from services.lib.tools.paging import fill_page
 
 ANSWER_SEC = 1.5
 MACHINES_DESCRIBED = 10

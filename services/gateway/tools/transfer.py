@@ -13,11 +13,11 @@ from bus_schema.calls import Text
 from bus_schema.keys import Key
 from bus_schema.streams import LOCAL, machine_name, machine_target
 from bus_schema.transfer import InspectFile, ReceiveFile
-from services.bus import Delivery
-from services.bus.delivery import GROUP
-from services.gateway.context import Gateway
-from services.gateway.routing import absence, may_reach
-from services.toolkit import Args, Invalid, NotFound, NotStarted, Part, Refused, about, bind, tool
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.routing import absence, may_reach
+from services.lib.bus import Delivery
+from services.lib.bus.delivery import GROUP
+from services.lib.tools import Args, Invalid, NotFound, NotStarted, Part, Refused, about, bind, tool
 
 HASH_SEC = 600
 START_WITHIN_SEC = 60

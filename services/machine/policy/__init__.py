@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from services.config.settings import Shell
+from services.lib.config.settings import Shell
+from services.lib.runtime.text import one_line
 from services.machine.policy.table import decide
 from services.machine.policy.trace import NeedsTime
 from services.machine.policy.verdict import ShellKind, Verdict
-from services.toolkit.text import one_line
 
 __all__ = ["ShellKind", "Verdict", "decide", "describe_rules", "judge"]
 

@@ -2,12 +2,12 @@
 
 import re
 
+from services.lib.runtime.text import one_line
+from services.lib.tools.call import digest
 from services.machine.policy.options import arguments_of
 from services.machine.policy.programs import is_listed
 from services.machine.policy.syntax import program_name, shown
 from services.machine.policy.trace import Step, Trace
-from services.toolkit.call import digest
-from services.toolkit.text import one_line
 
 MAX_KIND = 120
 

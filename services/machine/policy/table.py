@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from services.config.settings import Shell
+from services.lib.config.settings import Shell
+from services.lib.runtime.text import one_line
 from services.machine.policy import ssh
 from services.machine.policy.kinds import kind_of
 from services.machine.policy.programs import is_listed
@@ -12,7 +13,6 @@ from services.machine.policy.rules import BadRule, Rule, fold, read_rules
 from services.machine.policy.syntax import HOLE, TooBig, shown
 from services.machine.policy.trace import Step, Trace
 from services.machine.policy.verdict import ShellKind, Verdict
-from services.toolkit.text import one_line
 
 MAX_LINE = 256 << 10
 

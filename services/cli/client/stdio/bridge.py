@@ -1,0 +1,67 @@
+"""Finding the bridge, and starting it where none runs."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from services.lib.config.addresses import saved_addresses
+from services.lib.config.home import home_dir
+from services.lib.net.gateway_client import Agent, GatewayError, is_healthy
+
+WAIT_SEC = 60
+START_AGAIN_SEC = 10
+_NOT_REPEATED = ("HAWSER_KEY", "HAWSER_TUNNEL__ENABLED")  # Only the owner opens the bridge to the web.
+
+
+def find_agent() -> Agent:
+    agent = Agent.here()
+    agent.key = os.environ.get("HAWSER_KEY", "").strip() or agent.key
+    return agent
+
+
+def wait_for_bridge(start_after: float | None) -> Agent:
+    """Starts the bridge if it is not there after so many seconds. One on another machine is only waited for."""
+    began = time.monotonic()
+    is_local = not (home_dir() / "login.json").exists() and sys.platform != "win32"
+    while True:
+        with suppress(GatewayError):
+            if is_healthy((agent := find_agent()).url):
+                return agent
+        waited = time.monotonic() - began
+        if waited > WAIT_SEC:
+            raise GatewayError("The bridge does not answer. Its owner can see why with `hawser doctor`.")
+        if is_local and start_after is not None and waited >= start_after:
+            start_bridge()
+            start_after = time.monotonic() - began + START_AGAIN_SEC  # The one in its way may have been stopping.
+        time.sleep(0.1)
+
+
+def start_bridge() -> None:
+    """Raises what `hawser up` had against it, unless that is another bridge: one that is just starting will do."""
+    saved = saved_addresses()
+    if saved:
+        folder = saved["cwd"]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HAWSER_")} | saved["env"]
+    else:
+        from services.lib.config.layers import load
+
+        folder, env = os.sep, dict(os.environ)
+        if not all(os.path.isabs(os.path.expanduser(root)) for root in load().files.roots):
+            raise GatewayError("No bridge has run here yet, so no folder is chosen. Run `hawser up` in your project.")
+    if not os.path.isdir(folder):
+        raise GatewayError(f"The bridge last ran in {folder}, which is gone. Run `hawser up` in your project.")
+    env = {name: value for name, value in env.items() if name not in _NOT_REPEATED} | {"HAWSER_HOME": str(home_dir())}
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "services.cli", "up", "--detach"],
+        cwd=folder,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode and "already running" not in done.stderr:
+        raise GatewayError(done.stderr.strip().removeprefix("hawser: "))

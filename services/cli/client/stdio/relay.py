@@ -1,0 +1,106 @@
+"""The pipes: one JSON-RPC message a line, in both directions."""
+
+import asyncio
+import codecs
+import json
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator
+from typing import Any
+
+from services.cli.client.stdio.session import INITIALIZED, LISTEN, Link, Message, revision_of
+from services.lib.net.gateway_client import GatewayError
+from services.lib.runtime.tasks import Tasks
+
+MAX_LINE = 16 << 20
+PARSE_ERROR, INVALID_REQUEST, INTERNAL_ERROR = -32700, -32600, -32603
+
+
+def _emit(message: Message) -> None:
+    try:
+        sys.stdout.buffer.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        os._exit(0)
+
+
+def _fail(id: Any, code: int, why: str) -> None:
+    _emit({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": why}})
+
+
+async def _lines() -> AsyncIterator[bytes]:
+    """Read by a thread, which works for pipes, files and Windows alike. A line that is too long comes cut."""
+    loop, queue = asyncio.get_running_loop(), asyncio.Queue[bytes](1)
+
+    def read() -> None:
+        with open(0, "rb", closefd=False) as stdin:  # Python's own stdin would be locked at exit.
+            line = b"\n"
+            while line:
+                line = rest = stdin.readline(MAX_LINE + 1)
+                while rest and not rest.endswith(b"\n"):
+                    rest = stdin.readline(MAX_LINE)
+                asyncio.run_coroutine_threadsafe(queue.put(line), loop).result()
+
+    threading.Thread(target=read, daemon=True).start()
+    while line := await queue.get():
+        if line.strip():
+            yield line.removeprefix(codecs.BOM_UTF8)
+
+
+def _parse(line: bytes) -> Message | None:
+    if len(line) > MAX_LINE:
+        _fail(None, INVALID_REQUEST, f"A message may have {MAX_LINE >> 20} MiB at most. Send the content in parts.")
+        return None
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        _fail(None, PARSE_ERROR, "That line is not JSON. Send one JSON-RPC message a line.")
+        return None
+    if not isinstance(message, dict):
+        _fail(None, INVALID_REQUEST, "That is not a JSON-RPC message. Send one object a line.")
+        return None
+    return message
+
+
+async def _carry(link: Link, message: Message) -> None:
+    try:
+        await link.send(message)
+    except GatewayError as error:
+        print(f"hawser: {error}", file=sys.stderr)
+        if {"id", "method"} <= message.keys():
+            _fail(message["id"], INTERNAL_ERROR, str(error))
+
+
+async def relay() -> None:
+    """Until stdin ends and all that was asked is answered."""
+    link, tasks = Link(_emit), Tasks()
+    asked: dict[str, tuple[Message, asyncio.Task[None]]] = {}
+    listening = None
+    try:
+        async for line in _lines():
+            if (message := _parse(line)) is None:
+                continue
+            method, params = message.get("method"), message.get("params")
+            asked = {id: each for id, each in asked.items() if not each[1].done()}
+            if method in ("initialize", INITIALIZED["method"]):
+                await _carry(link, message)  # Nothing may overtake these.
+                listening = listening or (tasks.spawn(link.listen()) if method != "initialize" else None)
+            elif method == "notifications/cancelled" and isinstance(params, dict):
+                if cancelled := asked.pop(repr(params.get("requestId")), None):
+                    tasks.spawn(_cancel(link, message, *cancelled))
+            else:
+                task = tasks.spawn(_carry(link, message))
+                if method and "id" in message:
+                    asked[repr(message["id"])] = message, task
+        await asyncio.gather(*(task for message, task in asked.values() if message["method"] != LISTEN))
+    finally:
+        await tasks.close()
+        await link.close()
+
+
+async def _cancel(link: Link, notice: Message, request: Message, task: asyncio.Task[None]) -> None:
+    """Without a session, hanging up is how a request is cancelled."""
+    if not revision_of(request):
+        await _carry(link, notice)
+    task.cancel()

@@ -1,0 +1,27 @@
+"""Checks on a machine that has logged in to a bridge elsewhere."""
+
+from collections.abc import Iterator
+
+from services.cli.doctor.finding import Finding
+from services.lib.net.gateway_client import Agent, GatewayError
+from services.machine.joined.instance import keeper_pid, log_path, read_state
+from services.machine.joined.login import ASK_SEC, HOW_TO_JOIN, no_answer
+
+
+def examine_login() -> Iterator[Finding]:
+    agent = Agent.here()
+    agent.timeout = ASK_SEC
+    try:
+        key = agent.rest("GET", "/api/whoami")
+    except GatewayError as error:
+        detail, mend = (str(error), HOW_TO_JOIN) if error.status else (no_answer(agent.url, error), "")
+        yield Finding("login", "fault", detail, mend)
+        return
+    yield Finding("login", "ok", f"{agent.url} knows this machine's key as {key['label']}")
+    if not keeper_pid():
+        if key["offers"]:
+            yield Finding("daemon", "warning", "It is not running.", "`hawser agent-shell` starts it.")
+    elif trouble := (state := read_state()).get("trouble", "it is starting"):
+        yield Finding("daemon", "fault", f"It is not connected: {trouble}", f"See {log_path()}.")
+    else:
+        yield Finding("daemon", "ok", f"connected as {state['name']}")

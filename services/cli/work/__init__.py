@@ -1,0 +1,1 @@
+"""`hawser work`, which makes an agent of any command."""

@@ -1,0 +1,172 @@
+"""`hawser work`: claims tasks, runs a command for each, and reports."""
+
+import math
+import shlex
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from bus_schema.board import Assignment
+from services.cli.client.board import is_passing, request, say
+from services.cli.work.command import STOP_SEC, Command
+from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.runtime.text import one_line
+
+WAIT_SEC = 50
+"""Below the silence after which a tunnel cuts a response."""
+RETRY_SEC = 1
+GATHER_SEC = 0.05
+"""Output that comes within this time is sent in one report."""
+OUTAGE_SEC = 900
+"""How long a result is kept for a bridge that is away."""
+
+
+class Worker:
+    def __init__(self, agent: Agent, name: str, senders: list[str], words: list[str]) -> None:
+        self.agent, self.name, self.senders, self.words = agent, name, senders, words
+        self._ending = threading.Event()
+        self._runs: set[_Run] = set()
+        self._fatal: BaseException | None = None
+        self._trouble = ""
+
+    def call(self, action: str, patience: float = 0, **args: object) -> Any:
+        return request(self.agent, "POST", f"/api/board/work/{action}", {"agent": self.name, **args}, patience)
+
+    def run(self, concurrency: int) -> None:
+        """Works until a signal comes or the key ends. Tasks in hand are then given back."""
+        try:
+            self.call("take", senders=self.senders, claim=False, timeout_sec=0)
+        except GatewayError as error:
+            raise GatewayError(str(error).replace("`agent`", "--name"), error.status) from None
+        signal.signal(signal.SIGTERM, _leave)
+        if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Not under nohup.
+            signal.signal(signal.SIGHUP, _leave)
+        whose = f"the owner and from {', '.join(self.senders)}" if self.senders else "the owner only"
+        try:
+            say(f"{self.name} takes tasks and chats from {whose}, and runs this unconfined: {shlex.join(self.words)}")
+            for _ in range(concurrency):
+                threading.Thread(target=self._work, daemon=True).start()
+            while not self._ending.wait(1):  # Windows delivers Ctrl-C only between waits.
+                pass
+        finally:
+            self._ending.set()
+            runs = list(self._runs)
+            for run in runs:
+                run.interrupt("`hawser work` was stopped")
+            for run in runs:
+                run.over.wait(3 * STOP_SEC)
+        if self._fatal:
+            raise self._fatal
+
+    def _work(self) -> None:
+        try:
+            while not self._ending.is_set():
+                if (assignment := self._take()).id:
+                    self._runs.add(run := _Run(self, assignment))
+                    if self._ending.is_set():
+                        run.interrupt("`hawser work` was stopped")
+                    try:
+                        run.carry_out()
+                    finally:
+                        run.over.set()
+                        self._runs.discard(run)
+        except Exception as error:
+            self._fatal = error
+            self._ending.set()
+
+    def _take(self) -> Assignment:
+        try:
+            # After trouble it asks without waiting, to say at once that the bridge is back.
+            found = self.call("take", senders=self.senders, timeout_sec=0 if self._trouble else WAIT_SEC)
+        except GatewayError as error:
+            if not is_passing(error) and error.status not in (403, 409):  # A pause passes too.
+                raise
+            if str(error) != self._trouble:
+                self._trouble = str(error)
+                say(f"{error} Waiting for that to pass.")
+            time.sleep(RETRY_SEC)
+            return Assignment()
+        if self._trouble:
+            self._trouble = ""
+            say("Taking tasks again.")
+        return msgspec.convert(found, Assignment)
+
+
+class _Run:
+    """One task, from its claim to its report."""
+
+    def __init__(self, worker: Worker, task: Assignment) -> None:
+        self._worker, self._task = worker, task
+        self._news, self.over = threading.Event(), threading.Event()
+        self._command: Command | None = None
+        self._interruption = ""
+        self._sent_parts = self._sent_bytes = 0
+
+    def interrupt(self, why: str) -> None:
+        self._interruption = self._interruption or why
+        self._news.set()
+        if self._command and self._command.exit_code is None:  # Here, since a report may be stuck in an outage.
+            self._command.stop()
+
+    def carry_out(self) -> None:
+        task = self._task
+        say(f"{task.id} from {task.sender}: {one_line(task.prompt, 70)}")
+        env = {"BOARD_TASK_ID": task.id, "BOARD_TASK_FROM": task.sender, "BOARD_THREAD": task.thread}
+        try:
+            command = self._command = Command(self._worker.words, task.prompt, env, self._news.set)
+        except OSError as error:  # It would fail every other task too.
+            self._give_back(f"the command can't be started ({error.strerror})")
+            raise
+        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            while self._news.wait():
+                self._news.clear()
+                code = command.exit_code
+                if self._interruption:
+                    break
+                if code is not None:
+                    ending = f"It was ended by signal {-code}." if code < 0 else f"It exited with {code}."
+                    note = f"{ending} {command.last_errors.strip()}".strip() if code else ""
+                    return say(self._report(command, status="failed" if code else "done", note=note))
+                self._report(command)
+                time.sleep(GATHER_SEC)
+        except GatewayError as error:
+            self._interruption = self._interruption or str(error)
+        if command.exit_code is None:
+            command.stop()
+        self._give_back(self._interruption)
+
+    def _report(self, command: Command, **ending: str) -> str:
+        parts = command.output[self._sent_parts :]
+        output, task = "".join(parts), self._task
+        if not output and not ending:
+            return ""
+        args = {"id": task.id, "claim": task.claim, "offset": self._sent_bytes, "output": output}
+        answer = self._worker.call("report", OUTAGE_SEC, **args, **ending)
+        self._sent_parts, self._sent_bytes = self._sent_parts + len(parts), self._sent_bytes + len(output.encode())
+        return str(answer["text"])
+
+    def _give_back(self, why: str) -> None:
+        with suppress(GatewayError):  # The claim may have ended already; if not, it lapses.
+            self._worker.call("report", id=self._task.id, claim=self._task.claim, status="open", note=f"Stopped: {why}")
+        with suppress(OSError):  # The terminal may be gone.
+            say(f"{self._task.id} stopped: {why}")
+
+    def _watch(self) -> None:
+        worker, task = self._worker, self._task
+        try:
+            while not self.over.is_set():
+                worker.call(
+                    "watch", math.inf, id=task.id, claim=task.claim, senders=worker.senders, timeout_sec=WAIT_SEC
+                )
+        except GatewayError as error:
+            self.interrupt(str(error))
+
+
+def _leave(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)

@@ -1,0 +1,33 @@
+"""Limits on those who have no key. None applies to a right key or code, so a flood locks nobody out."""
+
+from contextlib import suppress
+
+from services.lib.bus import Bus
+from services.lib.net.rate_limit import Allowance
+from services.lib.tools import Failed
+
+PER_MINUTE = 60
+RECORDS_AT_ONCE = 60
+RECORDS_PER_MINUTE = 1
+
+
+def allowance_by_the_minute(at_once: int = PER_MINUTE, per_minute: int = PER_MINUTE) -> Allowance:
+    return Allowance(per_minute / 60, at_once)
+
+
+class FailedLogins:
+    """Records them, but so few of a flood that it can't fill the disk. A record counts those left out before it."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._left_out = bus, 0
+        self._records = allowance_by_the_minute(RECORDS_AT_ONCE, RECORDS_PER_MINUTE)
+        self.guesses = allowance_by_the_minute()
+
+    async def record(self, why: str, address: str) -> None:
+        if not self._records.take():
+            self._left_out += 1
+            return
+        data = {"address": address} | ({"left_out": self._left_out} if self._left_out else {})
+        self._left_out = 0
+        with suppress(Failed):
+            await self._bus.record("login_failed", detail=why, data=data)

@@ -1,0 +1,1 @@
+"""What becomes of a call: routing, dispatch, jobs, approvals and the pause."""

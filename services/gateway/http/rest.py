@@ -1,0 +1,47 @@
+"""The REST side of the gateway. The door has already checked the key."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from bus_schema.keys import Key
+from services.gateway.calls.context import Gateway
+from services.gateway.http import routes
+from services.lib.runtime.plugins import modules_in
+from services.lib.tools import Failed, Refused
+
+STATUS = {"invalid": 400, "refused": 403, "not_found": 404, "stopped": 409, "not_started": 503, "unknown": 504}
+
+
+def key_of(request: Request, grant: str = "") -> Key:
+    """The caller's key, if it has `grant`."""
+    key: Key = request.scope["key"]
+    if grant and grant not in key.grants:
+        raise Refused(f"This needs the grant {grant!r}. Ask the owner for a key that has it.")
+    return key
+
+
+def build_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(
+        title="Hawser", version=version("hawser-bridge"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+
+    @app.exception_handler(Failed)
+    async def explain(request: Request, error: Failed) -> JSONResponse:
+        return JSONResponse({"error": str(error)}, STATUS.get(error.code, 500))
+
+    @app.exception_handler(RequestValidationError)
+    async def explain_input(request: Request, error: RequestValidationError) -> JSONResponse:
+        flaw = error.errors()[0]
+        place = ".".join(map(str, flaw["loc"]))
+        return JSONResponse({"error": f"{place[:200]}: {flaw['msg']}. /openapi.json describes this route."}, 422)
+
+    @app.exception_handler(404)
+    async def explain_address(request: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"error": "Nothing is at this address. MCP is at /mcp; /openapi.json has the rest."}, 404)
+
+    for module in modules_in(routes):
+        app.include_router(module.router(gateway))
+    return app

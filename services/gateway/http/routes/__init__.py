@@ -1,0 +1,1 @@
+"""REST routes. Each module has `router(gateway) -> APIRouter`; `services.gateway.http.rest` has what they share."""

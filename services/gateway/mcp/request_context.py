@@ -1,0 +1,133 @@
+"""One client's request: who asks, and what may be said back before the result."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.types import Scope
+
+from bus_schema.base import Note, Reply
+from bus_schema.calls import Failure, Progress
+from bus_schema.keys import Key
+from bus_schema.mcp import INPUT_SEC, META, McpLog, McpResult
+from services.gateway.calls.context import Gateway
+from services.gateway.calls.dispatch import Client
+from services.gateway.mcp.jsonrpc import INVALID_PARAMS, STATELESS, Json, Message, RpcError, member, notification
+from services.gateway.mcp.response import Exchange
+from services.gateway.mcp.sessions import Session
+from services.gateway.mcp.subscriptions import Changes
+from services.gateway.mcp.views import View, Views
+from services.lib.tools import Failed
+
+MAX_ROUNDS = 20
+_ASKABLE = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
+
+
+@dataclass(slots=True)
+class Asking:
+    gateway: Gateway
+    views: Views
+    changes: Changes
+    scope: Scope
+    exchange: Exchange
+    session: Session | None  # None in the stateless revision
+    id: object
+    params: Json
+    _progress: float | None = None
+
+    @property
+    def key(self) -> Key:
+        key: Key = self.scope["key"]
+        return key
+
+    @property
+    def view(self) -> View:
+        return self.views.of(self.gateway.router, self.key)
+
+    @property
+    def revision(self) -> str:
+        return self.session.greeting.revision if self.session else STATELESS
+
+    def note_listed(self, name: str) -> None:
+        """A change between this listing and the opening of the session's stream must not go untold."""
+        if self.session and not self.session.listener.is_open:
+            self.session.listener.marks[name] = self.view.marks[name]
+
+    def client(self, relay: Json) -> Client:
+        listens = self.exchange.can_stream and self._progress_token is not None
+        return Client(self.scope["origin"], self._tell, listens, relay, cancels_on_purpose=self.session is not None)
+
+    async def relayed(self, send: Callable[[Client], Coroutine[Any, Any, Reply]]) -> Reply:
+        """Sends a request to a server. A client that shakes hands is asked the server's questions here."""
+        relay = self._relay()
+        for _ in range(MAX_ROUNDS):
+            reply = await send(self.client(relay))
+            if not (self.session and isinstance(reply, McpResult) and reply.needs_input):
+                return reply
+            questions, state = member(reply.result, "inputRequests"), reply.result.get("requestState")
+            relay = relay | {"state": None if state is None else str(state)}
+            try:
+                answers = {name: await self._ask(self.session, member(questions, name)) for name in questions}
+            except Failed as error:
+                await send(self.client(relay | {"gives_up": str(error)}))
+                return error.failure
+            except asyncio.CancelledError:
+                self.gateway.bus.spawn(send(self.client(relay | {"gives_up": "The client cancelled it."})))
+                raise
+            relay = relay | {"responses": answers}
+        return Failure("error", f"The server asked for input {MAX_ROUNDS} times in one call, so it was given up.")
+
+    @property
+    def _progress_token(self) -> object:
+        return member(self.params, "_meta").get("progressToken")
+
+    def _relay(self) -> Json:
+        meta, streams = member(self.params, "_meta"), self.exchange.can_stream
+        if self.session:
+            relay: Json = {"capabilities": self.session.greeting.capabilities, "log_level": self.session.log_level}
+            relay = relay if streams else {}
+        else:
+            responses, state = self.params.get("inputResponses"), self.params.get("requestState")
+            if not (isinstance(responses, dict | None) and isinstance(state, str | None)):
+                raise RpcError(INVALID_PARAMS, "inputResponses must be an object, and requestState a string.")
+            if responses and not all(isinstance(each, dict) for each in responses.values()):
+                raise RpcError(INVALID_PARAMS, "Each of inputResponses must be an object.")
+            declared = member(meta, f"{META}clientCapabilities")
+            relay = {"capabilities": {name: declared[name] for name in _ASKABLE.values() if name in declared}}
+            relay |= {"responses": responses, "state": state} if responses is not None or state is not None else {}
+            relay |= {"log_level": str(level)} if streams and (level := meta.get(f"{META}logLevel")) else {}
+        others = {name: value for name, value in meta.items() if name != "progressToken" and not name.startswith(META)}
+        return relay | {"meta": others} if others else relay
+
+    def _tell(self, note: Note) -> None:
+        if isinstance(note, McpLog):
+            self.exchange.tell(notification("message", note.params))
+        elif isinstance(note, Progress) and (token := self._progress_token) is not None:
+            # Progress must grow, though a call that waited for the owner counts from the start again.
+            done = note.done if self._progress is None else max(note.done, self._progress + 1e-6)
+            self._progress = done
+            params: Json = {"progressToken": token, "progress": done}
+            params |= {} if note.total is None else {"total": note.total}
+            self.exchange.tell(notification("progress", params | {"message": note.message} if note.message else params))
+
+    async def _ask(self, session: Session, question: Json) -> Json:
+        method = str(question.get("method"))
+        if not self.exchange.can_stream or _ASKABLE.get(method) not in session.greeting.capabilities:
+            raise Failed(f"The server needs {method[:80]}, which this client does not offer.")
+        id = f"hawser-{secrets.token_hex(8)}"
+        answered = session.questions[id] = asyncio.get_running_loop().create_future()
+        try:
+            async with asyncio.timeout(INPUT_SEC):
+                await self.exchange.deliver(
+                    {"jsonrpc": "2.0", "id": id, "method": method, "params": member(question, "params")}
+                )
+                answer: Message = await answered
+        except TimeoutError:
+            raise Failed(f"The client did not answer the server's {method} in {INPUT_SEC} s. Call again.") from None
+        finally:
+            del session.questions[id]
+        if answer.result is None:
+            raise Failed(f"The client refused the server's {method}: {str((answer.error or {}).get('message'))[:500]}")
+        return answer.result

@@ -1,1 +1,0 @@
-"""REST routes. Each module has `router(gateway) -> APIRouter`; `services.gateway.rest` has what they share."""

@@ -1,0 +1,1 @@
+"""The libraries that the workers share. None of them imports a worker."""

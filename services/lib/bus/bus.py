@@ -1,0 +1,253 @@
+"""One process's place on the bus: it commits steps, makes calls, and hears replies and events."""
+
+import asyncio
+import hashlib
+import itertools
+import logging
+import math
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import resources
+from typing import Any, Self, TypeVar, cast
+
+from redis.exceptions import NoScriptError, ResponseError
+
+from bus_schema.base import OWNER, Caller, Envelope, Event, Note, R, Reply, Request
+from bus_schema.calls import Failure, Resync
+from bus_schema.codec import Undecodable, decode_envelope
+from bus_schema.keys import Sealed
+from bus_schema.streams import GATEWAY, Streams
+from services.lib.bus.connection import Argument, BusDown, Wire
+from services.lib.bus.step import Step
+from services.lib.config.addresses import own_redis_url
+from services.lib.config.settings import Settings
+from services.lib.runtime.tasks import Tasks
+from services.lib.secrets.sealing import own_seal, unseal
+from services.lib.tools import Failed, NotStarted, OutcomeUnknown
+from services.lib.tools.errors import Conflict, as_exception
+
+log = logging.getLogger(__name__)
+
+E = TypeVar("E", bound=Event)
+T = TypeVar("T")
+
+STORED_FORMAT = 1
+"""Of everything that any worker keeps in Redis."""
+RETRY_SEC = 0.05
+OUTAGE_SEC = 10
+"""How long an operation waits for a Redis that is restarting."""
+BLOCK_MS = 2000
+BATCH = 256
+DIALS_AT_ONCE = 32
+"""A hub has a connection for each machine. All dialling at once, they time out and keep Redis in TLS handshakes."""
+TRIM_AFTER_BYTES = 1 << 20
+
+_SCRIPT = resources.files("services.lib.bus").joinpath("step.lua").read_bytes()
+_SCRIPT_ID = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
+
+
+def payload(fields: list[bytes] | None) -> bytes:
+    """The message in a stream entry's fields."""
+    return fields[1] if fields else b""
+
+
+class Bus:
+    """`async with Bus(...) as bus` waits for Redis, so workers may start in any order."""
+
+    def __init__(self, url: str, prefix: str, name: str) -> None:
+        self.url, self.name, self.streams = url, name, Streams(prefix)
+        self.instance = f"{name}:{secrets.token_hex(6)}"
+        self._wire, self._inbox = Wire(url), Wire(url)
+        self._ledger = f"{prefix}:ledger:{self.instance}"
+        self._serials, self._slots, self._free_slots = itertools.count(1), itertools.count(), list[int]()
+        self._waiting: dict[str, tuple[asyncio.Future[Reply], Callable[[Note], object] | None]] = {}
+        self._listeners: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)
+        self.dialling = asyncio.Semaphore(DIALS_AT_ONCE)
+        self._tasks = Tasks()
+        self.spawn = self._tasks.spawn
+
+    @classmethod
+    def of(cls, settings: Settings, name: str) -> Self:
+        return cls(settings.redis_url or own_redis_url(), settings.redis_prefix, name)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._check_format()
+            newest = await self.read("XREVRANGE", self.streams.events, "+", "-", "COUNT", 1, patience=math.inf)
+        except BaseException:
+            await self._wire.close()
+            raise
+        self.spawn(self._listen(newest[0][0] if newest else b"0"))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._tasks.close()
+        with suppress(BusDown, ResponseError, TimeoutError):
+            async with asyncio.timeout(0.5):
+                await self._wire.execute("DEL", self._ledger, self.streams.replies(self.instance))
+        await self._wire.close()
+        await self._inbox.close()
+
+    async def _check_format(self) -> None:
+        key = f"{self.streams.prefix}:format"
+        if (stored := await self.read("GET", key, patience=math.inf)) is None:
+            await self.read("SET", key, STORED_FORMAT, "NX", patience=math.inf)
+        elif int(stored) > STORED_FORMAT:
+            raise Failed(f"The data in Redis has format {int(stored)}, from a newer Hawser. Update Hawser here.")
+
+    def key(self, *parts: str) -> str:
+        """The name of a Redis key that belongs to this worker."""
+        return ":".join((self.streams.prefix, self.name, *parts))
+
+    async def read(self, *command: Argument, patience: float = OUTAGE_SEC) -> Any:
+        """Runs a command that is safe to repeat, through a restart of Redis."""
+        give_up, sent = time.monotonic() + patience, False
+        while True:
+            try:
+                return await self._wire.execute(*command)
+            except BusDown as down:
+                down.sent = sent = sent or down.sent
+                if time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(RETRY_SEC)
+
+    def step(self) -> Step:
+        return Step(self.streams)
+
+    async def commit(self, step: Step, patience: float = OUTAGE_SEC) -> bool:
+        """Applies a step exactly once. False if another worker had dealt with the entry that it acknowledges."""
+        slot = self._free_slots.pop() if self._free_slots else next(self._slots)
+        words = (1, self._ledger, slot, next(self._serials), *step.operations())
+        try:
+            try:
+                verdict = await self.read("EVALSHA", _SCRIPT_ID, *words, patience=patience)
+            except NoScriptError:
+                verdict = await self.read("EVAL", _SCRIPT, *words, patience=patience)
+        except ResponseError as error:
+            raise BusDown(str(error).partition(" script: ")[0]) from error
+        except BusDown as down:
+            if down.sent:
+                raise OutcomeUnknown("Redis went away just as this was sent. Check whether it took effect.") from down
+            raise
+        finally:
+            self._free_slots.append(slot)
+        if verdict == b"conflict":
+            raise Conflict
+        return bool(verdict == b"applied")
+
+    async def publish(self, event: Event) -> None:
+        step = self.step()
+        step.publish(event)
+        await self.commit(step)
+
+    async def record(self, kind: str, caller: Caller | None = None, **fields: Any) -> None:
+        step = self.step()
+        step.record(kind, caller, **fields)
+        await self.commit(step)
+
+    def on(self, kind: type[E], listener: Callable[[E], object]) -> Callable[[], None]:
+        """Calls `listener` for each such event (for all, given `Event`). Returns what ends that."""
+        self._listeners[kind].append(listener)
+        return lambda: self._listeners[kind].remove(listener)
+
+    def envelope(
+        self, target: str, request: Request[Any], caller: Caller, within: float, id: str = ""
+    ) -> Envelope[Any]:
+        """A call that must start `within` so many seconds."""
+        now = time.time()
+        id, seal = id or secrets.token_hex(8), own_seal() if target == GATEWAY and "keys" in caller.grants else b""
+        return Envelope(request, id, "", target, now, now + within, caller, self.instance, seal_to=seal)
+
+    @contextmanager
+    def expecting(
+        self, call: Envelope[Any], on_note: Callable[[Note], object] | None = None
+    ) -> Iterator[asyncio.Future[Reply]]:
+        """The future reply to a call that is about to be sent."""
+        waiter = self._waiting[call.id] = (asyncio.get_running_loop().create_future(), on_note)
+        try:
+            yield waiter[0]
+        finally:
+            if self._waiting.get(call.id) is waiter:
+                del self._waiting[call.id]
+
+    async def call(
+        self,
+        target: str,
+        request: Request[R],
+        caller: Caller = OWNER,
+        timeout: float = 15,
+        on_note: Callable[[Note], object] | None = None,
+    ) -> R:
+        """Asks a worker and waits for its reply. A failure is raised as `Failed`."""
+        call, step = self.envelope(target, request, caller, timeout), self.step()
+        step.begin(call)
+        with self.expecting(call, on_note) as future:
+            try:
+                async with asyncio.timeout(timeout):
+                    await self.commit(step)
+                    reply = await future
+            except TimeoutError:
+                kind = NotStarted if request.repeatable else OutcomeUnknown
+                raise kind(f"{target} did not answer in {timeout:g} s. See `hawser status`.") from None
+        if isinstance(reply, Failure):
+            raise as_exception(reply)
+        return cast(R, reply)
+
+    async def _listen(self, last_event: bytes) -> None:
+        replies, events = self.streams.replies(self.instance), self.streams.events
+        last_reply, untrimmed, heard = b"0", 0, time.time()
+        while True:
+            try:
+                found = await self._inbox.execute(
+                    "XREAD", "COUNT", BATCH, "BLOCK", BLOCK_MS, "STREAMS", replies, events, last_reply, last_event
+                )
+                if time.time() - heard > BLOCK_MS / 1000 + 3:  # Frozen, asleep or cut off.
+                    self._emit(Resync())
+                heard = time.time()
+                for stream, entries in found or ():
+                    if stream.decode() == events:
+                        last_event = entries[-1][0]
+                    else:
+                        last_reply = entries[-1][0]
+                        untrimmed += sum(len(payload(fields)) for _, fields in entries)
+                    for _, fields in entries:
+                        self._receive(payload(fields))
+                if untrimmed >= TRIM_AFTER_BYTES or (untrimmed and not found):
+                    milliseconds, serial = last_reply.split(b"-")
+                    await self._inbox.execute("XTRIM", replies, "MINID", b"%s-%d" % (milliseconds, int(serial) + 1))
+                    # From the start again, in case the stream expires and the clock then steps back.
+                    last_reply, untrimmed = b"0", 0
+            except (BusDown, ResponseError):
+                heard = 0
+                await asyncio.sleep(RETRY_SEC)
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            envelope = decode_envelope(data)
+        except Undecodable as error:
+            log.warning("skipped an event or a reply that can't be read: %s", error)
+            return
+        body = envelope.body
+        if isinstance(body, Event):
+            self._emit(body)
+        elif waiter := self._waiting.get(envelope.parent):
+            future, on_note = waiter
+            body = unseal(body) if isinstance(body, Sealed) else body
+            if isinstance(body, Reply) and not future.done():
+                future.set_result(body)
+            elif isinstance(body, Note) and on_note:
+                _guarded(on_note, body)
+
+    def _emit(self, event: Event) -> None:
+        for listener in (*self._listeners[type(event)], *self._listeners[Event]):
+            _guarded(listener, event)
+
+
+def _guarded(listener: Callable[[T], object], message: T) -> None:
+    try:
+        listener(message)
+    except Exception:
+        log.exception("a listener for %s crashed", type(message).__name__)

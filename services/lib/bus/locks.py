@@ -1,0 +1,66 @@
+"""Work that only one process may do at a time."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from services.lib.bus.bus import Bus
+from services.lib.config.home import home_dir
+from services.lib.tools import Failed
+from services.lib.tools.errors import Conflict
+
+TURN_SEC = 9
+RENEW_SEC = 3
+
+
+async def take_turns(bus: Bus, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Runs `work` while this is the one worker of its name, and waits while another is."""
+    path = home_dir() / "run" / f"{bus.name}.lock"
+    # The lock proves that an earlier holder of this seat is dead, so a restart need not wait its turn out.
+    lock, seat = FileLock(path), f"{socket.gethostname()}:{path}"
+    while not lock.is_locked:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            await asyncio.sleep(0.2)
+    working: asyncio.Task[None] | None = None
+    try:
+        while True:
+            began = time.monotonic()
+            mine = await _claim(bus, seat)
+            if mine and not working:
+                working = asyncio.create_task(work())
+            elif mine is False and working:
+                working.cancel()
+                await asyncio.wait([working])
+                working = None
+            if not working:
+                await asyncio.sleep(0.5)
+            elif (await asyncio.wait([working], timeout=max(0, began + RENEW_SEC - time.monotonic())))[0]:
+                return working.result()
+    finally:
+        if working:
+            working.cancel()
+            await asyncio.wait([working])
+        lock.release()
+
+
+async def _claim(bus: Bus, seat: str) -> bool | None:
+    """None while Redis can't tell, when no other worker can take the turn either."""
+    key = bus.key("turn")
+    with suppress(Failed):
+        holder = await bus.read("GET", key)
+        if holder not in (None, seat.encode()):
+            return False
+        step = bus.step()
+        step.expect(holder, "GET", key)
+        step.write("DEL", key)  # A first write that frees memory lets the step pass a full Redis.
+        step.write("SET", key, seat, "EX", TURN_SEC)
+        with suppress(Conflict):
+            return await bus.commit(step)
+    return None

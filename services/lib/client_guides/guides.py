@@ -1,0 +1,226 @@
+"""What to paste where, for each client."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+
+from bus_schema.base import AGENT_GRANTS
+from bus_schema.keys import CreateKey
+from bus_schema.oauth import ClientInvited, InviteClient
+from services.lib.client_guides.key_description import describe_key, prompt_for
+from services.lib.config.home import home_dir
+
+NAME = "hawser"
+CONTAINER_HOST = "host.docker.internal"
+
+
+class Step(msgspec.Struct):
+    text: str
+    paste: str = ""
+    kind: Literal["", "command", "json", "toml", "url", "code", "prompt"] = ""  # what `paste` is
+
+
+class Guide(msgspec.Struct):
+    client: str
+    id: str
+    key: str
+    url: str
+    allows: str
+    steps: list[Step]
+    notes: list[str]
+    pairing_code: str
+
+
+class _Way(msgspec.Struct):
+    """One key's ways in."""
+
+    base: str
+    invited: ClientInvited
+    remote: bool
+
+    @property
+    def url(self) -> str:
+        return f"{self.base}/mcp"
+
+    @property
+    def url_with_key(self) -> str:
+        return f"{self.base}/k/{self.invited.secret}/mcp"
+
+    @property
+    def bearer(self) -> str:
+        return f"Bearer {self.invited.secret}"
+
+    @property
+    def http(self) -> dict[str, Any]:
+        return {"url": self.url, "headers": {"Authorization": self.bearer}}
+
+    @property
+    def stdio(self) -> dict[str, Any]:
+        """With full paths, since a desktop program has neither the shell's PATH nor its variables."""
+        env = {"HAWSER_HOME": str(home_dir()), "HAWSER_KEY": self.invited.secret}
+        return {"command": sys.executable, "args": ["-P", "-m", "services.cli", "stdio"], "env": env}
+
+
+def _command(text: str, *words: str) -> Step:
+    return Step(text, shlex.join(words), "command")
+
+
+def _json(text: str, server: dict[str, Any], section: str = "mcpServers") -> Step:
+    return Step(text, json.dumps({section: {NAME: server}}, indent=2), "json")
+
+
+def _claude_code(way: _Way) -> list[Step]:
+    add = ("claude", "mcp", "add", "--transport", "http", "--scope", "user", NAME, way.url)
+    return [
+        _command("Run:", *add, "--header", f"Authorization: {way.bearer}"),
+        Step(f"Start Claude Code; /mcp lists {NAME}. (To replace an earlier entry: `claude mcp remove {NAME}`.)"),
+    ]
+
+
+def _codex(way: _Way) -> list[Step]:
+    # `codex mcp add --url` takes no header, and begins an OAuth login even where the address holds a key.
+    toml = f'[mcp_servers.{NAME}]\nurl = "{way.url}"\nhttp_headers = {{ Authorization = "{way.bearer}" }}'
+    start = Step(f"Start Codex; /mcp lists {NAME}.")
+    if way.remote:
+        return [Step("Add this to ~/.codex/config.toml:", toml, "toml"), start]
+    stdio = way.stdio
+    variables = [f"--env={name}={value}" for name, value in stdio["env"].items()]
+    return [
+        _command("Run:", "codex", "mcp", "add", NAME, *variables, "--", stdio["command"], *stdio["args"]),
+        Step("Or, for HTTP in place of stdio, add this to ~/.codex/config.toml:", toml, "toml"),
+        start,
+    ]
+
+
+def _cursor(way: _Way) -> list[Step]:
+    return [_json("Add this to ~/.cursor/mcp.json:", way.http), Step(f"Restart Cursor; its MCP settings list {NAME}.")]
+
+
+def _vscode(way: _Way) -> list[Step]:
+    opening = 'Run "MCP: Open User Configuration" from the command palette, and add this:'
+    return [_json(opening, {"type": "http"} | way.http, "servers"), Step(f'"MCP: List Servers" starts {NAME}.')]
+
+
+def _claude_desktop(way: _Way) -> list[Step]:
+    return [
+        _json("Open Settings > Developer > Edit Config, and add this to claude_desktop_config.json:", way.stdio),
+        Step("Quit Claude Desktop and start it again. It starts the bridge whenever none runs."),
+    ]
+
+
+def _consent(way: _Way) -> Step:
+    return Step(
+        "Enter this code on the page that opens. It works once, for 10 minutes:", way.invited.pairing_code, "code"
+    )
+
+
+def _on_the_web(way: _Way) -> list[Step]:
+    return [
+        _consent(way),
+        Step("Switch Hawser on in a chat, and begin with this prompt:", prompt_for(way.invited.key), "prompt"),
+        Step(
+            "Only if OAuth fails: choose no authentication and use this address. It is a secret.",
+            way.url_with_key,
+            "url",
+        ),
+    ]
+
+
+def _chatgpt(way: _Way) -> list[Step]:
+    return [
+        Step("In ChatGPT, open Settings > Apps > Advanced settings, and switch Developer mode on."),
+        Step("Choose Create app. Name it Hawser, pick OAuth, and give this MCP server URL:", way.url, "url"),
+        *_on_the_web(way),
+    ]
+
+
+def _claude_web(way: _Way) -> list[Step]:
+    return [
+        Step("In Claude, open Customize > Connectors, and choose Add custom connector."),
+        Step("Name it Hawser, give this URL, and choose Add, then Connect:", way.url, "url"),
+        *_on_the_web(way),
+    ]
+
+
+def _devcontainer(way: _Way) -> list[Step]:
+    up = ("hawser", "up", "--allowed-hosts", CONTAINER_HOST)
+    return [
+        _json("Save this as .mcp.json in the project, and keep it out of git:", {"type": "http"} | way.http),
+        _command("With Docker Desktop, run `hawser down`, and start the bridge so:", *up),
+        _command("With Docker on Linux, a container can't reach loopback, so instead:", *up, "--host", "0.0.0.0"),
+        Step(
+            "On Linux, also add this to devcontainer.json (or give the flag to `docker run`):",
+            json.dumps({"runArgs": [f"--add-host={CONTAINER_HOST}:host-gateway"]}),
+            "json",
+        ),
+    ]
+
+
+def _generic(way: _Way) -> list[Step]:
+    return [
+        _json("For Streamable HTTP with a header:", {"type": "http"} | way.http),
+        Step("Or, for a client that can't send a header, this address, which is a secret:", way.url_with_key, "url"),
+        _json("Or, for stdio on this machine:", way.stdio),
+        Step(
+            f"Or, for OAuth, give it {way.url} and enter this code within 10 minutes:", way.invited.pairing_code, "code"
+        ),
+    ]
+
+
+class Client(msgspec.Struct):
+    title: str
+    steps: Callable[[_Way], list[Step]]
+    grants: tuple[str, ...] = tuple(grant for grant in AGENT_GRANTS if grant != "web")
+    on_the_web: bool = False
+    pairs: bool = False
+
+
+CLIENTS = {
+    "claude-code": Client("Claude Code", _claude_code),
+    "codex": Client("Codex", _codex),
+    "cursor": Client("Cursor", _cursor),
+    "vscode": Client("VS Code", _vscode),
+    "claude-desktop": Client("Claude Desktop", _claude_desktop),
+    "chatgpt": Client("ChatGPT", _chatgpt, on_the_web=True, pairs=True),
+    "claude-web": Client("Claude on the web", _claude_web, on_the_web=True, pairs=True),
+    "devcontainer": Client("Dev container", _devcontainer, grants=("tools",)),
+    "generic": Client("Any MCP client", _generic, pairs=True),
+}
+
+
+def _client(name: str, remote: bool) -> Client:
+    """On another machine Claude Desktop has no bridge to start, and takes a connector as Claude on the web does."""
+    return CLIENTS["claude-web" if remote and name == "claude-desktop" else name]
+
+
+def invitation(name: str, key: CreateKey | None = None, remote: bool = False) -> InviteClient:
+    """The request for the gateway. A `remote` client runs on another machine, so it gets the public address."""
+    client = _client(name, remote)
+    return InviteClient(key or CreateKey(name, client.grants), client.pairs, remote or client.on_the_web)
+
+
+def guide(name: str, invited: ClientInvited, remote: bool = False) -> Guide:
+    client, base, notes = _client(name, remote), invited.local_url, []
+    if name == "devcontainer" and not remote:
+        base = f"http://{CONTAINER_HOST}:{urlsplit(base).port}"
+        notes.append(
+            "--host 0.0.0.0 also opens the port to your network. The docker0 address, often 172.17.0.1, doesn't."
+        )
+    elif remote or client.on_the_web:
+        base = invited.public_url or base
+        if not invited.public_url:
+            notes.append(
+                f"{client.title} can't reach {base} from elsewhere. "
+                "Run `hawser tunnel start` or set gateway.public_url, and use that address in its place above. "
+                "All else stays good."
+            )
+        elif invited.temporary:
+            notes.append("This address lasts until the tunnel stops. For one that stays, see docs/public.md.")
+    way = _Way(base, invited, remote)
+    allows = describe_key(invited.key)
+    return Guide(name, invited.key.id, invited.secret, way.url, allows, client.steps(way), notes, invited.pairing_code)

@@ -1,0 +1,1 @@
+"""HTTP and WebSocket parts: servers, clients and their limits."""

@@ -1,0 +1,1 @@
+"""What a long-lived process needs: supervised tasks, restarts, logging and progress."""

@@ -1,0 +1,1 @@
+"""Keeps secrets out of records and out of Redis."""

@@ -1,0 +1,23 @@
+"""Turns a typed function into a tool. No Redis here: workers and the machine daemon share it."""
+
+from services.lib.tools.call import Call
+from services.lib.tools.errors import Failed, Invalid, NotFound, NotStarted, OutcomeUnknown, Refused
+from services.lib.tools.tool import Args, Tool, about, tool
+from services.lib.tools.toolbox import Part, Toolbox, bind
+
+__all__ = [
+    "Args",
+    "Call",
+    "Failed",
+    "Invalid",
+    "NotFound",
+    "NotStarted",
+    "OutcomeUnknown",
+    "Part",
+    "Refused",
+    "Tool",
+    "Toolbox",
+    "about",
+    "bind",
+    "tool",
+]

@@ -1,0 +1,44 @@
+"""Puts a machine together from its parts, and serves it."""
+
+import platform
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
+
+from bus_schema.base import Caller
+from services.lib.runtime.plugins import modules_in
+from services.lib.tools import Part
+from services.machine import tools
+from services.machine.daemon.hub_connection import Link
+from services.machine.daemon.journal import Journal
+from services.machine.tools.context import Machine
+
+PARTS = modules_in(tools, "*/part.py")
+VERSION = version("hawser-bridge")
+
+
+@asynccontextmanager
+async def assembled(machine: Machine) -> AsyncIterator[Link]:
+    # One home may hold both a bridge and a login to another.
+    with closing(Journal(machine.home / ("journal-joined.db" if machine.joined else "journal.db"))) as journal:
+        async with machine.cleanup:
+            try:
+                _put_system(machine)
+                machine.settings.on_change(lambda: _put_system(machine))
+                link = Link(machine, journal)
+                for part in PARTS:
+                    await part.install(machine)
+                yield link
+            finally:
+                await machine.tasks.close()
+
+
+def _put_system(machine: Machine) -> None:
+    system = f"{platform.system()} {platform.machine()}"
+
+    async def describe(caller: Caller) -> str:
+        return f"OS: {system}" + (f"; Hawser {VERSION}" if machine.joined else "")
+
+    problem = machine.settings.problem
+    warnings = [f"The last good settings stay in force. {problem}"] if problem else []
+    machine.toolbox.put("system", Part(facts={"os": system, "version": VERSION}, warnings=warnings, describe=describe))

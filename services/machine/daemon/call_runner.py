@@ -1,0 +1,111 @@
+"""Runs each call once, whatever becomes of the link meanwhile."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw
+
+from bus_schema.base import Reply, Request
+from bus_schema.calls import Failure, NeedsApproval
+from bus_schema.codec import Undecodable, decode_envelope, decode_header, encode
+from bus_schema.link import MAX_FRAME, Answer, Run
+from services.lib.tools import Call
+from services.lib.tools.call import TOO_LATE
+from services.machine.daemon.journal import Journal
+from services.machine.tools.context import Machine
+
+INTERRUPTED = Failure(
+    "unknown",
+    "Outcome unknown: the machine's daemon stopped during this call, which was not run again. "
+    "Check its effects before you repeat it.",
+)
+
+
+class Runner:
+    def __init__(self, machine: Machine, journal: Journal, send: Callable[[Answer], object]) -> None:
+        self._machine, self._journal, self._send = machine, journal, send
+        self.running: dict[str, Call] = {}
+        self.clock_lead = 0.0
+        """How far this machine's clock is ahead of the hub's."""
+        self.journal_since = 0.0
+        """By the hub's clock: an earlier call may have run under another daemon of this name."""
+        self.refusal: Callable[[Request[Any]], Failure | None] = lambda request: None
+
+    def start(self, run: Run) -> None:
+        try:
+            envelope = decode_envelope(run.call)
+            if not isinstance(envelope.body, Request):
+                raise Undecodable("it is not a request")
+        except Undecodable as error:
+            failure = Failure("not_started", f"This machine can't read the call ({error}). Update Hawser there.")
+            self._answer(decode_header(run.call).id, encode(failure))
+            return
+        if envelope.id in self.running:
+            if run.stop:
+                self.stop(envelope.id, run.stop)
+            return
+        call = self.running[envelope.id] = Call(envelope, lambda note: self._answer(envelope.id, encode(note)))
+        call.stop_reason = run.stop
+        self._machine.spawn(self._work(call, run.again))
+
+    def stop(self, id: str, reason: str) -> None:
+        if call := self.running.get(id):
+            call.stop(reason)
+
+    def settle(self, ids: list[str]) -> None:
+        with suppress(sqlite3.OperationalError):  # A full disk: they are kept for longer.
+            self._journal.settle(ids)
+
+    def _answer(self, id: str, message: bytes) -> None:
+        self._send(Answer(id, Raw(message)))
+
+    async def _work(self, call: Call, again: bool) -> None:
+        try:
+            self._answer(call.id, await self._reply(call, again))
+        finally:
+            del self.running[call.id]
+
+    async def _reply(self, call: Call, again: bool) -> bytes:
+        envelope, journal = call.envelope, self._journal
+        changes = not self._machine.toolbox.is_repeatable(envelope.body)
+        if (earlier := journal.find(call.id) if changes or again else None) is not None:
+            return earlier or encode(INTERRUPTED)
+        if changes and again and envelope.sent < max(journal.complete_since - self.clock_lead, self.journal_since):
+            return encode(INTERRUPTED)
+        if refusal := self.refusal(envelope.body):
+            return encode(refusal)
+        if call.stop_reason:
+            return encode(Failure("stopped", f"Stopped before it ran: {call.stop_reason}."))
+        if time.time() > (deadline := envelope.deadline + self.clock_lead):
+            return encode(TOO_LATE)
+        try:
+            if changes:
+                journal.begin(call.id, deadline)
+        except sqlite3.OperationalError as error:
+            return encode(
+                Failure("not_started", f"This machine can't journal the call ({error}). Free some disk there.")
+            )
+        call.task = asyncio.current_task()
+        reply = await self._machine.toolbox.handle(call)
+        data = _within_frame(reply)
+        if changes:
+            with suppress(sqlite3.OperationalError):  # The reply still goes out. If that is lost too, it is unknown.
+                if isinstance(reply, NeedsApproval) or reply.outcome == "not_started":
+                    journal.forget(call.id)
+                else:
+                    journal.end(call.id, data)
+        return data
+
+
+def _within_frame(reply: Reply) -> bytes:
+    try:
+        data = encode(reply)
+    except UnicodeEncodeError:
+        return encode(Failure("error", "The call ran, but its result holds a name that is not valid Unicode."))
+    if len(data) > MAX_FRAME - 1024:
+        return encode(Failure("error", f"The call ran, but its result is over {MAX_FRAME >> 20} MiB. Ask for less."))
+    return data

@@ -1,0 +1,87 @@
+"""Finds and opens what an agent names, under its key's rules."""
+
+import os
+import stat
+from typing import BinaryIO
+
+from services.lib.tools import Invalid, NotFound, Refused
+from services.lib.tools.coerce_arguments import suggest
+from services.machine.fs.errors import explain, require_file
+from services.machine.fs.path_rules import Reach
+from services.machine.fs.paths import absolute, entry_path, is_within, real_path
+from services.machine.fs.platforms import is_too_long, open_exactly
+
+MAX_SUGGESTED_FROM = 500
+
+
+def named_path(reach: Reach, typed: str) -> str:
+    return absolute(typed, reach.roots[0] if reach.roots else os.path.expanduser("~"))
+
+
+def locate(reach: Reach, typed: str, write: bool = False, follow: bool = True) -> str:
+    """The real path, if the key may use it. It need not exist. Without `follow`, a link itself is meant."""
+    named = named_path(reach, typed)
+    real = real_path(named) if follow else entry_path(named)
+    if reach.refusal(real, write):  # Only then does it matter whether it is a folder.
+        reach.check(real, write, os.path.isdir(real), typed)
+    if write and any(map(is_too_long, real.split(os.sep))):  # Before any folder is made for it.
+        raise Invalid(f"A name in {typed} is longer than the system allows. Use a shorter name.")
+    # A link called `.env` marks what it leads to as a secret, and one called `.git` as git's own.
+    if named != real:
+        named = os.path.normpath(named)
+        if reach.is_sensitive(named) and not os.path.isdir(real):
+            raise Refused(f"{typed} has a sensitive name. Ask the owner, who can set files.allow_sensitive.")
+        if write and reach.is_read_only(named):
+            reach.check(named, write, shown=typed)
+    return real
+
+
+def locate_to_browse(reach: Reach, typed: str) -> str:
+    """Also a folder of which a glob allows only some files. Whoever looks inside checks each."""
+    real = real_path(named_path(reach, typed))
+    return real if leads_to_allowed(reach, real) and os.path.isdir(real) else locate(reach, typed)
+
+
+def leads_to_allowed(reach: Reach, folder: str) -> bool:
+    if not reach.may_read or reach.key_roots or reach.is_protected(folder) or reach.is_sensitive(folder, True):
+        return False
+    return any(is_within(folder, each.base) for each in reach.read_allow + reach.write_allow)
+
+
+def asks_first(reach: Reach, typed: str, real: str) -> bool:
+    return reach.asks_to_write(real) or reach.asks_to_write(os.path.normpath(named_path(reach, typed)))
+
+
+def open_file(real: str, shown: str) -> tuple[int, os.stat_result]:
+    """A descriptor for reading. A pipe or a device is not even opened."""
+    require_file(os.lstat(real).st_mode, shown)
+    descriptor = open_exactly(real)
+    found = os.fstat(descriptor)
+    if not stat.S_ISREG(found.st_mode):
+        os.close(descriptor)
+        require_file(found.st_mode, shown)
+    return descriptor, found
+
+
+def open_checked(reach: Reach, typed: str) -> tuple[BinaryIO, str]:
+    """A regular file that the key may read, and its real path."""
+    real = locate(reach, typed)
+    try:
+        return open(open_file(real, typed)[0], "rb", buffering=0), real
+    except FileNotFoundError:
+        raise missing(reach, real, typed) from None
+    except OSError as error:
+        raise explain(error, typed) from error
+
+
+def missing(reach: Reach, real: str, typed: str) -> NotFound:
+    folder, name = os.path.split(real)
+    try:
+        with os.scandir(folder) as entries:
+            near = [entry for entry, _ in zip(entries, range(MAX_SUGGESTED_FROM), strict=False)]
+    except OSError:
+        near = []
+    names = {entry.name.lower(): entry.name for entry in near if not reach.refusal(entry.path)}
+    hint = suggest(name, names)
+    hint = next((f" Did you mean {true!r}?" for lower, true in names.items() if f" {lower!r}?" in hint), "")
+    return NotFound(f"{typed} does not exist.{hint or ' Find it with list_files or search_files.'}")

@@ -1,0 +1,98 @@
+"""Carries out one step on the disk. A file appears whole or not at all."""
+
+import errno
+import os
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from services.machine.fs.platforms import Folder, set_attributes, set_owner_and_mode
+from services.machine.fs.states import State, Step, Tail
+
+Fill = Callable[[Folder, str, State], None]
+"""Makes a new file of this name and state in this folder."""
+
+
+def fill_with(chunks: Iterable[bytes], folder: Folder, name: str, state: State, sync: bool = True) -> None:
+    with open(folder.create(name, 0o600), "wb") as file:
+        file.writelines(chunks)
+        file.flush()
+        dress(file.fileno(), state)
+        if sync:
+            os.fsync(file.fileno())
+
+
+def dress(descriptor: int, state: State) -> None:
+    """Gives a file all of the state but its content."""
+    if state.attributes is not None:
+        set_attributes(descriptor, state.attributes)
+    set_owner_and_mode(descriptor, state.mode, state.owner)
+
+
+def apply(step: Step, fill: Fill) -> None:
+    """A step between a folder and anything else needs the old entry removed first."""
+    parent, name = os.path.split(step.path)
+    with Folder(parent) as folder:
+        if step.source:
+            _move(step.source, folder, name)
+        elif step.tail:
+            _change_tail(step.tail, folder, name)
+        elif step.after is None:
+            remove = os.rmdir if step.before and step.before.kind == "folder" else os.unlink
+            remove(folder.at(name), dir_fd=folder.fd)
+        elif step.after.kind == "folder":
+            if step.before is None:
+                os.mkdir(folder.at(name), step.after.mode | 0o700, dir_fd=folder.fd)
+            with Folder(step.path) as made:
+                made.set_mode(step.after.mode | (0 if step.before else _inherited(made)), step.after.owner)
+        else:
+            with _draft(folder, name) as draft:
+                if step.after.kind == "link":
+                    os.symlink(os.fsdecode(step.after.target), folder.at(draft), dir_fd=folder.fd)
+                else:
+                    fill(folder, draft, step.after)
+
+
+def _inherited(folder: Folder) -> int:
+    """A folder that a group shares passes its set-group-id bit on."""
+    return os.stat(folder.path).st_mode & 0o2000
+
+
+@contextmanager
+def _draft(folder: Folder, name: str) -> Iterator[str]:
+    draft = f".hawser-{secrets.token_hex(6)}.tmp"
+    try:
+        yield draft
+        os.replace(folder.at(draft), folder.at(name), src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(folder.at(draft), dir_fd=folder.fd)
+        raise
+
+
+def _change_tail(tail: Tail, folder: Folder, name: str) -> None:
+    with open(folder.open_to_append(name), "ab", buffering=0) as file:
+        found = os.fstat(file.fileno())
+        # Another name of the file could lie beyond the key's reach.
+        if found.st_nlink != 1 or (tail.cut and found.st_size != tail.start + len(tail.data)):
+            raise OSError(errno.ESTALE, "it was changed by something else just now")
+        if tail.cut:
+            file.truncate(tail.start)
+        else:
+            try:
+                left = memoryview(tail.data)
+                while left:
+                    left = left[file.write(left) :]
+            except OSError:
+                file.truncate(found.st_size)
+                raise
+        os.fsync(file.fileno())
+
+
+def _move(source: str, folder: Folder, name: str) -> None:
+    parent, old = os.path.split(source)
+    with Folder(parent) as origin:
+        there, moving = folder.stat(name), origin.stat(old)
+        if there and moving and not os.path.samestat(there, moving):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+        os.rename(origin.at(old), folder.at(name), src_dir_fd=origin.fd, dst_dir_fd=folder.fd)

@@ -1,0 +1,159 @@
+"""What is at a path, and how a change altered it."""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Container, Iterator
+from typing import Literal
+
+import msgspec
+
+from services.machine.fs.platforms import Attributes, Folder, attributes_of, open_exactly
+
+CHUNK = 1 << 20
+_NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
+
+Keep = Callable[[bytes], bytes]
+"""Takes a chunk of a file, and gives its name."""
+
+
+class State(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    kind: Literal["file", "folder", "link", "special"]
+    mode: int = 0
+    owner: tuple[int, int] | None = None
+    size: int = 0
+    modified: int = 0
+    chunks: tuple[bytes, ...] | None = None  # a file's content; None if it was not read
+    target: bytes = b""  # of a link
+    attributes: Attributes | None = None  # None if they were not read, or the file is new
+
+    @property
+    def is_restorable(self) -> bool:
+        return self.kind in ("folder", "link") or self.chunks is not None
+
+
+class Tail(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Bytes that are added to a file's end where it lies, or `cut` off again."""
+
+    start: int
+    data: bytes
+    cut: bool = False
+
+
+class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """None means that nothing is there. A rename from `source` to `path` has no states, nor has a `tail`."""
+
+    raw_path: bytes  # bytes, since a name need not be Unicode
+    before: State | None = None
+    after: State | None = None
+    raw_source: bytes = b""
+    tail: Tail | None = None
+
+    @classmethod
+    def at(cls, path: str, before: State | None, after: State | None) -> "Step":
+        return cls(os.fsencode(path), before, after)
+
+    @classmethod
+    def move(cls, source: str, path: str) -> "Step":
+        return cls(os.fsencode(path), raw_source=os.fsencode(source))
+
+    @property
+    def path(self) -> str:
+        return os.fsdecode(self.raw_path)
+
+    @property
+    def source(self) -> str:
+        return os.fsdecode(self.raw_source)
+
+
+def paths_of(steps: list[Step]) -> set[str]:
+    return {os.fsdecode(raw) for step in steps for raw in (step.raw_path, step.raw_source) if raw}
+
+
+def chunk_name(chunk: bytes) -> bytes:
+    return hashlib.sha256(chunk).digest()[:20]
+
+
+def chunks_of(data: bytes, keep: Keep) -> tuple[bytes, ...]:
+    return tuple(keep(data[at : at + CHUNK]) for at in range(0, len(data), CHUNK))
+
+
+def is_same(a: State | None, b: State | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    if (a.kind, a.mode, a.size, a.target) != (b.kind, b.mode, b.size, b.target):
+        return False
+    return a.modified == b.modified if a.chunks is None or b.chunks is None else a.chunks == b.chunks
+
+
+def outline(path: str, found: os.stat_result) -> State:
+    """Everything but a file's content."""
+    mode, owner = stat.S_IMODE(found.st_mode), (found.st_uid, found.st_gid)
+    if stat.S_ISREG(found.st_mode):
+        return State("file", mode, owner, found.st_size, found.st_mtime_ns)
+    if stat.S_ISLNK(found.st_mode):
+        return State("link", target=os.fsencode(os.readlink(path)))
+    return State("folder" if stat.S_ISDIR(found.st_mode) else "special", mode, owner)
+
+
+def outline_at(path: str) -> State | None:
+    """Nothing is at a path that has a link above it."""
+    try:
+        with Folder(os.path.dirname(path)) as folder:
+            found = folder.stat(os.path.basename(path))
+        return found and outline(path, found)
+    except OSError as error:
+        if error.errno in _NOTHING_THERE:
+            return None
+        raise
+
+
+def with_content(path: str, state: State, keep: Keep) -> State:
+    """Reads no more than the outline promised, however the file grows meanwhile."""
+    if state.kind != "file":
+        return state
+    chunks, size, descriptor = [], 0, open_exactly(path)
+    try:
+        attributes = attributes_of(descriptor)
+        while size < state.size and (chunk := os.read(descriptor, min(CHUNK, state.size - size))):
+            chunks.append(keep(chunk))
+            size += len(chunk)
+    finally:
+        os.close(descriptor)
+    return msgspec.structs.replace(state, size=size, chunks=tuple(chunks), attributes=attributes)
+
+
+def replacing(path: str, before: State | None, size: int, new_mode: int = 0o666) -> State:
+    """The outline of a file that takes this place. It has all but the content of the one that is there."""
+    if not before:
+        return State("file", new_mode & ~UMASK, size=size)
+    descriptor = open_exactly(path)
+    try:
+        return State("file", before.mode, before.owner, size, attributes=attributes_of(descriptor))
+    finally:
+        os.close(descriptor)
+
+
+def everything_in(path: str, state: State) -> Iterator[tuple[str, State]]:
+    """The path and all below it, each folder before what it holds. No link is followed."""
+    waiting = [(path, state)]
+    while waiting:
+        yield (each := waiting.pop())
+        if each[1].kind == "folder":
+            with Folder(each[0]) as folder:
+                inside = [(os.path.join(each[0], name), found) for name, found in reversed(folder.entries())]
+            waiting += [(child, outline(child, found)) for child, found in inside]
+
+
+def missing_folders(path: str, planned: Container[str] = ()) -> list[Step]:
+    """The steps that make the folders above a path."""
+    steps, parent = [], os.path.dirname(path)
+    while parent not in planned and not os.path.lexists(parent) and parent != os.path.dirname(parent):
+        steps.append(Step.at(parent, None, State("folder", 0o777 & ~UMASK)))
+        parent = os.path.dirname(parent)
+    return steps[::-1]
+
+
+UMASK = os.umask(0o077)
+os.umask(UMASK)

@@ -1,0 +1,117 @@
+"""A file's bytes as text and back, such that every byte that an edit does not name survives."""
+
+import codecs
+import re
+import unicodedata
+from typing import NamedTuple
+
+from services.lib.tools import Invalid
+
+SNIFF_BYTES = 8192
+CONTINUING = bytes(range(0x80, 0xC0))
+"""The bytes that follow the first of a UTF-8 letter."""
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_STRAY = re.compile("[\ud800-\udfff]")
+_STRAY_PAIR = re.compile("[\udc80-\udcff]{2}")
+_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+_SHOWN = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
+_STORED = {ord(letter): code for code, letter in _SHOWN.items()}
+NOT_UTF8 = "not UTF-8: other bytes are shown as Windows-1252, and edits keep them"
+
+
+class Encoding(NamedTuple):
+    mark: bytes = b""
+    codec: str = "utf-8"
+
+    @classmethod
+    def of(cls, head: bytes) -> "Encoding":
+        return next((cls(mark, codec) for mark, codec in _MARKS if head.startswith(mark)), cls())
+
+    @property
+    def is_wide(self) -> bool:
+        return self.codec != "utf-8"
+
+    def decode(self, data: bytes, shown: str) -> str:
+        """A byte that is not UTF-8 becomes a surrogate, which `encode` turns into that byte again."""
+        try:
+            return data[len(self.mark) :].decode(self.codec, self._errors)
+        except UnicodeDecodeError as error:
+            raise Invalid(f"{shown} starts as {self.codec} but is not ({error.reason}). Convert it first.") from None
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.codec, self._errors)
+
+    @property
+    def _errors(self) -> str:
+        return "strict" if self.is_wide else "surrogateescape"
+
+
+def is_binary(head: bytes) -> bool:
+    return b"\0" in head[:SNIFF_BYTES] and not Encoding.of(head).is_wide
+
+
+def require_text(head: bytes, shown: str) -> None:
+    if is_binary(head):
+        raise Invalid(
+            f"{shown} is binary, or UTF-16 without a byte order mark: it has NUL bytes. "
+            "Use file_info, or a command that reads its format."
+        )
+
+
+def has_strays(text: str) -> bool:
+    return not text.isascii() and bool(_STRAY.search(text))
+
+
+def readable(text: str) -> str:
+    """Each stray byte as one letter, so that positions stay the same."""
+    return text.translate(_SHOWN) if has_strays(text) else text
+
+
+def name_lookalikes(true: str, typed: str) -> str:
+    """A sentence on the spaces, quotes, dashes and unseen marks that were not copied, if there are any."""
+    missed = [each for each in sorted(set(true) - set(typed)) if not each.isascii()]
+    odd = [each for each in missed if unicodedata.category(each) in ("Zs", "Cf", "Pi", "Pf", "Pd")]
+    names = ", ".join(f"U+{ord(each):04X} ({unicodedata.name(each).lower()})" for each in odd[:4])
+    return f" It has {names}." if names else ""
+
+
+def is_legacy(text: str) -> bool:
+    """Not UTF-8 with a few bad bytes. In Shift JIS or GBK some pairs of bytes are valid UTF-8 by chance."""
+    return has_strays(text) and len(text.encode("utf-8", "ignore").decode()) * 2 < len(text) + _count_ascii(text)
+
+
+def _count_ascii(text: str) -> int:
+    return len(text.encode("ascii", "ignore"))
+
+
+def may_have_pairs(text: str) -> bool:
+    """Whether it could be Shift JIS, GBK or Big5, where a letter's second byte can look like ASCII."""
+    return is_legacy(text) and bool(_STRAY_PAIR.search(text))
+
+
+def splits_pair(text: str, at: int) -> bool:
+    if not "@" <= text[at] <= "~":
+        return False
+    start = at
+    while start and not text[start - 1].isascii():
+        start -= 1
+    return len(Encoding().encode(text[start:at])) % 2 == 1
+
+
+def spelled_like(new: str, text: str, shown: str) -> str:
+    """`new` in the one-byte encoding of `text`, if that is what it has."""
+    if new.isascii() or not is_legacy(text):
+        return new
+    stored = new.translate(_STORED)
+    if beyond := _BEYOND_ASCII.search(stored):
+        raise Invalid(
+            f"{shown} is not UTF-8, and Windows-1252 has no {beyond[0]!r}. "
+            "Leave that out, or convert the file to UTF-8 first."
+        )
+    return stored

@@ -1,0 +1,1 @@
+"""Confines commands, on each system in its own way."""

@@ -1,0 +1,118 @@
+"""The variables that a command gets. A confined one gets none of the owner's secrets."""
+
+import configparser
+import os
+import re
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from services.machine.fs.paths import is_within
+
+HARMLESS = ("PATH", "LANG", "LC_*", "TZ", "USER", "LOGNAME", "JAVA_HOME", "GOROOT", "RUSTUP_*", "PYENV_*", "NVM_DIR")
+CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT"),
+    *("GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "NPM_CONFIG_CAFILE"),
+)
+SOURCES = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "PIP_*INDEX_URL", "PIP_TRUSTED_HOST", "PIP_PROXY"),
+    *("UV_*INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "GOPROXY", "GOSUMDB"),
+    *("NPM_CONFIG_*REGISTRY", "NPM_CONFIG_*PROXY", "COREPACK_NPM_REGISTRY", "YARN_REGISTRY", *CERTIFICATES),
+)
+"""Where packages come from."""
+UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+UNATTENDED |= {"GIT_EDITOR": "true"}  # `git rebase --continue` takes the message as it is.
+NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0")
+"""Without a network, npm would try for over a minute before the agent learns why."""
+IN_CACHE = {
+    "XDG_CACHE_HOME": "",
+    "XDG_DATA_HOME": "share",
+    "XDG_STATE_HOME": "state",
+    "npm_config_cache": "npm",
+    "CARGO_HOME": "cargo",
+    "GOPATH": "go",
+    "GRADLE_USER_HOME": "gradle",
+}
+
+
+def search_path(roots: Iterable[str]) -> str:
+    """PATH without the folders in which an agent could plant a program."""
+    folders = (each for each in os.get_exec_path() if os.path.isabs(each))
+    return os.pathsep.join(each for each in folders if not any(is_within(os.path.realpath(each), r) for r in roots))
+
+
+def owners_environment() -> dict[str, str]:
+    own = {name: value for name, value in os.environ.items() if not name.startswith("HAWSER_")}
+    return {"PATH": os.defpath} | own | UNATTENDED
+
+
+def clean_environment(more: Iterable[str], network: bool) -> dict[str, str]:
+    """`more` are the owner's entries: a name, a glob or NAME=value."""
+    own = owners_environment()
+    clean = {"LANG": "C.UTF-8", "SHELL": "/bin/bash"} | _named(own, HARMLESS) | UNATTENDED
+    if network:
+        sources = _named(_package_settings(Path.home()), SOURCES) | _named(own, SOURCES)
+        clean |= {name: without_credentials(value) for name, value in sources.items()}
+    else:
+        clean |= NO_RETRIES
+    for entry in more:
+        name, is_set, value = entry.partition("=")
+        clean |= {name: value} if is_set else _named(own, [name.upper()])
+    return clean
+
+
+def without_credentials(addresses: str) -> str:
+    return re.sub(r"(^|://)[^\s/]*@", r"\1", addresses)
+
+
+def _named(variables: dict[str, str], globs: Iterable[str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if any(fnmatchcase(name.upper(), g) for g in globs)}
+
+
+def _package_settings(user: Path) -> dict[str, str]:
+    """What the config files of pip, npm and uv say, as variables. The files themselves may hold tokens."""
+    found: dict[str, str] = {}
+    pip = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error, ValueError):
+        files = [Path("/etc/pip.conf"), user / ".pip/pip.conf", user / ".config/pip/pip.conf"]
+        pip.read([*files, os.environ.get("PIP_CONFIG_FILE", "")], "utf-8-sig")
+    for section in filter(pip.has_section, ("global", "install")):
+        found |= {f"PIP_{name.upper().replace('-', '_')}": value for name, value in pip.items(section)}
+    with suppress(OSError, ValueError):
+        for name, value in re.findall(r"(?m)^\s*([@\w:-]+)\s*=\s*(\S+)", (user / ".npmrc").read_text("utf-8-sig")):
+            found[f"npm_config_{name if '@' in name else name.replace('-', '_')}"] = value.strip("\"'")
+    with suppress(OSError, ValueError, KeyError):
+        uv = tomllib.loads((user / ".config/uv/uv.toml").read_text("utf-8-sig"))
+        found["UV_DEFAULT_INDEX"] = {bool(index.get("default")): index["url"] for index in uv["index"]}[True]
+    return found
+
+
+def git_settings(roots: tuple[str, ...], ignore_file: str) -> str:
+    """The config of git in a sandbox: who the owner is, and how to live with files that it can't read."""
+    # A mask has the size and time of the file that it hides, so git then takes a tracked one as unchanged.
+    settings = {"core.checkStat": "minimal", "core.trustctime": "false", "core.excludesFile": ignore_file}
+    settings |= {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
+    if git := shutil.which("git", path=search_path(roots)):
+        wanted = [git, "config", "-z", "--get-regexp", r"^(user\.(name|email)|init\.defaultbranch|core\.autocrlf)$"]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            said = subprocess.run(wanted, cwd=roots[0] if roots else "/", capture_output=True, timeout=10).stdout
+            settings |= {
+                each.partition("\n")[0]: each.partition("\n")[2] for each in os.fsdecode(said).split("\0")[:-1]
+            }
+    return git_config_text(settings.items())
+
+
+def git_config_text(settings: Iterable[tuple[str, str]]) -> str:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'(["\\])', r"\\\1", text).replace("\n", " ") + '"'
+
+    lines = []
+    for name, value in settings:
+        section, *between, key = name.split(".")
+        header = f"{section} {quoted('.'.join(between))}" if between else section
+        lines.append(f"[{header}]\n\t{key} = {quoted(value)}\n")
+    return "".join(lines)

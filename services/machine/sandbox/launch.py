@@ -1,0 +1,69 @@
+"""What every way of running a command takes and gives."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from services.machine.fs.path_rules import Reach
+
+INSIDE = Path(__file__).resolve().with_name("inside")
+BARE_PYTHON = (os.path.realpath(sys.executable), "-I", "-S")
+
+
+@dataclass
+class Command:
+    argv: list[str]
+    folder: str
+    reach: Reach
+    timeout_sec: float
+    confined: bool = True
+    network: bool = False
+    takes_input: bool = False
+    declared: bool = False  # It may reach more than its key's own commands, so it shares no folder with them.
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """For `keep_gate` in `inside/runner.py`."""
+
+    socket: int  # stays the caller's
+    seccomp: tuple[int, bytes]  # the number of that system call, and the filter
+
+
+@dataclass(eq=False)
+class Launch:
+    argv: list[str]
+    folder: str
+    on_output: Callable[[int, bytes], object]  # 0 is stdout, 1 is stderr
+    stdin: int | None = None  # a descriptor that stays the caller's
+    variables: dict[str, str] = field(default_factory=dict)
+    lasting: bool = False  # It may run for hours, beside the owner's own work.
+    gate: Gate | None = None
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set it to end the command and all that it started."""
+    notes: list[str] = field(default_factory=list)
+    """What the sandbox has to say of this command."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int
+    left_behind: int = 0  # processes that had to be ended
+    errno: int = 0  # why it did not start; negative where the folder is the cause
+    folder: str = ""  # what it wrote to the file that `HAWSER_FOLDER` names
+
+
+class Place(Protocol):
+    """Where commands run: a sandbox, or the bare machine."""
+
+    @property
+    def is_usable(self) -> bool: ...
+
+    async def run(self, launch: Launch, environment: dict[str, str]) -> Ending: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,111 @@
+"""What a sandbox shows, worked out from the key's reach. Bubblewrap and Seatbelt both go by it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from services.machine.fs import guarded
+from services.machine.fs.path_rules import Reach
+from services.machine.fs.paths import is_within
+from services.machine.sandbox.environment import CERTIFICATES, IN_CACHE, clean_environment, git_settings
+from services.machine.sandbox.launch import BARE_PYTHON
+from services.machine.sandbox.toolchains import Toolchains
+
+
+@dataclass(frozen=True)
+class Wish:
+    """All that a sandbox depends on. When it changes, the sandbox is replaced."""
+
+    reach: Reach
+    network: bool
+    private: Path  # holds the key's own `home`, `tmp` and `cache`, and what it is `given` to read
+    every_root: tuple[str, ...] = ()  # of the machine, where some agent may have written
+    read: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    pythons: frozenset[tuple[str, str]] = frozenset()  # each project's `python`, and where it leads
+    profile: str = ""
+    approved: set[str] = field(default_factory=set, compare=False)  # guarded paths that a file tool writes
+
+
+@dataclass(frozen=True)
+class Layout:
+    wish: Wish
+    writable: list[str]
+    readable: list[str]  # the key's, so what is guarded in them is looked for
+    programs: list[str]
+    links: dict[str, str]
+    environment: dict[str, str]
+
+    def shows(self, path: str) -> bool:
+        return any(is_within(path, each) for each in (*self.writable, *self.readable, *self.programs))
+
+    def lets_write(self, path: str) -> bool:
+        return any(is_within(path, each) for each in self.writable)
+
+    def variables(self, home: str, tmp: str, cache: str, given: str) -> dict[str, str]:
+        """The environment, given where the private folders appear."""
+        places = {name: os.path.join(cache, folder).rstrip("/") for name, folder in IN_CACHE.items()}
+        return places | {"HOME": home, "TMPDIR": tmp, "GIT_CONFIG_SYSTEM": f"{given}/gitconfig"} | self.environment
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda each: each.split(os.sep)):
+        if not (kept and is_within(path, kept[-1])):
+            kept.append(path)
+    return kept
+
+
+def plan_layout(wish: Wish) -> Layout:
+    reach, user = wish.reach, os.path.realpath(Path.home())
+
+    def granted(paths: Iterable[str], write: bool) -> list[str]:
+        there = (path for path in paths if os.path.exists(path) and os.path.realpath(path) == path)
+        return outermost(path for path in there if not reach.refusal(path, write, os.path.isdir(path)))
+
+    written = [*reach.roots, *(each.base for each in reach.write_allow if not each.pattern)]
+    read = [*written, *(each.base for each in reach.read_allow if not each.pattern)]
+    repositories = [] if reach.key_roots else [*filter(None, map(guarded.repository_behind, reach.roots))]
+    repositories = [path for path in repositories if not reach.is_protected(path)]
+    writable = outermost([*granted(written, True), *(repositories if reach.may_write else ())])
+    shown = [*granted(read, False), *(repositories if reach.may_read else ())]
+    agents = [*wish.every_root, *written, *repositories]
+    tools = Toolchains(user, lambda path: any(is_within(path, each) for each in agents) or reach.is_protected(path))
+    environment = clean_environment(wish.env, wish.network)
+    for folder in filter(os.path.isabs, environment["PATH"].split(os.pathsep)):
+        tools.add_programs(folder)
+    for name, value in environment.items():
+        if name.upper() in (*CERTIFICATES, "JAVA_HOME", "GOROOT", "RUSTUP_HOME") and os.path.isabs(value):
+            tools.add_path(value)
+    for link, _ in wish.pythons:
+        tools.add_python(link)
+    for path in (BARE_PYTHON[0], os.path.dirname(os.__file__), str(Path(os.__file__).parents[1])):
+        tools.add_path(path, trusted=True)
+    named = [tools.add_path(os.path.abspath(os.path.expanduser(path))) for path in wish.read]
+    readable = outermost([*shown, *(path for path in named if path in tools.paths)])
+    readable = [path for path in readable if not any(is_within(path, each) for each in writable)]
+    programs = [path for path in outermost(tools.paths) if not any(is_within(path, e) for e in writable + readable)]
+    return Layout(wish, writable, readable, programs, tools.links, environment)
+
+
+def furnish(layout: Layout, given: str) -> None:
+    """Makes the private folders. `given` is where that one appears to commands."""
+    private, reach = layout.wish.private, layout.wish.reach
+    for name in ("home", "tmp", "cache", "given"):
+        (private / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+    # `git add -A` would fail on a file that it can't read.
+    hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *reach.sensitive]
+    ignored = "" if reach.allow_sensitive else "\n".join(hidden)
+    with suppress(OSError):
+        ignored += "\n" + (Path.home() / ".config/git/ignore").read_text(errors="replace")
+    give(private, "gitignore", ignored)
+    give(private, "gitconfig", git_settings(layout.wish.every_root, f"{given}/gitignore"))
+
+
+def give(private: Path, name: str, text: str) -> None:
+    """Written in place, since another sandbox of the key may have it mounted."""
+    path, data = private / "given" / name, os.fsencode(text)
+    if not path.exists() or path.read_bytes() != data:
+        path.write_bytes(data)

@@ -1,0 +1,1 @@
+"""Starts the checkpoints, and reports on them."""

@@ -1,0 +1,66 @@
+"""From a call's arguments to the values that a declared command gets."""
+
+import os
+from pathlib import PurePosixPath
+from typing import Any
+
+from services.lib.config.declared import DeclaredTool, Parameter
+from services.lib.tools import Invalid, Refused
+from services.machine.fs.path_rules import Reach
+from services.machine.fs.paths import absolute, real_path
+from services.machine.tools.shell.commands import check_argument
+
+
+def schema_of(declared: DeclaredTool) -> dict[str, Any]:
+    schema = {"type": "object", "properties": {each.name: _property(each) for each in declared.parameters}}
+    required = [each.name for each in declared.parameters if each.default is None]
+    return schema | {"required": required} if required else schema
+
+
+def _property(parameter: Parameter) -> dict[str, Any]:
+    is_path = parameter.type == "path"
+    facts = {
+        "type": "string" if is_path else parameter.type,
+        "description": parameter.description or ("A path in the project" if is_path else None),
+        "default": parameter.default,
+        "enum": list(parameter.enum) or None,
+        "pattern": parameter.pattern and f"^(?:{parameter.pattern})$",
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def values_for(declared: DeclaredTool, args: dict[str, Any], reach: Reach, folder: str) -> list[str]:
+    leading, values = declared.template().leading, []
+    for parameter in declared.parameters:
+        name, given = parameter.name, args.get(parameter.name, parameter.default)
+        try:
+            text = parameter.spell(given)
+        except ValueError as error:
+            raise Invalid(f"Argument {error}.") from None
+        check_argument(text, f"Argument {name!r}")
+        owners_own = parameter.allow_options or parameter.enum or given == parameter.default
+        if parameter.type == "path":
+            text = _host_path(text, declared, reach, folder) if text or parameter.default != "" else ""
+        elif text.startswith("-") and name in leading and not owners_own:
+            raise Refused(
+                f"Argument {name!r} begins with '-', so the program would read it as an option. "
+                "Send another value, or ask the owner to set allow_options on this parameter."
+            )
+        values.append(text)
+    return values
+
+
+def _host_path(typed: str, declared: DeclaredTool, reach: Reach, folder: str) -> str:
+    path = real_path(absolute(typed, folder))
+    if not reach.root_of(path) and reach.roots:
+        seen_at = {f"/workspaces/{os.path.basename(root)}": root for root in reach.roots}
+        seen_at["/workspace"] = reach.roots[0]
+        for container, root in (
+            {declared.container_folder: reach.roots[0]} if declared.container_folder else seen_at
+        ).items():
+            if PurePosixPath(typed).is_relative_to(container):
+                path = real_path(os.path.join(root, PurePosixPath(typed).relative_to(container)))
+    if not reach.root_of(path):
+        raise Refused(f"{typed} is outside the project. Use a path inside it, such as one relative to its top folder.")
+    reach.check(path, folder=os.path.isdir(path), shown=typed)
+    return path

@@ -1,0 +1,70 @@
+"""Offers the file tools that the settings allow, and serves the owner's undo."""
+
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+from bus_schema.base import OWNER, Caller
+from bus_schema.files import ChangeList, ListChanges, Undo, Undone
+from services.lib.tools import Call, Part, Refused, Tool, bind
+from services.machine.fs.path_rules import Reach, reach_for
+from services.machine.tools.context import Machine
+from services.machine.tools.files import tools
+from services.machine.tools.files.searching import ripgrep
+from services.machine.undo.history import History
+from services.machine.undo.revert import list_changes, undo
+
+MAX_THREADS = 128
+"""With Python's default of six on two cores, six long searches would hold up every listing."""
+
+
+def describe_reach(reach: Reach) -> str:
+    if not (reach.may_read or reach.may_write):
+        return ""
+    access = "read-write" if reach.may_read and reach.may_write else "read-only" if reach.may_read else "write-only"
+    line = f"Roots ({access}; relative paths start at the first): {', '.join(reach.roots) or 'none'}."
+    line += " Paths outside them are open too." * reach.everywhere
+    for word, globs in (("readable", reach.read_allow), ("writable", reach.write_allow)):
+        if globs and not reach.key_roots:
+            line += (
+                f" Also {word}: {', '.join(os.path.join(each.base, each.pattern).rstrip(os.sep) for each in globs)}."
+            )
+    line += " Refused: credential stores" + ", secrets such as .env" * (not reach.allow_sensitive)
+    line += ", writing git hooks or config. Changes can be undone." if reach.may_write else "."
+    guides = [path for root in reach.roots if os.path.isfile(path := os.path.join(root, "AGENTS.md"))]
+    return line + (f"\nRead first: {', '.join(guides)}" if guides and reach.may_read else "")
+
+
+async def install(machine: Machine) -> None:
+    async def describe(caller: Caller) -> str:
+        return describe_reach(reach_for(machine, caller))
+
+    def offer() -> None:
+        files, reach = machine.settings.now.files, reach_for(machine, OWNER)
+        offered: list[Tool[Machine]] = []
+        if reach.may_read:
+            offered += [tools.list_files, tools.read_file, tools.file_info, *[tools.search_files] * bool(ripgrep())]
+        if reach.may_write:
+            offered += [tools.write_file, tools.edit_file, tools.move_path, tools.delete_file, tools.undo_change]
+        warnings = []
+        if reach.may_read:
+            warnings += [f"The root {root} is not a folder." for root in reach.roots if not os.path.isdir(root)]
+            warnings += [f"The root {root} is protected." for root in reach.roots if reach.is_protected(root)]
+            warnings += ["Agents can read secrets such as .env (files.allow_sensitive)."] * files.allow_sensitive
+        facts = {"roots": "everywhere" if machine.yolo else ", ".join(reach.roots), "access": files.access}
+        machine.toolbox.put("files", Part(bind(machine, *offered), facts, warnings, describe=describe))
+
+    async def undo_for_owner(request: Undo, call: Call) -> Undone:
+        if machine.joined and machine.settings.now.files.access != "read-write":
+            raise Refused("This machine's files can't be written now. Set files.access there to read-write.")
+        return await tools.changing(machine, call, "A file to put back", lambda changer: undo(changer, request))
+
+    async def list_for_owner(request: ListChanges, call: Call) -> ChangeList:
+        history = machine.shared(History)
+        return await history.run(lambda: list_changes(history.store, request))
+
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
+    offer()
+    machine.settings.on_change(offer)
+    machine.toolbox.on(Undo, undo_for_owner)
+    machine.toolbox.on(ListChanges, list_for_owner)

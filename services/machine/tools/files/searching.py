@@ -1,0 +1,229 @@
+"""Search, by ripgrep. It walks without the key's rules, so each file that it reports is checked afterwards."""
+
+import os
+import re
+import shutil
+import stat
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+from bus_schema.files import FileText
+from services.lib.tools import Failed, Invalid
+from services.lib.tools.paging import fill_page
+from services.machine.fs.access import locate_to_browse, missing, open_file
+from services.machine.fs.path_rules import Reach
+from services.machine.fs.paths import is_within, on_one_line
+from services.machine.fs.reading import MAX_WHOLE
+from services.machine.fs.text import CONTINUING, Encoding, is_legacy, readable
+from services.machine.tools.files.globs import narrowing
+
+MAX_HITS = 5000
+MAX_SEC = 40
+SHOWN_BYTES = 400
+_FETCHED_BYTES = 16_384
+_COULD_NOT_READ = 2
+_CLOCK_TICK_NS = 20_000_000
+_ALWAYS = ("--no-config", "--no-messages", "--no-ignore-messages", "--color=never", "--null", "--path-separator=/")
+_WALK = ("--hidden", "--no-require-git", "--no-ignore-global", "--glob=!.git")
+# A match at a file's very end comes with no column, so after a colon a line's own `12:` would be taken for one.
+_FIELDS = ("--with-filename", "--column", "--no-heading", r"--field-match-separator=\x00")
+_LINES = (*_FIELDS, "--crlf", f"--max-columns={_FETCHED_BYTES}", "--max-columns-preview")
+_NAME = re.compile(rb"([^\0]*)\0()()()")
+_LINE = re.compile(
+    rb"[^\0\n]*: (?:WARNING: stopped searching binary|binary file matches).*\n|([^\0]*)\0(\d+)\0(?:(\d+)\0)?(.*)\n"
+)
+
+
+class Hit(NamedTuple):
+    path: str
+    line: int = 0
+    text: str = ""
+
+
+def may_match_accents(pattern: str) -> bool:
+    return not pattern.isascii() or bool(re.search(r"(?<!\\)(?:\\\\)*(?:\.|\[\^|\\[wSDpPxuU])", pattern))
+
+
+def excerpt(line: bytes, at: int) -> str:
+    """The part of a matching line around byte `at`."""
+    if at >= _FETCHED_BYTES:
+        return f"[a long line: read_file shows the match at column {at}]"
+    line = line.removesuffix(b"\r")
+    start, end = 0, len(line)
+    if end > SHOWN_BYTES:
+        cut = at - SHOWN_BYTES // 4 if at > SHOWN_BYTES // 2 else 0
+        start, end = _next_letter(line, cut) if cut else 0, _next_letter(line, cut + SHOWN_BYTES)
+    return "…" * (start > 0) + readable(line[start:end].decode(errors="surrogateescape")) + "…" * (end < len(line))
+
+
+def _next_letter(line: bytes, at: int) -> int:
+    ahead = line[at : at + 3]
+    return at + len(ahead) - len(ahead.lstrip(CONTINUING))
+
+
+@cache
+def ripgrep() -> str | None:
+    """The one installed with Hawser comes first: the system's may be too old for these options."""
+    return shutil.which("rg", path=os.path.dirname(sys.executable)) or shutil.which("rg")
+
+
+class BadPattern(Invalid):
+    pass
+
+
+class Search:
+    """`run` blocks; `stop` ends it from another thread."""
+
+    def __init__(self, reach: Reach, pattern: str | None, glob: str | None) -> None:
+        self._reach, self._glob = reach, glob
+        self._matching = [*_LINES, f"--regexp={pattern}"] if pattern else []
+        self._accents = may_match_accents(pattern or "")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopped = self._skipped = False
+        self._settled: dict[str, bool] = {}
+        self._began = time.time_ns() - _CLOCK_TICK_NS
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._process:
+            self._process.kill()
+
+    def run(self, typed: str, offset: int) -> FileText:
+        timer = threading.Timer(MAX_SEC, self.stop)
+        timer.start()
+        try:
+            return self._page(typed, offset)
+        except BadPattern as bad:  # Such as `print(`, which was surely meant as it stands.
+            self._matching.append("--fixed-strings")
+            with suppress(BadPattern):
+                if (found := self._page(typed, offset)).text:
+                    return FileText(found.text, f"Not a regex, so it was taken literally. {found.note}".strip())
+            raise bad from None
+        finally:
+            timer.cancel()
+
+    def _page(self, typed: str, offset: int) -> FileText:
+        real = locate_to_browse(self._reach, typed)
+        if not os.path.lexists(real):
+            raise missing(self._reach, real, typed)
+        hits = self._hits(
+            partial(self._in_folder, real) if os.path.isdir(real) else partial(self._in_file, real, typed)
+        )
+        page, more = fill_page(map(self._line, islice(self._confirmed(hits), offset, None)))
+        if self._stopped:
+            note = f"Stopped after {MAX_SEC} s, so there may be more. Narrow the path or the glob."
+        elif len(hits) > MAX_HITS:
+            note = f"Over {MAX_HITS} matches; these are some of them. Narrow the pattern, the path or the glob."
+        elif more:
+            note = f"More: call again with offset {offset + len(page)}."
+        else:
+            note = "" if page else "No matches. Ignored, binary, UTF-32 and refused files are not searched."
+        if self._skipped:
+            note = f"{note} Some files or folders could not be read, so there may be more.".lstrip()
+        if not hits and self._glob and "," in self._glob and "{" not in self._glob:
+            note += " Several globs go in braces: {*.py,*.ts}."
+        return FileText("\n".join(page), note)
+
+    def _line(self, hit: Hit) -> str:
+        shown = on_one_line(self._reach.show(hit.path))
+        return f"{shown}:{hit.line}:{hit.text}" if self._matching else shown
+
+    def _hits(self, find: Callable[..., Generator[Hit, None, None]]) -> list[Hit]:
+        """ripgrep reads all files of a run in one encoding, so accents in files that are not UTF-8 take a second."""
+        with closing(find()) as found:
+            hits = list(islice(found, MAX_HITS + 1))
+        if self._accents and len(hits) <= MAX_HITS:
+            known, is_meant = {hit[:2] for hit in hits}, cache(_is_legacy_file)
+            with closing(find("--encoding=windows-1252")) as found:
+                more = (hit for hit in found if hit[:2] not in known and is_meant(hit.path))
+                hits += islice(more, MAX_HITS + 1 - len(hits))
+        return sorted(hits)
+
+    def _in_folder(self, real: str, *extra: str) -> Generator[Hit, None, None]:
+        reach = self._reach
+        options, wanted = narrowing(self._glob, real, reach.show(real))
+        shut = [path[len(real) :].strip(os.sep) for path in reach.protected if is_within(path, real)]
+        options += ["--glob=!/" + re.sub(r"([^\w/.-])", r"\\\1", path.replace(os.sep, "/")) for path in shut]
+        last, path = b"", ""
+        with closing(
+            self._ripgrep([*_WALK, *options, *extra, *(self._matching or ["--files"]), "--", "."], real)
+        ) as found:
+            for name, line, text in found:
+                if name != last:
+                    last, relative = name, os.fsdecode(name[2:])
+                    path = os.path.join(real, relative.replace("/", os.sep))
+                    path = path if wanted(relative) and not reach.refusal(path) else ""
+                if path:
+                    yield Hit(path, line, text)
+
+    def _in_file(self, real: str, typed: str, *extra: str) -> Generator[Hit, None, None]:
+        descriptor, _ = open_file(real, typed)
+        try:
+            if not self._matching:
+                yield Hit(real)
+                return
+            with closing(self._ripgrep([*extra, *self._matching, "--", "-"], None, descriptor)) as found:
+                yield from (Hit(real, line, text) for _, line, text in found)
+        finally:
+            os.close(descriptor)
+
+    def _confirmed(self, hits: list[Hit]) -> Iterator[Hit]:
+        """A link swapped in during the walk could have led elsewhere, so what changed meanwhile is searched again."""
+        again = ""
+        for hit in hits:
+            if self._is_settled(hit.path):
+                yield hit
+            elif hit.path != again:
+                again = hit.path
+                with suppress(OSError, Invalid):
+                    yield from self._hits(partial(self._in_file, again, again))
+
+    def _is_settled(self, path: str) -> bool:
+        if path in self._reach.fixed or path == os.path.dirname(path):
+            return True
+        if path not in self._settled:
+            self._settled[path] = False
+            with suppress(OSError):
+                found = os.lstat(path)
+                untouched = found.st_ctime_ns < self._began and not stat.S_ISLNK(found.st_mode)
+                self._settled[path] = untouched and self._is_settled(os.path.dirname(path))
+        return self._settled[path]
+
+    def _ripgrep(
+        self, options: list[str], folder: str | None, stdin: int = subprocess.DEVNULL
+    ) -> Generator[tuple[bytes, int, str], None, None]:
+        if not (program := ripgrep()):
+            raise Failed("ripgrep (rg) is not installed on this machine. Ask the owner to install it.")
+        record, rest, pipe = _LINE if self._matching else _NAME, b"", subprocess.PIPE
+        with subprocess.Popen([program, *_ALWAYS, *options], 0, None, stdin, pipe, pipe, cwd=folder) as process:
+            assert process.stdout and process.stderr
+            self._process = process
+            try:
+                while not self._stopped and (block := process.stdout.read(1 << 16)):
+                    rest, at = rest + block, 0
+                    while found := record.match(rest, at):
+                        at = found.end()
+                        if found[1] is not None:
+                            yield found[1], int(found[2] or 0), excerpt(found[4], int(found[3] or 1) - 1)
+                    rest = rest[at:]
+                problem = b"" if self._stopped else process.stderr.read(2000)
+                self._skipped |= not (self._stopped or problem) and process.wait() == _COULD_NOT_READ
+            finally:
+                process.kill()
+        if problem and b"No files were searched" not in problem:
+            said = " ".join(problem.decode(errors="replace").removeprefix("rg: ").split("\n\n")[0].split())
+            raise BadPattern(f"The pattern or glob is not valid: {said}. A pattern is a Rust regex for one line.")
+
+
+def _is_legacy_file(real: str) -> bool:
+    with suppress(OSError, Invalid), open(open_file(real, real)[0], "rb") as file:
+        data = file.read(MAX_WHOLE)
+        return is_legacy(Encoding.of(data).decode(data, real))
+    return False

@@ -1,0 +1,120 @@
+"""Runs commands for keys: what the shell tools and the declared tools share."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+from bus_schema.shell import CommandResult
+from services.lib.tools import Call, Invalid, NotStarted
+from services.lib.tools.call import digest
+from services.machine.fs import guarded
+from services.machine.fs.path_rules import Reach
+from services.machine.fs.paths import real_path
+from services.machine.sandbox import platforms as system
+from services.machine.sandbox.launch import Command, Launch
+from services.machine.sandbox.layout import Wish
+from services.machine.sandbox.pool import Places, probe
+from services.machine.sandbox.private_folders import remove_unused
+from services.machine.tools.context import Machine
+from services.machine.tools.shell.hints import hint
+from services.machine.tools.shell.jobs import Jobs
+from services.machine.undo.checkpoints import Checkpoints
+from services.machine.undo.history import History
+
+MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
+MAX_PYTHONS = 32
+TIDY_SEC = 60
+
+
+class Commands:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._private = machine, machine.home / "shell" / "private"
+        self.jobs = Jobs(machine.home / "shell" / "output", machine.settings)
+        self.every_root: tuple[str, ...] = ()
+        self._places = Places(lambda: machine.settings.now.shell.private_max_mb)
+        self._probes: dict[str, asyncio.Task[str]] = {}
+        self._pythons: dict[str, dict[str, str]] = {}
+        self._approved: set[str] = set()
+        machine.shared(History).announce = self._note_write
+        self._find_roots()
+        machine.settings.on_change(self._find_roots)
+        machine.cleanup.callback(self._places.close)
+        machine.spawn(self._keep_tidy())
+
+    async def why_no_sandbox(self) -> str:
+        """Empty where one is in force."""
+        choice = self._machine.settings.now.shell.sandbox
+        if choice == "none":
+            return "shell.sandbox is none"
+        if choice not in self._probes:
+            self._probes = {choice: self._machine.tasks.spawn(probe(self._profile))}
+        probing = self._probes[choice]
+        return probing.result() if probing.done() else await asyncio.shield(probing)
+
+    async def run(self, command: Command, call: Call) -> CommandResult:
+        """The result's `folder` is the one that the command says it ended in."""
+        job = self.jobs.begin(call, command.takes_input)
+        try:
+            stdin = job.input.reader if job.input else None
+            launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
+            launch.lasting = command.takes_input
+            async with self._machine.shared(Checkpoints).around(call, command.reach):
+                running = self._places.run(self._wish(command, call) if command.confined else None, launch)
+                ending = await job.see_through(launch, running, command.timeout_sec)
+            result = job.result(launch, ending)
+        except OSError as error:
+            raise NotStarted(f"This machine can't start a command now ({error.strerror}). Try again.") from None
+        finally:
+            if self.jobs.end(job):
+                self._machine.spawn(self.jobs.prune())
+        result.folder = ending.folder.removesuffix("\n").encode(errors="replace").decode() or command.folder
+        result.sandbox = "unconfined" if not command.confined else "network" if command.network else "confined"
+        printed = result.stderr + (result.stdout if result.exit_code else "")
+        if printed and (why := hint(printed, command)):
+            result.notes.append(why)
+        return result
+
+    @property
+    def _profile(self) -> str:
+        choice = self._machine.settings.now.shell.sandbox
+        return "" if choice == "auto" else choice
+
+    def _note_write(self, path: str) -> None:
+        """A file tool has asked the owner, so what it makes must not be taken for a command's."""
+        if guarded.asks_to_write(path):
+            self._approved.add(path)
+
+    def _find_roots(self) -> None:
+        roots = self._machine.settings.now.files.roots
+        self.every_root = tuple(real_path(os.path.abspath(os.path.expanduser(root))) for root in roots)
+
+    def _wish(self, command: Command, call: Call) -> Wish:
+        shell, name = self._machine.settings.now.shell, digest(call.caller.key, command.declared)[:16]
+        pythons = self._pythons.setdefault(name, {})
+        if len(pythons) < MAX_PYTHONS:
+            pythons.update(system.project_pythons(command.folder, command.reach.roots))
+        place = command.reach, command.network, self._private / name, self.every_root
+        return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile, self._approved)
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            await asyncio.sleep(TIDY_SEC)
+            self._places.close_idle()
+            with suppress(OSError):
+                await self.jobs.prune()
+                await asyncio.to_thread(remove_unused, self._private, self._places.in_use())
+
+
+def start_folder(reach: Reach) -> str:
+    return reach.roots[0] if reach.roots and (reach.may_read or reach.may_write) else os.path.abspath(os.sep)
+
+
+def check_argument(text: str, name: str) -> None:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise Invalid(f"{name} is not valid Unicode. Send it without the lone surrogate.") from None
+    if "\0" in text:
+        raise Invalid(f"{name} holds a NUL character, which no program can be given. Leave it out.")
+    if size > MAX_ARGUMENT_BYTES:
+        raise Invalid(f"{name} is over {MAX_ARGUMENT_BYTES} bytes. Put the long text in a file with write_file.")

@@ -1,0 +1,76 @@
+"""Says when a failure looks like the sandbox's doing, and what to do next."""
+
+import os
+import re
+
+from services.machine.sandbox.launch import Command
+
+_NO_NETWORK = re.compile(
+    r"Network is unreachable|Could not resolve|Temporary failure (in name resolution|resolving)|EAI_AGAIN|ENETUNREACH"
+    r"|ENOTFOUND|Name or service not known|nodename nor servname|dns error|failed to lookup address|No matching dist"
+    r"|UnknownHostException|Could not find gem|NU1301",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"Could(n't| not) connect to server|Connection refused|ECONNREFUSED", re.IGNORECASE)
+_LOCALHOST = re.compile(r"localhost|127\.0\.0\.1|::1")
+_NO_REPOSITORY = re.compile(r"fatal: not a git repository")
+_GIT_CONFIG = re.compile(r"could not (write|lock) config file")
+_BUSY = re.compile(r"Device or resource busy|EBUSY")
+_READ_ONLY = re.compile(r"Read-only file system|EROFS")
+_DENIED = re.compile(r"Permission denied|EACCES|Operation not permitted|Access to the path .* is denied")
+_MISSING = re.compile(r"No such file or directory|ENOENT|Cannot find path|Directory nonexistent")
+_NO_PROGRAM = re.compile(r"command not found|: not found|is not recognized as a name of a cmdlet")
+_PATH = re.compile(r"""(?:^|(?<=[\s'"`‘=]))(?:/|\.\./)[^\s'"`’:]+""")  # noqa: RUF001
+
+
+def hint(printed: str, command: Command) -> str:
+    """It goes by the text alone, so it tells nothing of what exists outside."""
+    if _NO_PROGRAM.search(printed):
+        return f"install the program in the project, or give its full path. PATH is {os.environ.get('PATH', '')}"
+    if not command.confined:
+        return ""
+    reach, folder = command.reach, command.folder
+    way = (
+        "ask the owner to give this tool {}: true"
+        if command.declared
+        else "send it again with {}: true, which asks the owner"
+    )
+    lift = way.format("unconfined")
+    if not command.network and _NO_NETWORK.search(printed):
+        return f"the sandbox has no network. If this needs it, {way.format('network')}"
+    if not command.network and _REFUSED.search(printed):
+        return (
+            "the sandbox has a localhost of its own, with only the servers that this key started with background: "
+            f"true. To reach the machine's, {way.format('network')}"
+        )
+    if _REFUSED.search(printed) and _LOCALHOST.search(printed):
+        return "with the network, localhost is the machine's. A server started without it is reached only without it"
+    if _NO_REPOSITORY.search(printed):
+        return (
+            "the sandbox shows no repository above the roots. If there is one, ask the owner to make its top folder "
+            f"a root, or {lift}"
+        )
+    if reach.may_write and _GIT_CONFIG.search(printed):
+        return f"the sandbox keeps .git/config as it is. Use `git -c NAME=VALUE …` or a URL for a remote, or {lift}"
+    if _BUSY.search(printed):
+        return (
+            "the sandbox keeps secrets, the owner's repositories and files that the owner's tools run from being "
+            f"removed, moved or replaced. Leave that name alone, or {lift}"
+        )
+    if _READ_ONLY.search(printed):
+        if not reach.may_write:
+            return "this key may not write here, only in $TMPDIR. Ask the owner for the grant 'write'"
+        return (
+            "the sandbox lets commands write only in the roots and $TMPDIR, and there not to secrets, git's hooks "
+            f"and config, or files that the owner's tools run. Use another path, or {lift}"
+        )
+    if _DENIED.search(printed):
+        return f"the sandbox hides secrets such as .env and keys. If that is the cause, do without, or {lift}"
+    for line in filter(_MISSING.search, printed.splitlines()):
+        if not reach.may_read and not reach.may_write:
+            return "this key's commands see no files. Ask the owner for the grant 'read'"
+        paths = (os.path.normpath(os.path.join(folder, each)) for each in _PATH.findall(line))
+        if any(not reach.covers(each) and not each.startswith(("/usr/", "/bin/")) for each in paths):
+            roots = ", ".join(reach.roots)
+            return f"the sandbox shows only the roots, $TMPDIR and programs. Work in {roots}, or {lift}"
+    return ""

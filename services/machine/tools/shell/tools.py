@@ -1,0 +1,113 @@
+"""`local_shell` and `run_powershell`: from the policy's verdict to where the command runs."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from bus_schema.shell import CommandResult
+from services.lib.tools import Args, Call, Invalid, NotFound, Refused, about, tool
+from services.machine.fs.path_rules import Reach, reach_for
+from services.machine.fs.paths import absolute
+from services.machine.policy import ShellKind, judge
+from services.machine.sandbox.environment import search_path
+from services.machine.sandbox.launch import Command
+from services.machine.tools.context import Machine
+from services.machine.tools.shell.commands import Commands, check_argument, start_folder
+from services.machine.tools.shell.folders import Folders
+from services.machine.tools.shell.jobs import NoFolder
+from services.machine.tools.shell.shells import invocation
+from services.machine.undo.checkpoints import Checkpoints
+
+TIMEOUT_SEC = 600
+BACKGROUND_TIMEOUT_SEC = 86400
+
+
+class Shell:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.commands = machine, machine.shared(Commands)
+        self.folders = Folders(machine.home / "shell" / "folders.json")
+        self.programs: dict[ShellKind, str] = {}
+
+
+class RunCommand(Args):
+    command: str
+    cwd: Annotated[str, about("Relative to the root")] = ""
+    timeout_sec: Annotated[float, about("Default 600", gt=0, le=604800)] | None = None
+    background: Annotated[bool, about("Job id at once; use for servers")] = False
+    network: Annotated[bool, about("For installs, fetches; asks the owner")] = False
+    unconfined: Annotated[bool, about("No sandbox; asks the owner")] = False
+    request_id: Annotated[str, about("A retry with the same id runs once")] = ""
+
+
+@tool("shell", destructive=True, open_world=True)
+async def local_shell(args: RunCommand, call: Call, shell: Shell) -> CommandResult:
+    """Runs a bash command; get_status gives the rules. The folder persists between calls; variables don't."""
+    return await _run("bash", args, call, shell)
+
+
+@tool("shell", destructive=True, open_world=True)
+async def run_powershell(args: RunCommand, call: Call, shell: Shell) -> CommandResult:
+    """Runs a PowerShell command, as local_shell does bash."""
+    return await _run("powershell", args, call, shell)
+
+
+async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> CommandResult:
+    check_argument(args.command, "The command")
+    if not args.command.strip():
+        raise Invalid("The command is empty. Send one, such as 'ls'.")
+    machine, key = shell.machine, call.caller.key
+    sandboxed = not await shell.commands.why_no_sandbox()
+    settings, reach = machine.settings.now.shell, reach_for(machine, call.caller)
+    start = start_folder(reach)
+    remembered = shell.folders.get(key, start)
+    folder = os.path.normpath(absolute(args.cwd, start)) if args.cwd else remembered
+
+    verdict = await judge(args.command, kind, settings, sandboxed=sandboxed, cwd=Path(folder))
+    if verdict.verdict == "deny":
+        raise Refused(verdict.reason)
+    by_rule = verdict.unconfined or verdict.ssh_argv is not None
+    confined = sandboxed and not (by_rule or args.unconfined)
+    lifted, online = sandboxed and args.unconfined and not by_rule, confined and args.network and not settings.network
+    if lifted:
+        _check_may_lift(machine, reach)
+    may_destroy = reach.may_write and verdict.ssh_argv is None
+    uncovered = await machine.shared(Checkpoints).uncovered(reach) if may_destroy else ""
+    reasons = {
+        verdict.reason: verdict.verdict == "ask",
+        "It runs outside the sandbox, with all that you can reach.": lifted,
+        "It may use the network. Its files stay confined.": online,
+        f"{uncovered}.": bool(uncovered),
+        "You approve every command.": call.asks_for("command"),
+    }
+    if why := [reason for reason, holds in reasons.items() if holds]:
+        way = "unconfined: " if lifted else "network: " if online else ""
+        call.require_approval(" ".join([*why, f"Folder: {folder}"]), args.command, way + verdict.kind)
+
+    argv, variables = invocation(kind, shell.programs[kind], args.command)
+    if by_rule:  # The rule names the owner's program, not one of that name in the project.
+        argv, variables["PATH"] = list(verdict.ssh_argv or argv), search_path(shell.commands.every_root)
+    timeout_sec = args.timeout_sec or (BACKGROUND_TIMEOUT_SEC if args.background else TIMEOUT_SEC)
+    network = args.network or settings.network
+    command = Command(argv, folder, reach, timeout_sec, confined, network, args.background, variables=variables)
+    try:
+        result = await shell.commands.run(command, call)
+    except NoFolder as error:
+        if folder != remembered or folder == start:
+            raise
+        shell.folders.set(key, start, start)
+        raise NotFound(f"{error} Without cwd, the next command starts in {start}.") from None
+    ended_in = os.path.normpath(result.folder)
+    if not args.background and ended_in != remembered and os.path.isabs(ended_in):
+        shell.folders.set(key, start, ended_in)
+        result.notes.insert(0, f"now in {ended_in}")
+    return result
+
+
+def _check_may_lift(machine: Machine, reach: Reach) -> None:
+    if machine.joined and not machine.settings.now.shell.allow_unconfined:
+        raise Refused(
+            "This machine lets no command leave its sandbox, approved or not. Send it without unconfined, "
+            "or ask the owner to set shell.allow_unconfined in that machine's own config."
+        )
+    if not reach.may_write:
+        raise Refused("This key may not write here, so it can't leave the sandbox. Send it without unconfined.")

@@ -1,0 +1,314 @@
+"""Writes, edits, moves and deletions: what each would do, whether it must ask, and then the deed."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from msgspec.structs import replace
+
+from bus_schema.files import Changed
+from services.lib.tools import Call, Failed, Invalid, NotFound, Refused
+from services.machine.fs import editing
+from services.machine.fs.access import asks_first, locate, missing, open_file
+from services.machine.fs.errors import require_file, size_text
+from services.machine.fs.operations import Fill, fill_with
+from services.machine.fs.path_rules import Reach
+from services.machine.fs.paths import is_within, real_path
+from services.machine.fs.reading import MAX_WHOLE, read_whole
+from services.machine.fs.states import (
+    State,
+    Step,
+    Tail,
+    chunk_name,
+    chunks_of,
+    everything_in,
+    missing_folders,
+    outline_at,
+    paths_of,
+    replacing,
+)
+from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_strays, is_binary, require_text
+from services.machine.undo.history import History, change_by
+
+MAX_ENTRIES = 250_000
+IN_PLACE_BYTES = 1 << 20
+"""A larger file is appended to where it lies, so the cost does not follow its size."""
+MAX_PREVIEW = 100_000
+MIN_MATCH = 8
+
+
+@dataclass
+class Changer:
+    """For one call, on the history's thread."""
+
+    history: History
+    call: Call
+    reach: Reach
+
+    def write(self, typed: str, content: str, append: bool, if_match: str | None) -> Changed:
+        real, before = self.target(typed)
+        if if_match:
+            self.reach.check(real, shown=typed)
+        elif append and before and before.size > IN_PLACE_BYTES and (tail := _tail_for(real, typed, content)):
+            return self._append(typed, real, tail, content)
+        old = self._read(real, typed) if before and (append or if_match or before.size <= MAX_WHOLE) else None
+        if if_match:
+            _require_version(old, if_match, typed)
+        encoding, note = Encoding.of(old or b""), ""
+        if append and old:
+            require_text(old, typed)
+            was = encoding.decode(old, typed)
+            text = was + editing.addition(was, content, typed)
+        else:
+            was, text = _text_of(old or b""), content.removeprefix("\ufeff") if encoding.mark else content
+            note = " It was not UTF-8, and now is." if has_strays(was) else ""
+        data = encoding.encode(text)
+        did = "Created" if not before else "Appended to" if append else "Overwrote"
+        version = f", {_version(data)}" * self.reach.may_read
+        said = f"{did} {self.reach.show(real)} ({size_text(len(data))}{version}).{note}"
+        return self._put("write_file", typed, real, before, old, data, (was, text), said)
+
+    def edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
+        real, before = self.target(typed)
+        if not before:
+            raise missing(self.reach, real, typed)
+        if not self.reach.may_read:  # Whether `old` is found tells what the file holds.
+            raise Refused("edit_file needs the grant 'read' too. Use write_file, or ask the owner for a key with both.")
+        old = self._read(real, typed)
+        require_text(old, typed)
+        encoding = Encoding.of(old)
+        was = encoding.decode(old, typed)
+        text, count = editing.replace(was, old_text, new_text, every, typed)
+        said = f"Edited {self.reach.show(real)}: {count} {'place' if count == 1 else 'places'}."
+        return self._put("edit_file", typed, real, before, old, encoding.encode(text), (was, text), said)
+
+    def delete(self, typed: str, recursive: bool) -> Changed:
+        real, entries = self._subject(typed, recursive, deleting=True)
+        steps = [Step.at(path, state, None) for path, state in reversed(entries)]
+        listed = "\n".join(f"delete {self.reach.show(path)}" for path, _ in entries[:200])
+        listed += f"\n… and {len(entries) - 200} more" * (len(entries) > 200)
+        self.ask("delete", steps, listed, asks_first(self.reach, typed, real))
+        inside = f" and the {len(entries) - 1} entries in it" if len(entries) > 1 else ""
+        steps = self.history.save(steps)
+        self.perform(f"delete_file {self.reach.show(real)}", steps)
+        return self.reply(f"Deleted {self.reach.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)
+
+    def move(self, typed_source: str, typed: str, overwrite: bool) -> Changed:
+        source, entries = self._subject(typed_source)
+        real = locate(self.reach, typed, write=True, follow=False)
+        if real == source:  # On a case-blind disk, or for an accent, the new spelling is the point.
+            real = os.path.join(os.path.dirname(source), os.path.basename(os.path.normpath(typed)))
+            if real == source or not os.path.lexists(real) or not os.path.samestat(os.lstat(real), os.lstat(source)):
+                raise Invalid(f"{typed_source} and {typed} are the same. Name another destination.")
+            there = None
+        else:
+            there = outline_at(real)
+        if is_within(real, source):
+            raise Invalid(f"{typed_source} can't be moved into itself. Name another destination.")
+        if (there and there.kind == "folder") or (typed.endswith("/") and entries[0][1].kind != "folder"):
+            inside = os.path.join(typed, os.path.basename(source))
+            raise Invalid(
+                f"The destination {typed} {'exists as' if there else 'names'} a folder. Did you mean {inside}?"
+            )
+        if there and entries[0][1].kind == "link" and real_path(source) == real:
+            raise Invalid(
+                f"{typed_source} is a link to {typed}, which the move would destroy. Delete the link instead."
+            )
+        if there and not overwrite:
+            raise Invalid(f"The destination {typed} exists. Pass overwrite: true to replace it, or name another.")
+        self.history.occupy([real])
+        guarded = asks_first(self.reach, typed, real)
+        for path, state in entries:
+            self.history.give_way()
+            self.reach.check(arrival := real + path[len(source) :], write=True, folder=state.kind == "folder")
+            guarded = guarded or self.reach.asks_to_write(path) or self.reach.asks_to_write(arrival)
+        steps = missing_folders(real) + ([Step.at(real, there, None)] if there else [])
+        shown = f"{self.reach.show(source)} to {self.reach.show(real)}"
+        self.ask("delete" if there and self.call.asks_for("delete") else "write", steps, f"move {shown}", guarded)
+        steps = self.history.save(steps)
+        steps += self._moving(source, real, entries)
+        self.perform(f"move_path {shown}", steps)
+        return self.reply(f"Moved {shown}.", real, f"move {shown}", steps)
+
+    def _moving(self, source: str, real: str, entries: list[tuple[str, State]]) -> list[Step]:
+        """Between disks the files go through the undo store."""
+        if _is_one_disk(source, real):
+            return [Step.move(source, real)]
+        leaving = self.history.save([Step.at(path, state, None) for path, state in entries])
+        if not all(step.before and step.before.is_restorable for step in leaving):
+            limit = size_text(self.history.max_change_bytes)
+            raise Invalid(f"Only plain files of up to {limit} in all are moved between disks. Use a command.")
+        return [Step.at(real + step.path[len(source) :], None, step.before) for step in leaving] + leaving[::-1]
+
+    def target(self, typed: str) -> tuple[str, State | None]:
+        """Where a file would be written, and what is there."""
+        real = locate(self.reach, typed, write=True)
+        if typed.endswith(("/", os.sep)):
+            raise Invalid(f"{typed} names a folder. Name a file in it; missing folders are made.")
+        if before := outline_at(real):
+            require_file(os.lstat(real).st_mode, typed)
+            if not os.access(real, os.W_OK):
+                raise Refused(
+                    f"{typed} is read-only (mode {before.mode:04o}). Ask the owner, or change its mode first."
+                )
+        else:
+            self.reach.check(real, write=True, shown=typed)
+        return real, before
+
+    def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
+        """Returns if the change may go ahead."""
+        self.history.occupy(paths_of(steps))
+        for step in steps:
+            self.history.give_way()
+            if step.after and step.after.kind == "folder" and not step.before:
+                _check_new_folder(self.reach, step.path)
+            guarded = guarded or self.reach.asks_to_write(step.path)
+        size, limit = sum(step.before.size for step in steps if step.before), self.history.max_change_bytes
+        if size > limit:
+            reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
+            self.call.require_approval(reason, preview, "a file change that can't be undone")
+        elif guarded:
+            reason = "It changes a file that the owner's other tools run by themselves"
+            self.call.require_approval(reason, preview, "a change to a file that tools run")
+        elif self.call.asks_for(action):
+            self.call.require_approval(f"The owner approves every {action}", preview, action)
+
+    def perform(self, title: str, steps: list[Step], fill: Fill | None = None, reverts: str = "") -> None:
+        if self.call.stop_reason:  # To prepare a large change takes long.
+            raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
+        self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.reach, fill)
+
+    def reply(self, said: str, real: str, diff: str, steps: list[Step]) -> Changed:
+        whole = all(step.before.is_restorable for step in steps if step.before)
+        said += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
+        return Changed(said, self.reach.show(real), diff, whole)
+
+    def _put(
+        self,
+        tool: str,
+        typed: str,
+        real: str,
+        before: State | None,
+        old: bytes | None,
+        data: bytes,
+        texts: tuple[str, str],
+        said: str,
+    ) -> Changed:
+        shown = self.reach.show(real)
+        if data == old and self.reach.may_read:
+            return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
+        self._require_open_folder(real)
+        after = replace(replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
+        steps = [*missing_folders(real), Step.at(real, before, after)]
+        preview = editing.diff(*texts, shown, MAX_PREVIEW)
+        self.ask("write", steps, preview, asks_first(self.reach, typed, real))
+        steps = self.history.save(steps)
+        kept = steps[-1].before
+        if old is not None and kept and kept.chunks is not None and kept.chunks != chunks_of(old, chunk_name):
+            raise Failed(f"{typed} was changed by something else just now. Nothing was written; try again.")
+        self.perform(f"{tool} {shown}", steps, partial(fill_with, [data]))
+        return self.reply(said + _new_owner(real, before), real, self._recorded(real, preview), steps)
+
+    def _append(self, typed: str, real: str, tail: Tail, content: str) -> Changed:
+        shown, steps = self.reach.show(real), [Step(os.fsencode(real), tail=tail)]
+        preview = editing.diff("", content, f"{shown} (at its end)", MAX_PREVIEW)
+        self.ask("write", steps, preview, asks_first(self.reach, typed, real))
+        self.perform(f"write_file {shown}", steps)
+        said = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
+        return self.reply(said, real, self._recorded(real, preview), steps)
+
+    def _recorded(self, real: str, diff: str) -> str:
+        if self.reach.has_secret_name(real):
+            return ""
+        return diff[: editing.MAX_DIFF] + editing.CUT * (len(diff) > editing.MAX_DIFF)
+
+    def _require_open_folder(self, path: str) -> None:
+        """Found before the first step, so that a deletion does not stop halfway."""
+        folder = os.path.dirname(path)
+        if not os.access(folder, os.W_OK) and os.path.isdir(folder):
+            raise Refused(
+                f"Nothing changed: the folder {self.reach.show(folder)} is read-only. "
+                "Ask the owner, or change its mode first."
+            )
+
+    def _read(self, real: str, typed: str) -> bytes:
+        with open(open_file(real, typed)[0], "rb") as file:
+            return read_whole(file, typed)
+
+    def _subject(
+        self, typed: str, recursive: bool = True, deleting: bool = False
+    ) -> tuple[str, list[tuple[str, State]]]:
+        """What a move or a deletion takes away. The key must be allowed to change every entry of it."""
+        real = locate(self.reach, typed, write=True, follow=False)
+        if real == os.path.dirname(real) or any(is_within(root, real) for root in self.reach.fixed):
+            raise Refused(f"{typed} is a root, or holds one, and is never moved or deleted. Name what is inside it.")
+        if not (state := outline_at(real)):
+            raise missing(self.reach, real, typed)
+        entries: list[tuple[str, State]] = []
+        self.history.occupy([real])
+        for path, each in islice(everything_in(real, state), MAX_ENTRIES + 1):
+            self.history.give_way()
+            if entries and not recursive:
+                raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all in it.")
+            if why := self.reach.refusal(path, write=True, folder=each.kind == "folder"):
+                raise Refused(f"Nothing changed: {typed} holds {self.reach.show(path)}, which {why}")
+            if deleting:
+                self._require_open_folder(path)
+            entries.append((path, each))
+        if len(entries) > MAX_ENTRIES:
+            raise Invalid(f"{typed} holds more than {MAX_ENTRIES:,} entries. Take it in parts, or use a command.")
+        return real, entries
+
+
+def _tail_for(real: str, typed: str, content: str) -> Tail | None:
+    """None if the file must be written anew: it has other names, which keep the old content, or wide characters."""
+    descriptor, found = open_file(real, typed)
+    with open(descriptor, "rb") as file:
+        require_text(head := file.read(SNIFF_BYTES), typed)
+        if found.st_nlink > 1 or Encoding.of(head).is_wide:
+            return None
+        file.seek(max(found.st_size - IN_PLACE_BYTES, 0))
+        end = Encoding().decode(file.read(IN_PLACE_BYTES).lstrip(CONTINUING), typed)
+    return Tail(found.st_size, Encoding().encode(editing.addition(end, content, typed)))
+
+
+def _new_owner(real: str, before: State | None) -> str:
+    now = outline_at(real)
+    if before and before.owner and now and now.owner and now.owner[0] != before.owner[0]:
+        return f" It was user {before.owner[0]}'s, and is now user {now.owner[0]}'s: only root may give a file away."
+    return ""
+
+
+def _is_one_disk(source: str, real: str) -> bool:
+    above = missing_folders(real)
+    return os.stat(os.path.dirname(above[0].path if above else real)).st_dev == os.stat(os.path.dirname(source)).st_dev
+
+
+def _check_new_folder(reach: Reach, path: str) -> None:
+    """A glob that allows a file allows the folders that lead to it, unless they are guarded."""
+    if reach.is_read_only(path) or reach.is_protected(path):
+        reach.check(path, write=True, folder=True)
+
+
+def _text_of(data: bytes) -> str:
+    """For a diff alone."""
+    try:
+        return "(binary)" if is_binary(data) else Encoding.of(data).decode(data, "")
+    except Invalid:
+        return "(binary)"
+
+
+def _version(data: bytes) -> str:
+    return f"sha256 {hashlib.sha256(data).hexdigest()[:16]}"
+
+
+def _require_version(data: bytes | None, wanted: str, typed: str) -> None:
+    wanted = wanted.lower().removeprefix("sha256").strip(' :"')
+    if len(wanted) < MIN_MATCH:
+        raise Invalid(f"if_match is the file's sha256 (at least {MIN_MATCH} digits), as file_info gives it.")
+    if data is None:
+        raise NotFound(f"{typed} does not exist, so if_match fails. Leave it out to create the file.")
+    if not hashlib.sha256(data).hexdigest().startswith(wanted):
+        raise Failed(f"{typed} has changed: it is now {_version(data)}. Nothing was written; read it again.")

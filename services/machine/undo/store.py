@@ -1,0 +1,202 @@
+"""The undo store: earlier contents by chunk, the changes that replaced them, and each root's checkpoint."""
+
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from services.lib.tools import Failed
+from services.machine.fs.states import CHUNK, State, Step, chunk_name
+
+VERSION = 1
+TRIM_TO = 0.8
+CHUNK_OVERHEAD = 100
+SPARE_BYTES = 128 << 20
+"""Left free for the rest of the home: the journal, and on the bridge Redis and the audit files."""
+_STEPS = msgspec.msgpack.Decoder(list[Step])
+_COLUMNS = "call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, seq"
+
+
+class Change(msgspec.Struct):
+    """A command that ran for long may have several, under one `call`."""
+
+    call: str
+    key: str
+    label: str
+    title: str
+    reverts: str = ""  # the call that this one undid
+    overlaps: bool = False  # other commands were running too
+    unsure: bool = False  # the command ran so long that somebody else may have saved these files meanwhile
+    began: float = 0
+    time: float = 0
+    paths: int = 0
+    undone: bool = False
+    seq: int = 0
+
+
+class Kept(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An entry of a checkpoint."""
+
+    state: State
+    stamp: int = 0  # changes whenever the file does; 0 if it can't be trusted
+
+
+_KEPT = msgspec.msgpack.Decoder(Kept)
+
+
+class Store:
+    """For one thread. Nothing is stored until `commit`."""
+
+    def __init__(self, path: Path) -> None:
+        self._db, self._path = sqlite3.connect(path), path
+        self._uncommitted = self._unchecked = 0
+        try:
+            self._prepare(path)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self, path: Path) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise Failed(f"The undo store {path} has format {version}, from a newer Hawser. Update Hawser here.")
+        self._db.executescript(f"""
+            PRAGMA auto_vacuum = INCREMENTAL;
+            PRAGMA locking_mode = EXCLUSIVE;
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = NORMAL;
+            PRAGMA journal_size_limit = {4 << 20};
+            PRAGMA user_version = {VERSION};
+            CREATE TABLE IF NOT EXISTS chunks (name BLOB UNIQUE, data BLOB);
+            CREATE TABLE IF NOT EXISTS kept (path BLOB PRIMARY KEY, entry BLOB) WITHOUT ROWID;
+            CREATE TABLE IF NOT EXISTS changes (
+                seq INTEGER PRIMARY KEY AUTOINCREMENT,
+                call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, steps
+            );
+            CREATE INDEX IF NOT EXISTS by_call ON changes (call);
+        """)
+
+    def commit(self) -> None:
+        self._db.commit()
+        self._uncommitted = 0
+
+    def rollback(self) -> None:
+        self._db.rollback()
+        if self._uncommitted > CHUNK:  # The log would go on taking that room.
+            with suppress(sqlite3.OperationalError):
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._uncommitted = 0
+
+    def close(self) -> None:
+        self._db.close()
+
+    def keep(self, chunk: bytes) -> bytes:
+        name = chunk_name(chunk)
+        if self._db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", (name, chunk)).rowcount:
+            self._grow(len(chunk) + CHUNK_OVERHEAD)
+        return name
+
+    def _grow(self, size: int) -> None:
+        self._uncommitted += size
+        self._unchecked += size
+        if self._unchecked >= CHUNK:
+            # What is in the log takes as much room again when it is copied to the database.
+            disk = shutil.disk_usage(self._path.parent)
+            if disk.free < (spare := min(SPARE_BYTES, disk.total // 16)) + self._uncommitted:
+                raise sqlite3.OperationalError(f"it would leave less than {spare >> 20} MiB of its disk free")
+            self._unchecked = 0
+
+    def content(self, state: State) -> Iterator[bytes]:
+        for name in state.chunks or ():
+            row = self._db.execute("SELECT data FROM chunks WHERE name = ?", (name,)).fetchone()
+            if not row or chunk_name(row[0]) != name:
+                raise Failed("The undo store's copy of a file is damaged. Restore that file from git or a backup.")
+            yield row[0]
+
+    def add(self, change: Change, steps: list[Step]) -> int:
+        now = time.time()
+        row = (*msgspec.structs.astuple(change)[:7], change.began or now, now, len(steps), False)
+        query = "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        return self._db.execute(query, (*row, msgspec.msgpack.encode(steps))).lastrowid or 0
+
+    def remove(self, seq: int) -> None:
+        self._db.execute("DELETE FROM changes WHERE seq = ?", (seq,))
+
+    def changes(self, call: str = "", key: str = "", since: float | None = None) -> Iterator[Change]:
+        """The newest first."""
+        query = f"SELECT {_COLUMNS} FROM changes WHERE :key IN ('', key) AND time >= :since"
+        query += " AND call = :call" * bool(call) + " ORDER BY seq DESC"
+        return (Change(*row) for row in self._db.execute(query, {"call": call, "key": key, "since": since or 0}))
+
+    def steps(self, change: Change) -> list[Step]:
+        return _STEPS.decode(self._db.execute("SELECT steps FROM changes WHERE seq = ?", (change.seq,)).fetchone()[0])
+
+    def mark(self, call: str, undone: bool) -> None:
+        """To undo an undo puts the first change in force again."""
+        self._db.execute("UPDATE changes SET undone = ? WHERE call = ?", (undone, call))
+        for reverted in {change.reverts for change in self.changes(call)} - {"", call}:
+            self.mark(reverted, not undone)
+
+    def checkpoint(self, root: str) -> Iterator[tuple[str, Kept]]:
+        """Each folder comes before what it holds."""
+        query = "SELECT path, entry FROM kept WHERE path > ? AND path < ? ORDER BY path"
+        return ((os.fsdecode(path), _KEPT.decode(entry)) for path, entry in self._db.execute(query, _below(root)))
+
+    def note(self, entries: list[tuple[str, Kept | None]]) -> None:
+        kept = [(os.fsencode(path), msgspec.msgpack.encode(entry)) for path, entry in entries if entry]
+        self._db.executemany("REPLACE INTO kept VALUES (?, ?)", kept)
+        gone = [(os.fsencode(path),) for path, entry in entries if not entry]
+        self._db.executemany("DELETE FROM kept WHERE path = ?", gone)
+
+    def keep_only(self, roots: Iterable[str]) -> None:
+        """Forgets the checkpoints of folders that are no longer roots."""
+        bounds = [_below(root) for root in roots]
+        inside = " OR ".join(["0", *["path > ? AND path < ?"] * len(bounds)])
+        self._db.execute(f"DELETE FROM kept WHERE NOT ({inside})", [bound for pair in bounds for bound in pair])
+
+    def size(self) -> int:
+        pages, free, size = (
+            int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return (pages - free) * size
+
+    def trim(self, limit: int, oldest: float) -> None:
+        """Drops changes that are too old, and the oldest of the rest if the store is too large."""
+        first = self._db.execute("SELECT time FROM changes ORDER BY seq LIMIT 1").fetchone()
+        if self.size() <= limit and not (first and first[0] < oldest - 3600):
+            return
+        self._db.execute("DELETE FROM changes WHERE time < ?", (oldest,))
+        live: set[bytes] = set()
+        used = sum(_cost(_KEPT.decode(entry).state, live) for (entry,) in self._db.execute("SELECT entry FROM kept"))
+        newest = ""
+        for seq, call, data in self._db.execute("SELECT seq, call, steps FROM changes ORDER BY seq DESC"):
+            newest, more = newest or call, set[bytes]()
+            states = [step.before for step in _STEPS.decode(data) if step.before]
+            used += len(data) + 200 + sum(_cost(state, more, live) for state in states)
+            if used > limit * TRIM_TO and (call != newest or used > limit):
+                # A call is undone whole or not at all.
+                self._db.execute("DELETE FROM changes WHERE call IN (SELECT call FROM changes WHERE seq <= ?)", (seq,))
+                break
+            live |= more
+        dead = [row for row in self._db.execute("SELECT name FROM chunks") if row[0] not in live]
+        self._db.executemany("DELETE FROM chunks WHERE name = ?", dead)
+        self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+
+def _below(root: str) -> tuple[bytes, bytes]:
+    start = os.fsencode(os.path.join(root, ""))
+    return start, start[:-1] + bytes([start[-1] + 1])
+
+
+def _cost(state: State, seen: set[bytes], known: set[bytes] | None = None) -> int:
+    """The room that its chunks add to those `seen` and `known`. They are `seen` afterwards."""
+    chunks = state.chunks or ()
+    new = {name for name in chunks if name not in seen and not (known and name in known)}
+    seen |= new
+    return CHUNK_OVERHEAD + len(new) * (state.size // max(len(chunks), 1) + CHUNK_OVERHEAD)

@@ -1,6 +1,0 @@
-"""Outbound HTTP under address rules, for addresses that an agent or a stranger chose."""
-
-from services.safe_http.addresses import AddressRules
-from services.safe_http.client import Fetched, fetch
-
-__all__ = ["AddressRules", "Fetched", "fetch"]

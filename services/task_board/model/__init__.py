@@ -1,0 +1,1 @@
+"""The board's rules, and its texts. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Keeps the board in Redis, and changes it in atomic steps."""
