@@ -8,6 +8,8 @@ from hypothesis.internal.conjecture import providers
 
 from tests.support.bridge import Bridge
 
+pytest_plugins = [f"tests.support.{name}_fixtures" for name in ("file", "gateway", "machine", "web")]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -7,8 +7,8 @@ import redis
 from bus_schema.audit import AuditRecord
 from services.audit.chain import signing_key
 from services.audit.log import Log
-from tests.hard.support import stopped
 from tests.support.bridge import HAWSER
+from tests.support.faults import stopped
 from tests.support.system import wait_until
 
 SETTINGS = {"audit": {"stream_tail": 200}}

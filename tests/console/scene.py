@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import uvloop
 
-from tests.proxy.support import fixture
+from tests.mcp_proxy.support import fixture
 from tests.support.system import wait_until
 
 SETTINGS = {

@@ -14,7 +14,7 @@ from bus_schema.audit import AUDIT_VERSION, AuditRecord
 from bus_schema.console import CONSOLE, MakeConsoleLink
 from services.audit.chain import signing_key
 from services.audit.log import Log
-from tests.board.members import ask
+from tests.support.board_members import ask
 from tests.support.system import need
 
 AXE = Path(__file__).parents[2] / ".tools/node_modules/axe-core/axe.min.js"

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.console.support import Tab
-from tests.door.support import Edge
+from tests.support.public_address import Edge
 from tests.support.system import wait_until
 
 

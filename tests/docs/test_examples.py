@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from scripts.reference_pages import all_tools
-from tests.docs.manual import CHECKOUT, PAGES, blocks, hawser_commands, name_of, shell_lines
 from tests.support.bridge import HAWSER, Bridge
+from tests.support.manual import CHECKOUT, PAGES, blocks, hawser_commands, name_of, shell_lines
 from tests.support.system import need, wait_until
 
 # These need no more than a bridge, end by themselves, and leave it as the next page needs it.

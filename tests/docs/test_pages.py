@@ -11,7 +11,7 @@ from services.cli.main import build_parser, command_names
 from services.cli.terminal.usage import Parser
 from services.lib.config.layers import parse
 from services.lib.config.settings import Settings
-from tests.docs.manual import CHECKOUT, PAGES, blocks, hawser_commands, name_of, prose, shell_lines, spans
+from tests.support.manual import CHECKOUT, PAGES, blocks, hawser_commands, name_of, prose, shell_lines, spans
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 PROJECT_PATH = re.compile(r"(?<![\w./~-])(?:services|bus_schema|scripts|tests|docs|deploy|\.ci)/[\w./*-]*[\w*/]")
