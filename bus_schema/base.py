@@ -1,6 +1,6 @@
 """The envelope, and the four kinds of message that it carries."""
 
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -46,7 +46,7 @@ class Reply(Message):
 R = TypeVar("R", bound=Reply)
 
 
-class Request(Message, Generic[R]):
+class Request[R: Reply](Message):
     """Asks one worker for a reply of type `R`, or a `Failure`."""
 
     audited: ClassVar[bool] = False
@@ -92,7 +92,7 @@ OWNER = Caller("owner", "owner", GRANTS, for_owner=True)
 B = TypeVar("B", covariant=True)
 
 
-class Envelope(msgspec.Struct, Generic[B], frozen=True):
+class Envelope[B](msgspec.Struct, frozen=True):
     """One stream entry. Times are seconds since the epoch."""
 
     body: B

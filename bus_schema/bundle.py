@@ -44,7 +44,7 @@ def unpack_bundle(text: str) -> Bundle:
         raise ValueError("This bundle is from a newer Hawser. Update Hawser here, then log in again.")
     try:
         return msgspec.msgpack.decode(data[1:], type=Bundle)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise damaged from None
 
 

@@ -40,7 +40,7 @@ _frames = msgspec.msgpack.Decoder(_union(Frame))
 encode = msgspec.msgpack.Encoder().encode
 
 
-def _decode(decoder: "msgspec.msgpack.Decoder[T]", data: bytes) -> T:
+def _decode[T](decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
     try:
         return decoder.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError) as error:

@@ -1,10 +1,10 @@
 # From the project's root: docker build -f deploy/Dockerfile -t hawser .
-FROM python:3.13-slim AS build
+FROM python:3.15-slim AS build
 COPY . /src
 RUN python -m venv /opt/hawser \
     && /opt/hawser/bin/pip install --no-cache-dir --constraint /src/scripts/pins.txt /src
 
-FROM python:3.13-slim
+FROM python:3.15-slim
 RUN useradd --system --uid 10001 --create-home hawser \
     && install -d -o hawser -g hawser -m 700 /var/lib/hawser /srv/files
 COPY --from=build /opt/hawser /opt/hawser

@@ -61,7 +61,7 @@ def is_signed(line: bytes, key: VerifyKey) -> bool:
     try:
         signature = bytes.fromhex(end[len(_SIGNATURE) : -2].decode())
         key.verify(body + b"}", signature)
-    except (CryptoError, ValueError):
+    except CryptoError, ValueError:
         return False
     return end == b'%s%s"}' % (_SIGNATURE, signature.hex().encode())
 
@@ -79,7 +79,7 @@ def extend(head: Head, entries: Sequence[tuple[str, AuditRecord]], key: SigningK
 def link_of(line: bytes) -> Link | None:
     try:
         return msgspec.json.decode(line, type=Link)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

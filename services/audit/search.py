@@ -49,7 +49,7 @@ def search(folder: Path, query: SearchAudit) -> Iterator[LoggedRecord]:
     for line in _likely_lines(folder, query):
         try:
             record = _decode(line)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue  # Half written, or `verify` has something to say.
         if (not query.before or record.seq < query.before) and matches(query, record):
             yield record

@@ -116,7 +116,7 @@ class Writer:
             await _uninterrupted(lambda: files.remove(old))
 
 
-async def _uninterrupted(work: Callable[[], T]) -> T:
+async def _uninterrupted[T](work: Callable[[], T]) -> T:
     """Runs in a thread. A cancellation waits for it, so that two never write at once."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:

@@ -150,7 +150,7 @@ class Hub:
                     return await link.ask(call)
             if offer.presence.online:
                 return Raw(encode(await self._bus.call(call.target, call.body, call.caller, PIECE_SEC)))
-        except (TimeoutError, NotStarted):
+        except TimeoutError, NotStarted:
             pass
         except Failed as error:
             return Raw(encode(error.failure))

@@ -70,7 +70,7 @@ class Cloudflared:
             raise
 
     @classmethod
-    def adopt(cls, name: str) -> "Cloudflared | None":
+    def adopt(cls, name: str) -> Cloudflared | None:
         """The one that an earlier worker left running."""
         file = tunnel_folder() / f"{name}.json"
         with suppress(FileNotFoundError, msgspec.DecodeError, psutil.Error):
@@ -82,7 +82,7 @@ class Cloudflared:
         return None
 
     @classmethod
-    def start(cls, name: str, plan: Plan) -> "Cloudflared":
+    def start(cls, name: str, plan: Plan) -> Cloudflared:
         port = reserve_port()
         # A file of its own keeps ~/.cloudflared/config.yml, and whatever that exposes, out of this tunnel.
         write_private(config := tunnel_folder() / "cloudflared.yml", b"no-autoupdate: true\n")

@@ -26,7 +26,7 @@ def free_port():
         try:
             lock.acquire(blocking=False)
             socket.create_server(("127.0.0.1", port)).close()
-        except (Timeout, OSError):
+        except Timeout, OSError:
             continue
         _held_ports.append(lock)
         return port

@@ -28,7 +28,7 @@ def request(agent: Agent, method: str, path: str, body: dict[str, Any] | None = 
                 return agent.rest(method, path, body)
             except GatewayError:
                 raise
-            except (OSError, http.client.HTTPException, ValueError):
+            except OSError, http.client.HTTPException, ValueError:
                 raise GatewayError("The bridge's answer was cut short.") from None
         except GatewayError as error:
             give_up = give_up or time.monotonic() + patience

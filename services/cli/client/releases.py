@@ -82,7 +82,7 @@ def _resolve(requires: list[str]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         pins = Path(folder, "pins.txt")
         pins.write_text(own_pins())
-        flags = ["--quiet", "--universal", "--generate-hashes", "--no-header", "--no-annotate", "--python-version=3.11"]
+        flags = ["--quiet", "--universal", "--generate-hashes", "--no-header", "--no-annotate", "--python-version=3.15"]
         command = [uv, "pip", "compile", *flags, "--output-file", str(pins), "-"]
         with waiting("Pinning the dependencies"):
             done = subprocess.run(command, input="\n".join(requires), capture_output=True, text=True, cwd=folder)

@@ -71,7 +71,7 @@ def _ask(agent: Agent, method: str, path: str, body: bytes) -> dict[str, Any]:
     with agent.open(method, path, body) as response:
         try:
             return dict(json.load(response))
-        except (OSError, http.client.HTTPException, ValueError):
+        except OSError, http.client.HTTPException, ValueError:
             raise GatewayError("The bridge's answer was cut short. Push again to go on.") from None
 
 

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     try:
         key = login.agent().rest("GET", "/api/whoami")
         login.label, login.offers, expires = key["label"], tuple(key["offers"]), moment(key["expires"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise GatewayError(f"What answers at {gateway} is not a Hawser bridge. Check the address.") from None
     except GatewayError as error:
         raise error if error.status else GatewayError(no_answer(gateway, error)) from None

@@ -58,7 +58,7 @@ class Keys:
         self.own = own
         """The key that the owner's commands use to act as an agent. It lives in the home."""
 
-    async def open(self) -> "Keys":
+    async def open(self) -> Keys:
         bus = self._bus
         bus.on(KeysChanged, lambda changed: bus.spawn(self.load(*changed.ids)))
         bus.on(Resync, lambda _: bus.spawn(self.load()))

@@ -49,7 +49,7 @@ class Gateway:
         return self._router
 
     @classmethod
-    async def open(cls, bus: Bus, settings: LiveSettings) -> "Gateway":
+    async def open(cls, bus: Bus, settings: LiveSettings) -> Gateway:
         toolbox, pause = Toolbox(), Pause(bus)
         await pause.install(toolbox)
         approvals = Approvals(bus, settings, lambda: pause.paused)

@@ -92,7 +92,7 @@ class _Flight:
             with self._bus.expecting(self._call, self._client.on_note) as future:
                 async with asyncio.timeout(self._patience + SLACK_SEC):
                     reply = await (self._run_kept() if kept else self._run_plain(future))
-        except (TimeoutError, OutcomeUnknown):
+        except TimeoutError, OutcomeUnknown:
             return NO_ANSWER if self._spec.read_only else NO_OUTCOME
         except asyncio.CancelledError:
             if not self._gateway.closing and (self._client.cancels_on_purpose or not self._request_id):

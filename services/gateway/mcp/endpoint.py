@@ -52,7 +52,7 @@ class McpEndpoint:
         self._changes = Changes(gateway, self._views)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator["McpEndpoint"]:
+    async def running(self) -> AsyncIterator[McpEndpoint]:
         unsubscribe = self._gateway.bus.on(KeysChanged, self._forget_ended)
         try:
             yield self

@@ -62,7 +62,7 @@ def id_in(body: bytes) -> object:
     """Of a request that was refused whole, so that a relay to stdio can tell its client which one it was."""
     try:
         return msgspec.json.decode(body, type=_Identified).id
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         return None
 
 

@@ -77,7 +77,7 @@ class Sessions:
             return None
         try:
             greeting = msgspec.msgpack.decode(base64.urlsafe_b64decode(id.rpartition(".")[2] + "=="), type=Greeting)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         # A client can write any id, so it is read with the same care as a handshake.
         info = {"name": greeting.client}

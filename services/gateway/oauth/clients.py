@@ -60,7 +60,7 @@ def from_id(client_id: str) -> Client | None:
         return None
     try:
         return msgspec.msgpack.decode(base64.urlsafe_b64decode(client_id.removeprefix(ID_PREFIX) + "=="), type=Client)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return None
 
 

@@ -72,7 +72,7 @@ class Documents:
             document = msgspec.json.decode(answer.body, type=_Document)
             if answer.status == 200 and document.client_id == url:
                 return Client(document.client_name, document.redirect_uris)
-        except (Failed, ValueError, RecursionError, msgspec.DecodeError):
+        except Failed, ValueError, RecursionError, msgspec.DecodeError:
             pass
         raise Invalid(
             f"The client's id does not lead to its description: JSON of at most {MAX_BYTES >> 10} KiB at a public "

@@ -220,7 +220,7 @@ class Bus:
                     await self._inbox.execute("XTRIM", replies, "MINID", b"%s-%d" % (milliseconds, int(serial) + 1))
                     # From the start again, in case the stream expires and the clock then steps back.
                     last_reply, untrimmed = b"0", 0
-            except (BusDown, ResponseError):
+            except BusDown, ResponseError:
                 heard = 0
                 await asyncio.sleep(RETRY_SEC)
 
@@ -246,7 +246,7 @@ class Bus:
             _guarded(listener, event)
 
 
-def _guarded(listener: Callable[[T], object], message: T) -> None:
+def _guarded[T](listener: Callable[[T], object], message: T) -> None:
     try:
         listener(message)
     except Exception:

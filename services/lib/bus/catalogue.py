@@ -55,7 +55,7 @@ class Catalogue:
         self._listeners: list[Callable[[], object]] = []
         self.offers: dict[str, Offer] = {}
 
-    async def open(self) -> "Catalogue":
+    async def open(self) -> Catalogue:
         bus = self._bus
         bus.on(OfferChanged, lambda event: bus.spawn(self._load(event.target)))
         bus.on(Resync, lambda _: bus.spawn(self._load_all()))

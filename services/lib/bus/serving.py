@@ -138,7 +138,7 @@ class _Server:
                     "XREADGROUP", "GROUP", GROUP, consumer, "COUNT", BATCH, "BLOCK", block,
                     "STREAMS", self._stream, ">",
                 )  # fmt: skip
-            except (BusDown, ResponseError):
+            except BusDown, ResponseError:
                 joined = False
                 await asyncio.sleep(RETRY_SEC)
             else:

@@ -42,7 +42,7 @@ def dialable(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def listening_ports(settings: "Settings") -> list[tuple[str, int, str]]:
+def listening_ports(settings: Settings) -> list[tuple[str, int, str]]:
     """Each host and port that a bridge listens on, with the flag that changes it."""
     return [
         (settings.gateway.host, settings.gateway.port, "--port"),

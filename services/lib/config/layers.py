@@ -159,7 +159,7 @@ class _Reader:
             return node.value.lower()
         try:
             return node.value if isinstance(shape, inspect.StrType) else self._loader.construct_object(node)
-        except (ValueError, LookupError, AttributeError):  # Such as a date that is none. Its setting's type judges it.
+        except ValueError, LookupError, AttributeError:  # Such as a date that is none. Its setting's type judges it.
             return node.value
 
     def _mapping(self, node: yaml.MappingNode, shape: inspect.Type, trail: Trail) -> dict[str, Any]:

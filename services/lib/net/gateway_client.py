@@ -32,7 +32,7 @@ class Agent:
         self.url, self.key, self.timeout = url.rstrip("/"), key, timeout
 
     @classmethod
-    def here(cls) -> "Agent":
+    def here(cls) -> Agent:
         """The bridge that this machine logged in to, or else its own."""
         if saved := saved_login():
             return cls(saved["gateway"], saved["key"])
@@ -75,7 +75,7 @@ class Agent:
             if response.headers.get_content_type() == "text/event-stream":
                 data = [line[5:] for line in data.splitlines() if line.startswith(b"data:")][-1]
             answer = json.loads(data)
-        except (OSError, http.client.HTTPException, IndexError, ValueError):
+        except OSError, http.client.HTTPException, IndexError, ValueError:
             raise GatewayError("The bridge went away mid-call. `hawser call get_job` lists what went on.") from None
         if "error" in answer:
             raise GatewayError(answer["error"]["message"], response.status)
@@ -95,7 +95,7 @@ def saved_login() -> dict[str, Any]:
         return saved | {"gateway": saved["gateway"], "key": saved["key"]}
     except FileNotFoundError:
         return {}
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise GatewayError(f"{path} is damaged. Run `hawser login` again, or `hawser logout`.") from None
 
 
@@ -103,7 +103,7 @@ def is_healthy(url: str) -> bool:
     try:
         with _request("GET", f"{url.rstrip('/')}/healthz", None, {}, 5) as response:
             return response.status == 200
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         return False
 
 
@@ -147,5 +147,5 @@ def _complaint(response: http.client.HTTPResponse) -> str:
     try:
         error = json.loads(response.read(65536))["error"]
         return str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return f"The bridge answered {response.status} {response.reason}."

@@ -78,7 +78,7 @@ def json_flaw(body: bytes) -> str:
         _pack(value)
     except RecursionError:
         return _TOO_DEEP
-    except (OverflowError, msgspec.ValidationError):
+    except OverflowError, msgspec.ValidationError:
         return "A number in the JSON does not fit in 64 bits. Send it as a string."
     except (msgspec.DecodeError, UnicodeError) as error:
         return f"The body is not JSON in UTF-8, or has half of a surrogate pair ({str(error)[:100]})."

@@ -4,17 +4,17 @@
 install_hawser() {
   set -eu
   python=
-  for name in python3 python3.14 python3.13 python3.12 python3.11; do
-    if "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null </dev/null; then
+  for name in python3 python3.15; do
+    if "$name" -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null </dev/null; then
       python=$name
       break
     fi
   done
   if [ -z "$python" ] && command -v uv >/dev/null; then
-    python=$(uv python find --system '>=3.11' 2>/dev/null </dev/null) || true
+    python=$(uv python find --system '>=3.15' 2>/dev/null </dev/null) || true
   fi
   if [ -z "$python" ]; then
-    echo "Hawser needs Python 3.11 or newer. Install it, then run this again." >&2
+    echo "Hawser needs Python 3.15 or newer. Install it, then run this again." >&2
     exit 1
   fi
   "$python" -I - <<'PYTHON'

@@ -51,7 +51,7 @@ def verify(data: bytes, public: str) -> Release:
     try:
         _verify_key(public).verify(_STAMP + body, signature)
         release = msgspec.msgpack.decode(body, type=Release)
-    except (CryptoError, ValueError):
+    except CryptoError, ValueError:
         raise Refused("The release's signature is wrong: it was changed, or signed with another key.") from None
     if not VERSION_FORM.fullmatch(release.version):
         raise Refused("The release's version is not of the form 1.2.3.")

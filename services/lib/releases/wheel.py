@@ -57,7 +57,7 @@ def read_wheel(wheel: bytes) -> tuple[str, list[str]]:
         with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
             (name,) = [each for each in archive.namelist() if re.fullmatch(r"hawser_bridge-[^/]+/METADATA", each)]
             facts = email.parser.BytesParser().parsebytes(archive.read(name))
-    except (zipfile.BadZipFile, ValueError):
+    except zipfile.BadZipFile, ValueError:
         raise Invalid(f"That is not a wheel of {NAME}. Build one with `uv build --wheel`.") from None
     return str(facts["Version"]), facts.get_all("Requires-Dist", [])
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @functools.cache
-def _private_key(process: int) -> "PrivateKey":
+def _private_key(process: int) -> PrivateKey:
     from nacl.public import PrivateKey
 
     return PrivateKey.generate()

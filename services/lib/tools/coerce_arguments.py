@@ -79,7 +79,7 @@ def read_as(kind: str, value: Any) -> Any:
         value = msgspec.convert(int(value) if whole else value, _TYPES[kind])
         if type(value) is int and not -(1 << 63) <= value < 1 << 64:
             raise ValueError
-    except (RecursionError, OverflowError):
+    except RecursionError, OverflowError:
         raise ValueError from None
     return value
 

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -28,7 +28,7 @@ def about(description: str, **limits: Any) -> msgspec.Meta:
 
 
 @dataclass(frozen=True)
-class Tool(Generic[S]):
+class Tool[S]:
     """`S` is the state that its function takes last."""
 
     spec: ToolSpec

@@ -34,7 +34,7 @@ class Part(msgspec.Struct):
     describe: Callable[[Caller], Awaitable[str]] | None = None
 
 
-def bind(state: S, *tools: Tool[S]) -> list[tuple[ToolSpec, Runner]]:
+def bind[S](state: S, *tools: Tool[S]) -> list[tuple[ToolSpec, Runner]]:
     """Gives tools their state, and makes each check its arguments."""
 
     def runner(tool: Tool[S]) -> Runner:

@@ -46,7 +46,7 @@ class _Http(ABC):
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
                 trust_env=self._url.host not in _LOOPBACK,
             )
-        except (httpx2.InvalidURL, ValueError):
+        except httpx2.InvalidURL, ValueError:
             raise Failed("Its `url` or one of its `headers` is not valid. Mend it") from None
 
     def send(self, message: Json) -> None:

@@ -54,7 +54,7 @@ def _load(path: Path) -> Any:
         raise Invalid(f"{path}, line {error.lineno}: {error.msg}. Mend the JSON there.") from None
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise Invalid(f"{path} is nested too deeply, or holds too long a number.") from None
 
 

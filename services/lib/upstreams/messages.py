@@ -59,12 +59,12 @@ def read_messages(data: bytes | bytearray | str) -> list[Json]:
         try:
             value = _decode(data) if len(data) < LARGE else _decode_large(data)
             _pack(value)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             # JavaScript writes halves of surrogate pairs and whole numbers past 64 bits; Python writes NaN.
             text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
             value = json.loads(text, parse_int=_number, parse_constant=lambda _: None)
             value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return []
     return [each for each in (value if isinstance(value, list) else [value]) if _is_message(each)]
 
@@ -110,7 +110,7 @@ def replies_amid(line: bytes | bytearray) -> list[Json]:
         try:
             start, at = at, _decode_from(text, at)[1]
             replies += [each for each in read_messages(text[start:at]) if "jsonrpc" in each and "method" not in each]
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             at += 1
     return replies
 

@@ -133,7 +133,7 @@ def git_controls(dot_git: str) -> list[str]:
             *_owners_git_configs(),
         }:
             found += _named_in_config(config, Path(dot_git).parent)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         pass
     return found
 

@@ -37,7 +37,7 @@ class Allowed:
     pattern: str  # the rest; empty if all of `base` is meant
 
     @classmethod
-    def parse(cls, glob: str, start: str) -> "Allowed":
+    def parse(cls, glob: str, start: str) -> Allowed:
         parts = os.path.normpath(os.path.expanduser(glob)).split(os.sep)
         fixed = next((at for at, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts))
         base = os.sep.join(parts[:fixed]) + (os.sep if fixed else "")

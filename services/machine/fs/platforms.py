@@ -50,10 +50,7 @@ def _looked_up(path: str, flags: int) -> str:
 def is_plain_name(name: str) -> bool:
     """Windows reads `.env.`, `.env::$DATA` and `NUL` as something else than they say."""
     if sys.platform == "win32":
-        from pathlib import PureWindowsPath
-
-        odd = ":" in name or name != name.rstrip(". ") or PureWindowsPath(name).is_reserved()
-        return name in (".", "..") or not odd
+        return ":" not in name and not os.path.isreserved(name)
     else:  # noqa: RET505
         return True
 
@@ -91,7 +88,7 @@ class Folder:
         elif os.path.realpath(real, strict=True) != real:
             raise OSError(errno.ESTALE, "it was moved or replaced meanwhile", real)
 
-    def __enter__(self) -> "Folder":
+    def __enter__(self) -> Folder:
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -51,11 +51,11 @@ class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
     tail: Tail | None = None
 
     @classmethod
-    def at(cls, path: str, before: State | None, after: State | None) -> "Step":
+    def at(cls, path: str, before: State | None, after: State | None) -> Step:
         return cls(os.fsencode(path), before, after)
 
     @classmethod
-    def move(cls, source: str, path: str) -> "Step":
+    def move(cls, source: str, path: str) -> Step:
         return cls(os.fsencode(path), raw_source=os.fsencode(source))
 
     @property

@@ -30,7 +30,7 @@ class Encoding(NamedTuple):
     codec: str = "utf-8"
 
     @classmethod
-    def of(cls, head: bytes) -> "Encoding":
+    def of(cls, head: bytes) -> Encoding:
         return next((cls(mark, codec) for mark, codec in _MARKS if head.startswith(mark)), cls())
 
     @property

@@ -94,7 +94,7 @@ def find_hub(login: Login) -> str:
     try:
         told = login.agent().rest("GET", "/api/hub")
         return hub_address(login.gateway, str(told["url"]), int(told["port"]))
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise GatewayError(f"What answers at {login.gateway} is not the bridge.") from None
 
 

@@ -43,7 +43,7 @@ def _python(code: str, patterns: Language) -> Effects:
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(code.replace("␍", "").replace(HOLE, _HOLE_NAME))))
-    except (SyntaxError, ValueError, MemoryError):
+    except SyntaxError, ValueError, MemoryError:
         return Effects("opaque")
     names = _Names(nodes)
     effects, called = Effects(), set[ast.AST]()
@@ -67,7 +67,7 @@ def _python(code: str, patterns: Language) -> Effects:
     return effects
 
 
-def _deletes_by_argument(node: ast.AST, names: "_Names", patterns: Language) -> bool:
+def _deletes_by_argument(node: ast.AST, names: _Names, patterns: Language) -> bool:
     """A query that deletes, or a file that is opened only to empty it."""
     match node:
         case ast.Expr(ast.Call(ast.Name("open"), [_, ast.Constant("w" | "wb")])):

@@ -81,7 +81,7 @@ class Parser:
             process.stdin.write(base64.b64encode(line.encode(errors="replace")) + b"\n")
             process.stdin.flush()
             return msgspec.json.decode(base64.b64decode(process.stdout.readline()), type=_Answer)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             self.close()
             raise Unparsable("PowerShell's parser gave no answer") from None
         finally:

@@ -98,5 +98,5 @@ def _git(folder: Path, *arguments: str) -> bytes | None:
         return subprocess.check_output(
             command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=GIT_SEC
         )
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return None

@@ -27,7 +27,7 @@ class Machine:
     tasks: Tasks = field(default_factory=Tasks)
     _shared: dict[object, Any] = field(default_factory=dict)
 
-    def shared(self, make: Callable[["Machine"], T]) -> T:
+    def shared(self, make: Callable[[Machine], T]) -> T:
         """This machine's one `make(machine)`, for what several parts use, such as the undo store."""
         if make not in self._shared:
             self._shared[make] = make(self)

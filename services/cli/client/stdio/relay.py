@@ -54,7 +54,7 @@ def _parse(line: bytes) -> Message | None:
         return None
     try:
         message = json.loads(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         _fail(None, PARSE_ERROR, "That line is not JSON. Send one JSON-RPC message a line.")
         return None
     if not isinstance(message, dict):

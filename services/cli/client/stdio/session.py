@@ -36,7 +36,7 @@ def revision_of(message: Message) -> str:
     """Empty unless the message is of a revision that has no sessions."""
     try:
         return str(message["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"])
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return ""
 
 

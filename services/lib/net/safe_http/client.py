@@ -73,7 +73,7 @@ def _tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _checked(url: str, base: "httpx2.URL | None" = None) -> "httpx2.URL":
+def _checked(url: str, base: httpx2.URL | None = None) -> httpx2.URL:
     import httpx2
 
     with suppress(httpx2.InvalidURL, ValueError):
@@ -89,7 +89,7 @@ def _checked(url: str, base: "httpx2.URL | None" = None) -> "httpx2.URL":
     raise Invalid(f"{what} {one_line(url)!r}, which is no http:// or https:// URL of at most {MAX_URL} characters.")
 
 
-def _login(url: "httpx2.URL") -> dict[str, str]:
+def _login(url: httpx2.URL) -> dict[str, str]:
     login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
     return {"Authorization": f"Basic {login}"} if url.userinfo else {}
 
@@ -98,7 +98,7 @@ def _is_redirect(status: int, headers: Mapping[str, str]) -> bool:
     return status in (301, 302, 303, 307, 308) and "location" in headers
 
 
-def _route(url: "httpx2.URL", rules: AddressRules) -> tuple[str | None, list[Address]]:
+def _route(url: httpx2.URL, rules: AddressRules) -> tuple[str | None, list[Address]]:
     """The proxy to use, and the host's addresses, all of which passed the rules. It blocks."""
     from urllib.request import getproxies, proxy_bypass
 
@@ -128,14 +128,14 @@ def _route(url: "httpx2.URL", rules: AddressRules) -> tuple[str | None, list[Add
 
 
 async def _hop(
-    url: "httpx2.URL", rules: AddressRules, headers: dict[str, str], json: object, max_bytes: int, tls: ssl.SSLContext
+    url: httpx2.URL, rules: AddressRules, headers: dict[str, str], json: object, max_bytes: int, tls: ssl.SSLContext
 ) -> Fetched:
     import httpx2
 
     proxy, addresses = await asyncio.to_thread(_route, url, rules)
     try:
         transport = httpx2.AsyncHTTPTransport(verify=tls, proxy=proxy)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         raise Failed("The proxy variables name a proxy that is not http:// or https://. Set one that is.") from None
     *earlier, last = [url] if proxy else [url.copy_with(host=str(address)) for address in addresses]
 

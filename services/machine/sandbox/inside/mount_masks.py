@@ -61,7 +61,7 @@ def main() -> None:
         try:
             if cover(path, *how):
                 continue
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass
         sys.stdout.buffer.write(os.fsencode(path) + b"\0")
 

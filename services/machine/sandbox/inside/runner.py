@@ -85,7 +85,7 @@ def may_be_in_a_call(thread: int) -> bool:
     try:
         with open(f"/proc/{thread}/stat", "rb") as stat:
             return stat.read().rpartition(b")")[2].split()[0] in (b"R", b"D")
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return False
 
 
@@ -95,7 +95,7 @@ def descendants(spared: set[int]) -> list[int]:
         try:
             with open(f"/proc/{name}/stat", "rb") as stat:
                 children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
-        except (OSError, IndexError):
+        except OSError, IndexError:
             continue
     found = [os.getpid()]
     for pid in found:

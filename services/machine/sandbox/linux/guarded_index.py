@@ -223,7 +223,7 @@ class Names:
                     self._watch(path)
                     with os.scandir(path) as entries:
                         ahead += [entry.path for entry in entries if self._may_matter(entry)]
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 continue
             except OSError:  # What can't be looked into is hidden whole.
                 while not os.path.lexists(path):

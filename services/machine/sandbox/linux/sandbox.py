@@ -42,7 +42,7 @@ def _names_in(tree: str, layout: Layout) -> Names:
     return names
 
 
-async def open_sandbox(layout: Layout) -> tuple["Sandbox", dict[str, str]]:
+async def open_sandbox(layout: Layout) -> tuple[Sandbox, dict[str, str]]:
     resident, pid = await bubblewrap.start(layout)
     try:
         sandbox = Sandbox(layout, resident, pid)

@@ -32,7 +32,7 @@ def narrowing(glob: str | None, *folders: str) -> tuple[list[str], Callable[[str
         options = [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
     try:
         return options, GitIgnoreSpec.from_lines(re.sub("^#", r"\\#", each) for each in globs).match_file
-    except (ValueError, re.error):
+    except ValueError, re.error:
         raise Invalid(f"{glob!r} is not a glob such as *.py or src/**/*.ts.") from None
 
 

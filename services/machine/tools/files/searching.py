@@ -135,7 +135,7 @@ class Search:
         shown = on_one_line(self._reach.show(hit.path))
         return f"{shown}:{hit.line}:{hit.text}" if self._matching else shown
 
-    def _hits(self, find: Callable[..., Generator[Hit, None, None]]) -> list[Hit]:
+    def _hits(self, find: Callable[..., Generator[Hit]]) -> list[Hit]:
         """ripgrep reads all files of a run in one encoding, so accents in files that are not UTF-8 take a second."""
         with closing(find()) as found:
             hits = list(islice(found, MAX_HITS + 1))
@@ -146,7 +146,7 @@ class Search:
                 hits += islice(more, MAX_HITS + 1 - len(hits))
         return sorted(hits)
 
-    def _in_folder(self, real: str, *extra: str) -> Generator[Hit, None, None]:
+    def _in_folder(self, real: str, *extra: str) -> Generator[Hit]:
         reach = self._reach
         options, wanted = narrowing(self._glob, real, reach.show(real))
         shut = [path[len(real) :].strip(os.sep) for path in reach.protected if is_within(path, real)]
@@ -163,7 +163,7 @@ class Search:
                 if path:
                     yield Hit(path, line, text)
 
-    def _in_file(self, real: str, typed: str, *extra: str) -> Generator[Hit, None, None]:
+    def _in_file(self, real: str, typed: str, *extra: str) -> Generator[Hit]:
         descriptor, _ = open_file(real, typed)
         try:
             if not self._matching:
@@ -198,7 +198,7 @@ class Search:
 
     def _ripgrep(
         self, options: list[str], folder: str | None, stdin: int = subprocess.DEVNULL
-    ) -> Generator[tuple[bytes, int, str], None, None]:
+    ) -> Generator[tuple[bytes, int, str]]:
         if not (program := ripgrep()):
             raise Failed("ripgrep (rg) is not installed on this machine. Ask the owner to install it.")
         record, rest, pipe = _LINE if self._matching else _NAME, b"", subprocess.PIPE

@@ -28,7 +28,7 @@ T = TypeVar("T")
 Offset = Annotated[int, about("From a page's last line")]
 
 
-async def changing(machine: Machine, call: Call, shown: str, work: Callable[[Changer], T], small: bool = False) -> T:
+async def changing[T](machine: Machine, call: Call, shown: str, work: Callable[[Changer], T], small: bool = False) -> T:
     """A `small` change is to the file `shown` alone, and may overtake long ones."""
     changer = Changer(machine.shared(History), call, reach_for(machine, call.caller))
     target = partial(locate, changer.reach, shown, write=True) if small else None

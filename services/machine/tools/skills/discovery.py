@@ -77,7 +77,7 @@ def _described(skill: Skill, reach: Reach) -> Skill:
         fields = yaml.load(front[1], yaml.BaseLoader) if front else {}
     except Failed as error:
         return replace(skill, description=f"({error})")
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError, RecursionError:
         # Most often a description with a colon in it.
         fields = dict(re.findall(r"^(name|description): *(.+)", front[1] if front else "", re.MULTILINE))
     texts = (

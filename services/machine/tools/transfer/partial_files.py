@@ -99,7 +99,7 @@ class Drafts:
                 path.unlink()
 
 
-async def to_the_end(work: Callable[[], T]) -> T:
+async def to_the_end[T](work: Callable[[], T]) -> T:
     """Runs on a thread. Even when cancelled it returns only afterwards, so that a draft has one writer at a time."""
     running = asyncio.get_running_loop().run_in_executor(None, work)
     try:

@@ -82,7 +82,7 @@ def _rss(body: bytes) -> list[Hit] | None:
 
     try:
         channel = ElementTree.fromstring(body.strip()).find("channel")
-    except (ElementTree.ParseError, ValueError, LookupError):
+    except ElementTree.ParseError, ValueError, LookupError:
         return None
     if channel is None:
         return None
@@ -107,7 +107,7 @@ def _duckduckgo(body: bytes) -> list[Hit] | None:
 def _json(body: bytes) -> list[Hit] | None:
     try:
         answer = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     match answer:
         case {"results": [], "unresponsive_engines": [_, *_]}:  # SearXNG, blocked by the engines behind it

@@ -138,7 +138,7 @@ class Tree:
             self._watch(folder)
             try:
                 names = os.listdir(folder)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 names = []
             except OSError:
                 self._scope.enter(folder, False)
@@ -163,7 +163,7 @@ class Tree:
         try:
             found = os.lstat(path)
             state = outline(path, found)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             self._remove(path, True)
             return []
         except OSError:
@@ -235,7 +235,7 @@ class Tree:
         try:
             if self._watcher:
                 self._watcher.add(folder)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except FileNotFoundError, NotADirectoryError, PermissionError:
             pass
         except OSError:  # The system allows no more watches, so from now on every look is a walk.
             self.close()
