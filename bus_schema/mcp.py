@@ -11,7 +11,6 @@ from bus_schema.catalogue import Offer
 PROXY = "mcp_proxy"
 SERVERS = "servers"
 """The grant, and the name of the `ServerState` list in an offer's extras."""
-META = "io.modelcontextprotocol/"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 INPUT_SEC = 300
 """How long a server's question waits for the client's answer."""

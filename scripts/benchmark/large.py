@@ -18,7 +18,7 @@ from typing import NamedTuple
 from playwright.sync_api import expect
 
 from bus_schema.board import BOARD, AddTask
-from services.lib.net.gateway_client import Agent
+from services.lib.net.gateway_client import GatewayClient
 from tests.console.support import Tab, chromium, write_history
 from tests.support.bridge import Bridge
 from tests.support.machines import JoinedMachine
@@ -104,7 +104,7 @@ class Timer:
 
     def rest(self, work, holds, *request):
         with self.timing(work):
-            answer = json.dumps(Agent(self.bridge.url, self.bridge.own_key).rest(*request))
+            answer = json.dumps(GatewayClient(self.bridge.url, self.bridge.own_key).rest(*request))
         assert holds in answer, f"{work}: {answer[:500]}"
 
 

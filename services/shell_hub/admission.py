@@ -14,7 +14,7 @@ from bus_schema.streams import GATEWAY, LOCAL
 from services.lib.bus import Bus
 from services.lib.config.home import home_secret
 from services.lib.net.heartbeat import Heartbeat
-from services.lib.net.rate_limit import Allowance
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.secrets.tokens import bearer, hash_secret
 from services.lib.tools import Failed, NotStarted, Refused
 from services.shell_hub.claims import Names
@@ -41,9 +41,9 @@ class Admission:
         self._bus, self._names = bus, names
         self._local_hash = hash_secret(home_secret("machine"))
         # One limit for all, since behind a tunnel an address proves nothing.
-        self._failures = Allowance(FAILED_LOGINS_PER_MINUTE / 60, FAILED_LOGINS_PER_MINUTE)
+        self._failures = TokenBucket(FAILED_LOGINS_PER_MINUTE / 60, FAILED_LOGINS_PER_MINUTE)
         self._checking = asyncio.Semaphore(CHECKS_AT_ONCE)
-        self._dials: dict[str, Allowance] = {}
+        self._dials: dict[str, TokenBucket] = {}
 
     async def admit(self, socket: ServerConnection, request: Request) -> Response | None:
         assert isinstance(socket, Socket)
@@ -88,7 +88,7 @@ class Admission:
         return key
 
     def _may_dial(self, key: str) -> bool:
-        allowance = self._dials.setdefault(key, Allowance(DIALS_PER_SEC, DIALS_AT_ONCE))
+        allowance = self._dials.setdefault(key, TokenBucket(DIALS_PER_SEC, DIALS_AT_ONCE))
         if len(self._dials) > KEYS_REMEMBERED:
             del self._dials[next(iter(self._dials))]
         return allowance.take()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from bus_schema.catalogue import Offer, Presence
-from services.lib.net.rate_limit import Allowance
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.tools import Failed
 from services.shell_hub.claims import Claim, Names
 
@@ -33,7 +33,7 @@ class Announcer:
         self.tools = {spec.name for spec in self.offer.tools}
 
     async def run(self, names: Names, claim: Claim) -> None:
-        allowance, stored = Allowance(CHANGES_PER_SEC, CHANGES_AT_ONCE), self.offer
+        allowance, stored = TokenBucket(CHANGES_PER_SEC, CHANGES_AT_ONCE), self.offer
         while await self._stale.wait():
             await asyncio.sleep(allowance.borrow())
             self._stale.clear()

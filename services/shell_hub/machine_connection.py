@@ -29,7 +29,7 @@ from bus_schema.link import (
 from bus_schema.streams import LOCAL, machine_target
 from bus_schema.transfer import MAX_PIECE, ReadPiece, ReceiveFile
 from services.lib.bus import Bus, Delivery, serve
-from services.lib.net.rate_limit import Allowance
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools.call import TOO_LATE
 from services.shell_hub.admission import Socket
@@ -59,7 +59,10 @@ class Link:
         self._in_flight: dict[str, tuple[Delivery, asyncio.Future[Reply]]] = {}
         self._direct: dict[str, asyncio.Future[Raw]] = {}
         self._settled: list[str] = []
-        self._notes, self._strays = Allowance(NOTES_PER_SEC, NOTES_AT_ONCE), Allowance(STRAYS_PER_SEC, STRAYS_AT_ONCE)
+        self._notes, self._strays = (
+            TokenBucket(NOTES_PER_SEC, NOTES_AT_ONCE),
+            TokenBucket(STRAYS_PER_SEC, STRAYS_AT_ONCE),
+        )
         self._tasks, self._pulls, self._removed = Tasks(), 0, False
         self._listening = False
         self.ended = asyncio.Event()

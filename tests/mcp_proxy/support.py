@@ -7,11 +7,10 @@ from pathlib import Path
 
 import httpx2
 
-from bus_schema.mcp import META
+from bus_schema.mcp_protocol import META, STATELESS_REVISION
 from tests.support.system import need, wait_until
 
 SERVERS = Path(__file__).with_name("servers")
-STATELESS = "2026-07-28"
 
 
 def npm_program(name):
@@ -43,7 +42,7 @@ class Wire:
         self.http = httpx2.AsyncClient(base_url=bridge.url, headers=headers, timeout=90, trust_env=False, verify=False)
 
     async def __aenter__(self):
-        if self.revision != STATELESS:
+        if self.revision != STATELESS_REVISION:
             info = {"name": "wire", "version": "1"}
             hello = {"protocolVersion": self.revision, "capabilities": self.capabilities, "clientInfo": info}
             response = await self.post("initialize", hello)
@@ -57,8 +56,8 @@ class Wire:
 
     def request(self, method, params=None, id=1, path="/mcp"):
         params, headers = params or {}, {}
-        if self.revision == STATELESS:
-            meta = {f"{META}protocolVersion": STATELESS, f"{META}clientCapabilities": self.capabilities}
+        if self.revision == STATELESS_REVISION:
+            meta = {f"{META}protocolVersion": STATELESS_REVISION, f"{META}clientCapabilities": self.capabilities}
             params = params | {"_meta": meta | params.get("_meta", {})}
             name = params.get("name") or params.get("uri")
             headers = {"mcp-method": method} | ({"mcp-name": name} if name else {})

@@ -8,8 +8,8 @@ import pytest
 from mcp import Client, MCPError, types
 from mcp.client.sse import sse_client
 
-from bus_schema.mcp import META
-from tests.mcp_proxy.support import STATELESS, Wire, fixture, messages_of, wait_for_tools
+from bus_schema.mcp_protocol import META, STATELESS_REVISION
+from tests.mcp_proxy.support import Wire, fixture, messages_of, wait_for_tools
 from tests.support.system import eventually
 
 SETTINGS = {
@@ -19,7 +19,7 @@ SETTINGS = {
         fixture("new", "conformance", "--stateless"),
     ]
 }
-ERAS = pytest.mark.parametrize("revision", ["2025-06-18", STATELESS])
+ERAS = pytest.mark.parametrize("revision", ["2025-06-18", STATELESS_REVISION])
 MODES = pytest.mark.parametrize("mode", ["legacy", "auto"])
 ASKABLE = {"elicitation": {}, "sampling": {}}
 
@@ -75,8 +75,8 @@ async def test_a_client_that_refuses_a_question_ends_the_call(bridge):
 async def test_only_its_own_caller_can_go_on_with_a_call(bridge):
     other = bridge.key()["key"]
     async with (
-        Wire(bridge, STATELESS, capabilities={"elicitation": {}}) as own,
-        Wire(bridge, STATELESS, other) as thief,
+        Wire(bridge, STATELESS_REVISION, capabilities={"elicitation": {}}) as own,
+        Wire(bridge, STATELESS_REVISION, other) as thief,
     ):
         asked = (await own.call("mcp__u__ask"))["result"]
         answers = {name: {"action": "decline"} for name in asked["inputRequests"]}
@@ -109,7 +109,10 @@ async def test_what_cannot_be_tied_to_one_call_reaches_nobody(bridge, tmp_path):
 
 async def test_a_question_from_a_call_that_was_given_up_does_not_reach_the_next_caller(bridge, tmp_path):
     gate, last = tmp_path / "gate", tmp_path / "last"
-    async with Wire(bridge, STATELESS, bridge.key()["key"]) as gone, Wire(bridge, STATELESS, None, ASKABLE) as wire:
+    async with (
+        Wire(bridge, STATELESS_REVISION, bridge.key()["key"]) as gone,
+        Wire(bridge, STATELESS_REVISION, None, ASKABLE) as wire,
+    ):
         given_up = asyncio.create_task(gone.call("mcp__left__hold", name=str(gate), ask=True))
         await eventually(gate.exists)
         given_up.cancel()
@@ -135,7 +138,7 @@ async def test_a_cancellation_in_a_session_reaches_the_server(bridge, tmp_path):
 async def test_a_reply_is_a_stream_only_when_there_is_something_to_tell(bridge, revision):
     async with Wire(bridge, revision) as wire:
         meta = {"progressToken": 0}
-        if revision == STATELESS:
+        if revision == STATELESS_REVISION:
             meta[f"{META}logLevel"] = "warning"
         else:
             await wire.ask("logging/setLevel", {"level": "warning"})
@@ -149,7 +152,7 @@ async def test_a_reply_is_a_stream_only_when_there_is_something_to_tell(bridge, 
 
 
 async def listening(wire, **wanted):
-    if wire.revision == STATELESS:
+    if wire.revision == STATELESS_REVISION:
         events = wire.events(wire.request("subscriptions/listen", {"notifications": wanted}))
         assert (await anext(events))["params"]["notifications"] == wanted
         return events
@@ -184,7 +187,7 @@ async def test_a_watched_resource_is_announced(bridge, revision, server):
 async def test_an_update_before_a_stream_opens_is_told_though_another_client_heard_it(bridge):
     uri, key = "test://static-text", bridge.key("--tools", "mcp__old__*")["key"]
     async with (
-        Wire(bridge, STATELESS, key) as early,
+        Wire(bridge, STATELESS_REVISION, key) as early,
         Wire(bridge, key=key) as late,
         aclosing(await listening(early, resourceSubscriptions=[uri])) as open_events,
         aclosing(await listening(late, resourceSubscriptions=[uri])) as unopened_events,
@@ -218,7 +221,7 @@ async def test_prompts_resources_and_completion(bridge, mode):
 )
 async def test_prompts_and_resources_obey_a_keys_limits(bridge, allow, limits):
     key = bridge.key(*limits, allow=allow)
-    async with Wire(bridge, STATELESS, key["key"]) as wire:
+    async with Wire(bridge, STATELESS_REVISION, key["key"]) as wire:
         listed = (await wire.ask("resources/list"))["result"]
         assert (listed["resources"], listed["cacheScope"]) == ([], "private")
         assert (await wire.ask("prompts/list"))["result"]["prompts"] == []
@@ -243,7 +246,7 @@ async def test_a_pause_stops_prompts_and_resources(bridge):
 
 async def test_revoking_a_key_ends_its_stream_and_its_call_that_waits_for_input(bridge):
     key = bridge.key()
-    async with Wire(bridge, STATELESS, key["key"], ASKABLE) as wire:
+    async with Wire(bridge, STATELESS_REVISION, key["key"], ASKABLE) as wire:
         assert "inputRequests" in (await wire.call("mcp__revoked__ask"))["result"]
         events = await listening(wire, toolsListChanged=True)
         bridge.cli("key", "revoke", key["id"])

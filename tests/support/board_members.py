@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import uvloop
 
-from services.lib.net.gateway_client import Agent
+from services.lib.net.gateway_client import GatewayClient
 from tests.support.system import wait_until
 
 
@@ -19,7 +19,7 @@ def ask(bridge, target, request):
 class Member:
     def __init__(self, bridge, name, key, id):
         self.bridge, self.name, self.key, self.id = bridge, name, key, id
-        self.rest = Agent(bridge.url, key).rest
+        self.rest = GatewayClient(bridge.url, key).rest
 
     def __call__(self, tool, **arguments):
         result = self.bridge.call(tool, self.key, **arguments)

@@ -16,7 +16,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from services.lib.bus import Bus
-from services.lib.net.gateway_client import Agent, is_healthy
+from services.lib.net.gateway_client import GatewayClient, is_healthy
 from tests.support.system import free_port, wait_until
 
 HAWSER = str(Path(sys.executable).with_name("hawser"))
@@ -110,10 +110,12 @@ class Bridge:
 
     def call(self, tool, key=None, /, **arguments):
         """Calls a tool over HTTP, with the owner's agent key unless another is given."""
-        return Result.of(Agent(self.url, key or self.own_key).call(tool, arguments))
+        return Result.of(GatewayClient(self.url, key or self.own_key).call(tool, arguments))
 
     def tools(self, key=None):
-        return {each["name"]: each for each in Agent(self.url, key or self.own_key).mcp("tools/list", {})["tools"]}
+        return {
+            each["name"]: each for each in GatewayClient(self.url, key or self.own_key).mcp("tools/list", {})["tools"]
+        }
 
     @asynccontextmanager
     async def client(self, key=None, **options):

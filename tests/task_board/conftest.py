@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from bus_schema.keys import CreateKey
-from services.lib.net.gateway_client import Agent
+from services.lib.net.gateway_client import GatewayClient
 from tests.support.board_members import Member, ask
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until
@@ -30,7 +30,7 @@ def member(bridge, board):
 
     yield make
     for status in ("blocked", "running", "open", "blocked"):
-        while tasks := Agent(bridge.url, bridge.own_key).rest("GET", f"/api/board?status={status}")["tasks"]:
+        while tasks := GatewayClient(bridge.url, bridge.own_key).rest("GET", f"/api/board?status={status}")["tasks"]:
             for task in tasks:
                 assert not bridge.call("update_task", id=task["id"], status="cancelled").failed
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from bus_schema.keys import RevokeKey
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from tests.support.board_members import ask
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until
@@ -62,7 +62,7 @@ def test_a_thread_carries_the_conversation(bridge, owner, work):
 def test_any_agent_answers_an_event_stream_and_threads_are_private(bridge, member):
     asker, other, hand = member(grants=("chat",)), member(grants=("chat",)), member()
     waiting = hand.waiting()
-    response = Agent(bridge.url, asker.key).open("POST", "/agent/chat/stream", {"prompt": "Why?"})
+    response = GatewayClient(bridge.url, asker.key).open("POST", "/agent/chat/stream", {"prompt": "Why?"})
     assert response.headers.get_content_type() == "text/event-stream"
     waiting.result()
     id = hand("take_task").split()[0]

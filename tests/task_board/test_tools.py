@@ -8,7 +8,7 @@ import pytest
 
 from bus_schema.board import BOARD, AddTask, ChangeTask, ListMail, ListTasks, PostMail, ShowTask
 from bus_schema.keys import RevokeKey
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from tests.support.board_members import ask
 from tests.support.system import wait_until
 
@@ -265,7 +265,7 @@ def test_the_command_and_the_console_steer_as_the_owner(bridge, member):
 
 
 def test_prompts_teach_both_parts(bridge, member):
-    inside, outside = (Agent(bridge.url, member(grants=(grant,)).key) for grant in ("board", "chat"))
+    inside, outside = (GatewayClient(bridge.url, member(grants=(grant,)).key) for grant in ("board", "chat"))
     assert [prompt["name"] for prompt in inside.mcp("prompts/list", {})["prompts"]] == ["delegate", "work"]
     assert outside.mcp("prompts/list", {})["prompts"] == []
     for name, argument, tool in (("delegate", "task", "delegate_task"), ("work", "name", "take_task")):

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from bus_schema.board import MAX_TEXT_BYTES
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.lib.runtime.text import visible
 from services.lib.tools import Invalid
 
@@ -19,7 +19,9 @@ def is_passing(error: GatewayError) -> bool:
     return error.status in (0, 429) or error.status > 500
 
 
-def request(agent: Agent, method: str, path: str, body: dict[str, Any] | None = None, patience: float = 0) -> Any:
+def request(
+    agent: GatewayClient, method: str, path: str, body: dict[str, Any] | None = None, patience: float = 0
+) -> Any:
     """Repeats the request through an outage of up to `patience` seconds, so it must be safe to repeat."""
     give_up = None
     while True:

@@ -11,7 +11,7 @@ import time
 from typing import Any, BinaryIO
 from urllib.parse import urlencode
 
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.lib.runtime.progress import CLEAR_LINE, waiting
 
 FIRST_REQUEST, LARGEST_REQUEST = 1 << 20, 8 << 20
@@ -21,10 +21,10 @@ _PASSING = (0, 408, 429, 502, 503, 504, *range(520, 531))  # the last are Cloudf
 BAR = 30
 
 
-def push(agent: Agent, path: str) -> dict[str, Any]:
+def push(agent: GatewayClient, path: str) -> dict[str, Any]:
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError("it is not a regular file. To send a folder, pack it first.")
-    agent = Agent(agent.url, agent.key, ANSWER_SEC)
+    agent = GatewayClient(agent.url, agent.key, ANSWER_SEC)
     with open(path, "rb") as file:
         with waiting("Reading the file"):
             sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
@@ -38,7 +38,7 @@ def push(agent: Agent, path: str) -> dict[str, Any]:
     return facts | {"path": answer["path"]}
 
 
-def _send(agent: Agent, file: BinaryIO, query: str, size: int) -> None:
+def _send(agent: GatewayClient, file: BinaryIO, query: str, size: int) -> None:
     offset, length = _ask(agent, "PUT", f"/api/upload?{query}", b"")["offset"], FIRST_REQUEST
     try:
         while offset < size:
@@ -54,7 +54,7 @@ def _send(agent: Agent, file: BinaryIO, query: str, size: int) -> None:
             print(CLEAR_LINE, end="", file=sys.stderr, flush=True)
 
 
-def _persist(agent: Agent, method: str, path: str, body: bytes) -> dict[str, Any]:
+def _persist(agent: GatewayClient, method: str, path: str, body: bytes) -> dict[str, Any]:
     give_up, pause = 0.0, 0.05
     while True:
         try:
@@ -67,7 +67,7 @@ def _persist(agent: Agent, method: str, path: str, body: bytes) -> dict[str, Any
         pause = min(pause * 2, 5)
 
 
-def _ask(agent: Agent, method: str, path: str, body: bytes) -> dict[str, Any]:
+def _ask(agent: GatewayClient, method: str, path: str, body: bytes) -> dict[str, Any]:
     with agent.open(method, path, body) as response:
         try:
             return dict(json.load(response))

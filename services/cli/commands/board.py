@@ -13,7 +13,7 @@ import msgspec
 from bus_schema.board import STATUSES, Task, TaskTexts
 from services.cli.client.board import read_stdin, request, typed
 from services.cli.terminal.output import print_json
-from services.lib.net.gateway_client import Agent
+from services.lib.net.gateway_client import GatewayClient
 from services.lib.runtime.text import visible
 from services.task_board.model import render
 
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    answer = request(Agent.here(), *_request(args))
+    answer = request(GatewayClient.here(), *_request(args))
     text = answer.pop("text")
     if args.json:
         print_json(answer)

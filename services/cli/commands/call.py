@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.lib.net.gateway_client import Agent
+    from services.lib.net.gateway_client import GatewayClient
 
     try:
         arguments = json.loads(sys.stdin.buffer.read() if args.arguments == "-" else args.arguments)
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     except (ValueError, RecursionError) as error:
         print(f"""hawser: The arguments must be JSON such as '{{"path": "a.txt"}}' ({error}).""", file=sys.stderr)
         return 2
-    result = Agent.here().call(args.tool, arguments)
+    result = GatewayClient.here().call(args.tool, arguments)
     failed = bool(result.get("isError"))
     if args.json:
         print(json.dumps(result, indent=2))

@@ -14,7 +14,7 @@ from contextlib import suppress
 from bus_schema.board import FINISHED
 from services.cli.client.board import read_stdin, request, say, typed
 from services.cli.terminal.output import print_json
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.lib.runtime.text import visible
 from services.lib.tools import Invalid
 
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    agent = Agent.here()
+    agent = GatewayClient.here()
     if not args.prompt and sys.stdin.isatty():
         say("Type your question, and end it with Ctrl-D.")
     piped = "" if args.prompt and sys.stdin.isatty() else read_stdin()

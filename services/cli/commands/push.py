@@ -17,10 +17,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from services.cli.client.upload import push
-    from services.lib.net.gateway_client import Agent, GatewayError
+    from services.lib.net.gateway_client import GatewayClient, GatewayError
     from services.lib.runtime.text import visible
 
-    agent, pushed = Agent.here(), []
+    agent, pushed = GatewayClient.here(), []
     for path in args.files:
         try:
             pushed.append(push(agent, path))

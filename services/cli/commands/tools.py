@@ -12,9 +12,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from services.cli.terminal.output import print_json, print_table
-    from services.lib.net.gateway_client import Agent
+    from services.lib.net.gateway_client import GatewayClient
 
-    tools = Agent.here().mcp("tools/list", {})["tools"]
+    tools = GatewayClient.here().mcp("tools/list", {})["tools"]
     if args.json:
         print_json(tools)
     else:

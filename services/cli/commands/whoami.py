@@ -16,12 +16,12 @@ def run(args: argparse.Namespace) -> None:
     from bus_schema.keys import Key
     from services.cli.terminal.output import print_json
     from services.lib.client_guides.key_description import describe_key
-    from services.lib.net.gateway_client import Agent
+    from services.lib.net.gateway_client import GatewayClient
     from services.lib.runtime.text import visible
     from services.machine.joined.instance import keeper_pid, read_state
     from services.machine.joined.login import ASK_SEC
 
-    agent = Agent.here()
+    agent = GatewayClient.here()
     agent.timeout = ASK_SEC
     key, pid = agent.rest("GET", "/api/whoami"), keeper_pid()
     daemon = {"pid": pid, "trouble": "starting"} | read_state() if pid else None

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from services.cli.client.board import typed
 from services.cli.work.loop import Worker
-from services.lib.net.gateway_client import Agent
+from services.lib.net.gateway_client import GatewayClient
 from services.lib.tools import NotFound
 from services.task_board.model.inputs import MAX_NAME, agent_name, name_from_label
 
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     if not (program := shutil.which(args.command[0])):
         raise NotFound(f"There is no program {args.command[0]!r} to run. Check its name and your PATH.")
     name = agent_name(args.name or f"{name_from_label(Path(program).stem)[: MAX_NAME - 5]}-work")
-    Worker(Agent.here(), name, args.senders, [program, *args.command[1:]]).run(args.concurrency)
+    Worker(GatewayClient.here(), name, args.senders, [program, *args.command[1:]]).run(args.concurrency)
 
 
 def _key_ids(text: str) -> list[str]:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from services.cli.doctor.finding import Finding
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.machine.joined.instance import keeper_pid, log_path, read_state
 from services.machine.joined.login import ASK_SEC, HOW_TO_JOIN, no_answer
 
 
 def examine_login() -> Iterator[Finding]:
-    agent = Agent.here()
+    agent = GatewayClient.here()
     agent.timeout = ASK_SEC
     try:
         key = agent.rest("GET", "/api/whoami")

@@ -14,7 +14,7 @@ import msgspec
 from bus_schema.board import Assignment
 from services.cli.client.board import is_passing, request, say
 from services.cli.work.command import STOP_SEC, Command
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.lib.runtime.text import one_line
 
 WAIT_SEC = 50
@@ -27,7 +27,7 @@ OUTAGE_SEC = 900
 
 
 class Worker:
-    def __init__(self, agent: Agent, name: str, senders: list[str], words: list[str]) -> None:
+    def __init__(self, agent: GatewayClient, name: str, senders: list[str], words: list[str]) -> None:
         self.agent, self.name, self.senders, self.words = agent, name, senders, words
         self._ending = threading.Event()
         self._runs: set[_Run] = set()

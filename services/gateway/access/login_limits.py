@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from services.lib.bus import Bus
-from services.lib.net.rate_limit import Allowance
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.tools import Failed
 
 PER_MINUTE = 60
@@ -11,8 +11,8 @@ RECORDS_AT_ONCE = 60
 RECORDS_PER_MINUTE = 1
 
 
-def allowance_by_the_minute(at_once: int = PER_MINUTE, per_minute: int = PER_MINUTE) -> Allowance:
-    return Allowance(per_minute / 60, at_once)
+def allowance_by_the_minute(at_once: int = PER_MINUTE, per_minute: int = PER_MINUTE) -> TokenBucket:
+    return TokenBucket(per_minute / 60, at_once)
 
 
 class FailedLogins:

@@ -9,6 +9,7 @@ import msgspec
 
 from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.keys import Key
+from bus_schema.mcp import SERVERS
 from bus_schema.streams import GATEWAY, LOCAL, machine_name, machine_target
 from services.lib.runtime.text import moment, span
 from services.lib.tools import Invalid, NotFound, NotStarted, Refused
@@ -127,3 +128,8 @@ class Router:
 
     def _alone(self, key: Key) -> bool:
         return sum(1 for target in self.offers if machine_name(target) and may_reach(key, target)) == 1
+
+
+def may_use_servers(key: Key, target: str) -> bool:
+    """A worker's servers run on the bridge's own machine."""
+    return SERVERS in key.grants and may_reach(key, target if machine_name(target) else machine_target(LOCAL))

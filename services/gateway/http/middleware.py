@@ -9,6 +9,7 @@ import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bus_schema.keys import Key
+from bus_schema.mcp_protocol import PARSE_ERROR
 from services.gateway.access.keys import UnknownKey
 from services.gateway.access.login_limits import FailedLogins
 from services.gateway.access.usage import Origin
@@ -32,7 +33,6 @@ OAUTH_PATHS = ("/oauth/", "/.well-known/")
 OPEN_PATHS = ("/install/",)
 STREAMED_PATHS = ("/api/upload",)
 """Routes under these read their own bodies, within limits of their own."""
-PARSE_ERROR = -32700
 
 Headers = dict[bytes, bytes]
 _SOON = {"retry-after": "1"}

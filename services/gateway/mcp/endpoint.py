@@ -13,22 +13,17 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from bus_schema.keys import KeysChanged
-from bus_schema.mcp import META
-from services.gateway.calls.context import Gateway
-from services.gateway.mcp import revisions as rules
-from services.gateway.mcp.jsonrpc import (
+from bus_schema.mcp_protocol import (
     CANCELLED,
-    HANDSHAKES,
+    HANDSHAKE_REVISIONS,
     INTERNAL_ERROR,
     INVALID_REQUEST,
-    STATELESS,
-    Json,
-    Message,
-    RpcError,
-    id_in,
-    member,
-    parse,
+    META,
+    STATELESS_REVISION,
 )
+from services.gateway.calls.context import Gateway
+from services.gateway.mcp import revisions as rules
+from services.gateway.mcp.jsonrpc import Json, Message, RpcError, id_in, member, parse
 from services.gateway.mcp.methods import perform
 from services.gateway.mcp.request_context import Asking
 from services.gateway.mcp.response import Exchange
@@ -43,7 +38,7 @@ Headers = dict[bytes, bytes]
 SESSION_HEADER = b"mcp-session-id"
 STREAM_QUERY = b"stream="
 MAX_BATCH = 32
-_WITH_SESSION = {None, *(revision.encode() for revision in HANDSHAKES)}
+_WITH_SESSION = {None, *(revision.encode() for revision in HANDSHAKE_REVISIONS)}
 
 
 class McpEndpoint:
@@ -98,7 +93,7 @@ class McpEndpoint:
 
     async def _open_event_stream(self, scope: Scope, exchange: Exchange) -> tuple[None, int]:
         """The transport of 2024-11-05: every answer comes on this stream, whose first event says where to post."""
-        id, session = self._sessions.open(scope["key"].id, Greeting(HANDSHAKES[0]))
+        id, session = self._sessions.open(scope["key"].id, Greeting(HANDSHAKE_REVISIONS[0]))
         endpoint = b"event: endpoint\ndata: ?%s%s\n\n" % (STREAM_QUERY, id.encode())
         try:
             await self._changes.hold(scope["key"], session.listener, exchange, lambda: exchange.write(endpoint))
@@ -131,7 +126,7 @@ class McpEndpoint:
         revision, meta = headers.get(b"mcp-protocol-version"), member(message.params, "_meta")
         claimed = meta.get(f"{META}protocolVersion")
         is_stateless = claimed is not None and (
-            revision is None or (claimed == STATELESS and SESSION_HEADER not in headers)
+            revision is None or (claimed == STATELESS_REVISION and SESSION_HEADER not in headers)
         )
         if is_stateless or revision not in _WITH_SESSION:
             scope["origin"].client = client_name(member(meta, f"{META}clientInfo"))
@@ -161,7 +156,7 @@ class McpEndpoint:
     def _session(self, scope: Scope, headers: Headers) -> Session:
         if SESSION_HEADER not in headers:  # A client that keeps no session is served all the same.
             revision = headers.get(b"mcp-protocol-version", b"").decode("latin-1")
-            return Session(Greeting(revision) if revision in HANDSHAKES else Greeting())
+            return Session(Greeting(revision) if revision in HANDSHAKE_REVISIONS else Greeting())
         if not (session := self._sessions.find(scope["key"].id, headers[SESSION_HEADER].decode("latin-1"))):
             raise RpcError(INVALID_REQUEST, "Session not found. Initialize again.", status=404)
         return session

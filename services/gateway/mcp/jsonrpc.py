@@ -4,19 +4,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from bus_schema.mcp_protocol import (
+    INVALID_REQUEST,
+    PARSE_ERROR,
+)
+
 Json = dict[str, Any]
-
-HANDSHAKES = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-STATELESS = "2026-07-28"
-
-PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
-METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
-RESOURCE_NOT_FOUND = -32002
-MISSING_CAPABILITY = -32021
-CANCELLED = -32800
 
 
 class Message(msgspec.Struct):

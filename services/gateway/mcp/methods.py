@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
-from bus_schema.mcp import META
+from bus_schema.mcp_protocol import META, METHOD_NOT_FOUND, STATELESS_REVISION
 from services.gateway.mcp import resources, tools
 from services.gateway.mcp import revisions as rules
-from services.gateway.mcp.jsonrpc import METHOD_NOT_FOUND, STATELESS, Json, RpcError, member
+from services.gateway.mcp.jsonrpc import Json, RpcError, member
 from services.gateway.mcp.request_context import Asking
 from services.gateway.tools.status import instructions
 
@@ -34,7 +34,7 @@ async def _introduce(asking: Asking) -> Json:
     said = {"capabilities": CAPABILITIES, "instructions": await instructions(asking.gateway, asking.key)}
     if asking.session:
         return said | {"protocolVersion": asking.revision, "serverInfo": _identity()}
-    return said | {"supportedVersions": [STATELESS]}
+    return said | {"supportedVersions": [STATELESS_REVISION]}
 
 
 async def _ping(asking: Asking) -> Json:

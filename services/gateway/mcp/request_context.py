@@ -11,10 +11,11 @@ from starlette.types import Scope
 from bus_schema.base import Note, Reply
 from bus_schema.calls import Failure, Progress
 from bus_schema.keys import Key
-from bus_schema.mcp import INPUT_SEC, META, McpLog, McpResult
+from bus_schema.mcp import INPUT_SEC, McpLog, McpResult
+from bus_schema.mcp_protocol import INVALID_PARAMS, META, STATELESS_REVISION
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.dispatch import Client
-from services.gateway.mcp.jsonrpc import INVALID_PARAMS, STATELESS, Json, Message, RpcError, member, notification
+from services.gateway.mcp.jsonrpc import Json, Message, RpcError, member, notification
 from services.gateway.mcp.response import Exchange
 from services.gateway.mcp.sessions import Session
 from services.gateway.mcp.subscriptions import Changes
@@ -48,7 +49,7 @@ class Asking:
 
     @property
     def revision(self) -> str:
-        return self.session.greeting.revision if self.session else STATELESS
+        return self.session.greeting.revision if self.session else STATELESS_REVISION
 
     def note_listed(self, name: str) -> None:
         """A change between this listing and the opening of the session's stream must not go untold."""

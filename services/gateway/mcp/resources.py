@@ -5,16 +5,10 @@ import functools
 
 from bus_schema.base import Reply
 from bus_schema.calls import Failure
-from bus_schema.mcp import META, McpError, McpResult
+from bus_schema.mcp import McpError, McpResult
+from bus_schema.mcp_protocol import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, META, RESOURCE_NOT_FOUND
 from services.gateway.mcp import revisions as rules
-from services.gateway.mcp.jsonrpc import (
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    INVALID_REQUEST,
-    RESOURCE_NOT_FOUND,
-    Json,
-    RpcError,
-)
+from services.gateway.mcp.jsonrpc import Json, RpcError
 from services.gateway.mcp.request_context import Asking
 from services.gateway.mcp.requests import record_refusal, send_request
 from services.gateway.mcp.subscriptions import LISTS, Listener

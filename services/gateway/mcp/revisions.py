@@ -11,12 +11,11 @@ import logging
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
-from bus_schema.mcp import META
-from services.gateway.mcp.jsonrpc import INVALID_PARAMS, STATELESS, Json, Message, RpcError, member
+from bus_schema.mcp_protocol import HEADER_MISMATCH, INVALID_PARAMS, META, STATELESS_REVISION
+from services.gateway.mcp.jsonrpc import Json, Message, RpcError, member
 
 log = logging.getLogger(__name__)
 
-HEADER_MISMATCH = -32020
 _VERSION, _CAPABILITIES = f"{META}protocolVersion", f"{META}clientCapabilities"
 _ROUTING = (b"mcp-protocol-version", b"mcp-method", b"mcp-name")
 _loaded: set[str] = set()
@@ -34,11 +33,11 @@ def is_plainly_routed(message: Message, headers: dict[bytes, bytes], scope: Scop
     meta, name = member(params, "_meta"), params.get("name") or params.get("uri") or ""
     return (
         len(headers) == len(scope["headers"])
-        and meta.get(_VERSION) == STATELESS
+        and meta.get(_VERSION) == STATELESS_REVISION
         and isinstance(meta.get(_CAPABILITIES), dict)
         and not ("name" in params and "uri" in params)
         and tuple(headers.get(header, b"").decode("latin-1") for header in _ROUTING)
-        == (STATELESS, message.method, name)
+        == (STATELESS_REVISION, message.method, name)
     )
 
 
@@ -87,7 +86,7 @@ async def well_formed(method: str, name: str, items: list[Json]) -> list[Json]:
     def passes(some: list[Json]) -> bool:
         try:
             page = {name: some, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-            validate_server_result(method, STATELESS, page)
+            validate_server_result(method, STATELESS_REVISION, page)
         except ValidationError as error:
             if len(some) == 1:
                 log.info("left out of %s: %.200s: %s", method, some[0].get("name"), error.errors()[0]["msg"])

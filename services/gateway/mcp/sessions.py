@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from services.gateway.mcp.jsonrpc import HANDSHAKES, Json, Message, member
+from bus_schema.mcp_protocol import HANDSHAKE_REVISIONS
+from services.gateway.mcp.jsonrpc import Json, Message, member
 from services.gateway.mcp.subscriptions import Listener
 
 SESSIONS_PER_KEY = 256
@@ -21,7 +22,7 @@ _FORMAT = "h1."
 
 
 class Greeting(msgspec.Struct, array_like=True):
-    revision: str = HANDSHAKES[1]
+    revision: str = HANDSHAKE_REVISIONS[1]
     client: str = ""
     capabilities: Json = {}
 
@@ -55,7 +56,7 @@ def read_greeting(params: Json) -> Greeting:
         for kind, modes in kinds.items()
         if declared.get(kind) is not None
     }
-    revision = str(asked) if asked in HANDSHAKES else HANDSHAKES[-1]
+    revision = str(asked) if asked in HANDSHAKE_REVISIONS else HANDSHAKE_REVISIONS[-1]
     return Greeting(revision, client_name(member(params, "clientInfo")), capabilities)
 
 

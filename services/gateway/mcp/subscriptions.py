@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from bus_schema.keys import Key
 from bus_schema.mcp import WatchResource
+from bus_schema.mcp_protocol import INTERNAL_ERROR
 from services.gateway.calls.context import Gateway
-from services.gateway.mcp.jsonrpc import INTERNAL_ERROR, Json, RpcError, notification
+from services.gateway.mcp.jsonrpc import Json, RpcError, notification
 from services.gateway.mcp.response import Exchange
 from services.gateway.mcp.views import Place, Views
 from services.lib.tools import Failed

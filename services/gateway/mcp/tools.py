@@ -7,9 +7,10 @@ import msgspec
 from bus_schema.base import Reply
 from bus_schema.calls import Failure, Image, Text
 from bus_schema.mcp import McpError, McpResult
+from bus_schema.mcp_protocol import INVALID_PARAMS, MISSING_CAPABILITY
 from services.gateway.calls.dispatch import call_tool
 from services.gateway.mcp import revisions as rules
-from services.gateway.mcp.jsonrpc import INVALID_PARAMS, MISSING_CAPABILITY, Json, RpcError, member
+from services.gateway.mcp.jsonrpc import Json, RpcError, member
 from services.gateway.mcp.request_context import Asking
 from services.gateway.mcp.views import as_tool
 from services.gateway.tools.servers import CALL_TOOL

@@ -8,9 +8,9 @@ import msgspec
 
 from bus_schema.catalogue import ToolSpec
 from bus_schema.keys import Key
-from bus_schema.mcp import SERVERS, ServerState, servers_of
-from bus_schema.streams import LOCAL, machine_name, machine_target
-from services.gateway.calls.routing import Router, absence, may_reach
+from bus_schema.mcp import ServerState, servers_of
+from bus_schema.streams import machine_name
+from services.gateway.calls.routing import Router, absence, may_use_servers
 from services.gateway.mcp.jsonrpc import Json, encode, member
 from services.gateway.mcp.revisions import well_formed
 from services.lib.tools.call import digest
@@ -21,11 +21,6 @@ SERVERS_TRIED = 10
 class Place(msgspec.Struct, frozen=True):
     target: str
     server: str = ""
-
-
-def may_use_servers(key: Key, target: str) -> bool:
-    """A worker's servers run on the bridge's own machine."""
-    return SERVERS in key.grants and may_reach(key, target if machine_name(target) else machine_target(LOCAL))
 
 
 def _covers(key: Key, prefix: str) -> bool:

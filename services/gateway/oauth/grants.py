@@ -14,7 +14,7 @@ from services.gateway.access.key_rules import MAX_DAYS
 from services.gateway.access.login_limits import allowance_by_the_minute
 from services.gateway.calls.context import Gateway
 from services.lib.bus import Conflict, Step
-from services.lib.net.rate_limit import Allowance
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.secrets.tokens import hash_secret
 from services.lib.tools import Failed, NotStarted, Refused
 
@@ -65,7 +65,7 @@ class Grants:
     def __init__(self, gateway: Gateway) -> None:
         self._bus, self._keys = gateway.bus, gateway.keys
         self._seen: dict[str, tuple[str, str, float]] = {}
-        self._refreshes: defaultdict[str, Allowance] = defaultdict(allowance_by_the_minute)
+        self._refreshes: defaultdict[str, TokenBucket] = defaultdict(allowance_by_the_minute)
 
     async def find(self, token: str) -> tuple[Grant, bytes] | None:
         """The grant that has this live token, and that grant as stored."""

@@ -13,8 +13,7 @@ from bus_schema.keys import Key, KeysChanged
 from bus_schema.mcp import INPUT_SEC, PROXY, SERVERS, DropWaiting, ListServers, RefreshServers, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.routing import Route, Router, absence, may_call
-from services.gateway.mcp.views import may_use_servers
+from services.gateway.calls.routing import Route, Router, absence, may_call, may_use_servers
 from services.lib.bus.step import EVERY_AGENT
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, Failed, Invalid, NotFound, NotStarted, Part, about, bind, tool

@@ -68,6 +68,7 @@ class Bus:
         self.dialling = asyncio.Semaphore(DIALS_AT_ONCE)
         self._tasks = Tasks()
         self.spawn = self._tasks.spawn
+        self.supervise = self._tasks.supervise
 
     @classmethod
     def of(cls, settings: Settings, name: str) -> Self:
@@ -80,11 +81,17 @@ class Bus:
         except BaseException:
             await self._wire.close()
             raise
-        self.spawn(self._listen(newest[0][0] if newest else b"0"))
+        await self._tasks.__aenter__()
+        self.supervise(self._listen(newest[0][0] if newest else b"0"))
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._tasks.close()
+    async def __aexit__(self, *outcome: Any) -> None:
+        try:
+            await self._tasks.__aexit__(*outcome)
+        finally:
+            await self._disconnect()
+
+    async def _disconnect(self) -> None:
         with suppress(BusDown, ResponseError, TimeoutError):
             async with asyncio.timeout(0.5):
                 await self._wire.execute("DEL", self._ledger, self.streams.replies(self.instance))

@@ -64,7 +64,7 @@ class Connection(HttpToolsProtocol):
             first = min(others, key=lambda each: (each._phase, each._since))
             (self if first._phase == _RESPONSE else first)._refuse(503, "There are too many connections. Try again.")
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unset_keepalive_if_required()
         while data and not self._refusal:
             self._head_bytes += len(data)

@@ -8,15 +8,19 @@ import json
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from bus_schema.mcp_protocol import META, STATELESS_REVISION
 from services.lib.config.addresses import saved_addresses
 from services.lib.config.home import home_dir, home_secret
 from services.lib.config.loopback import is_loopback
 
 LOGIN_FILE = "login.json"
 LOGIN_VERSION = 1
-REVISION = "2026-07-28"
 TIMEOUT_SEC = 660  # above the longest wait that a tool offers
-_CLIENT = {"protocolVersion": REVISION, "clientInfo": {"name": "hawser", "version": "cli"}, "clientCapabilities": {}}
+_CLIENT = {
+    "protocolVersion": STATELESS_REVISION,
+    "clientInfo": {"name": "hawser", "version": "cli"},
+    "clientCapabilities": {},
+}
 
 
 class GatewayError(ConnectionError):
@@ -27,12 +31,12 @@ class GatewayError(ConnectionError):
         self.status = status
 
 
-class Agent:
+class GatewayClient:
     def __init__(self, url: str, key: str, timeout: float = TIMEOUT_SEC) -> None:
         self.url, self.key, self.timeout = url.rstrip("/"), key, timeout
 
     @classmethod
-    def here(cls) -> Agent:
+    def here(cls) -> GatewayClient:
         """The bridge that this machine logged in to, or else its own."""
         if saved := saved_login():
             return cls(saved["gateway"], saved["key"])
@@ -60,11 +64,11 @@ class Agent:
         return json.load(self.open(method, path, body))
 
     def mcp(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        meta = {f"io.modelcontextprotocol/{name}": value for name, value in _CLIENT.items()}
+        meta = {f"{META}{name}": value for name, value in _CLIENT.items()}
         message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
         headers = {
             "Accept": "application/json, text/event-stream",
-            "MCP-Protocol-Version": REVISION,
+            "MCP-Protocol-Version": STATELESS_REVISION,
             "Mcp-Method": method,
         }
         response = self.open(

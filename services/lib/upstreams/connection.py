@@ -8,16 +8,15 @@ import time
 from collections.abc import Callable
 
 from bus_schema.calls import Progress
-from bus_schema.mcp import META, McpLog
+from bus_schema.mcp import McpLog
+from bus_schema.mcp_protocol import META, METHOD_NOT_FOUND, STATELESS_REVISION
 from services.lib.tools import Failed, NotStarted, OutcomeUnknown
 from services.lib.upstreams.messages import Json, Transport, error_in, part
 from services.lib.upstreams.pending_request import Audience, Flight, sole_owner
 
-STATELESS = "2026-07-28"
 CLIENT = {"name": "hawser", "version": "1"}
 LINGER_SEC = 60
 MAX_ASKS = 16
-NOT_SERVED = -32601
 
 
 class Rejected(Failed):
@@ -51,7 +50,7 @@ class Connection:
         if audience and audience.wants_progress:
             meta["progressToken"] = flight.id
         if self.stateless:
-            meta[f"{META}protocolVersion"], meta[f"{META}clientInfo"] = STATELESS, CLIENT
+            meta[f"{META}protocolVersion"], meta[f"{META}clientInfo"] = STATELESS_REVISION, CLIENT
             meta[f"{META}clientCapabilities"] = audience.relay.capabilities if audience else {}
             if audience and audience.relay.log_level:
                 meta[f"{META}logLevel"] = audience.relay.log_level
@@ -152,7 +151,9 @@ class Connection:
         flight.wake()
 
     def _refuse(self, message: Json, why: str) -> None:
-        self.transport.send({"jsonrpc": "2.0", "id": message["id"], "error": {"code": NOT_SERVED, "message": why}})
+        self.transport.send(
+            {"jsonrpc": "2.0", "id": message["id"], "error": {"code": METHOD_NOT_FOUND, "message": why}}
+        )
 
     def _take_notice(self, method: str, params: Json, related: int | None) -> None:
         if method == "notifications/progress":

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from bus_schema.mcp_protocol import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from services.lib.config.servers import Server
 from services.lib.tools import Failed
-from services.lib.upstreams.connection import CLIENT, STATELESS, Connection, Rejected
+from services.lib.upstreams.connection import CLIENT, Connection, Rejected
 from services.lib.upstreams.launch import Launch
 from services.lib.upstreams.messages import Json, part
 from services.lib.upstreams.stdio import Stdio
 
-HANDSHAKE = "2025-11-25"
 # No `roots`: a shared server has no one client, and some would replace the folders that their owner gave them.
 CAPABILITIES: Json = {"sampling": {}, "elicitation": {"form": {}, "url": {}}}
 
@@ -71,7 +71,7 @@ async def _greet(connection: Connection, server: Server, refusals: tuple[type[Fa
 
 async def _shake_hands(connection: Connection) -> None:
     connection.stateless = False
-    hello = {"protocolVersion": HANDSHAKE, "capabilities": CAPABILITIES, "clientInfo": CLIENT}
+    hello = {"protocolVersion": HANDSHAKE_REVISIONS[-1], "capabilities": CAPABILITIES, "clientInfo": CLIENT}
     _adopt(connection, await connection.ask("initialize", hello, None))
     connection.transport.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
     if "logging" in connection.capabilities:  # Each caller's own level is applied as messages arrive.
@@ -81,7 +81,7 @@ async def _shake_hands(connection: Connection) -> None:
 async def _discover(connection: Connection) -> None:
     connection.stateless = True
     found = await connection.ask("server/discover", {}, None)
-    if STATELESS not in str(found.get("supportedVersions")):
+    if STATELESS_REVISION not in str(found.get("supportedVersions")):
         raise Rejected("It speaks no revision of MCP that Hawser knows")
     _adopt(connection, found)
 

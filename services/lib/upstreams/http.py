@@ -12,7 +12,7 @@ import httpx2
 import msgspec
 from mcp.shared.inbound import NAME_BEARING_METHODS, encode_header_value, mcp_param_headers, x_mcp_header_map
 
-from bus_schema.mcp import META
+from bus_schema.mcp_protocol import META
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Failed, NotStarted, OutcomeUnknown
 from services.lib.upstreams.launch import Launch

@@ -13,7 +13,8 @@ import msgspec
 
 from bus_schema.base import Reply
 from bus_schema.calls import Failure, ToolCall
-from bus_schema.mcp import INPUT_SEC, META, McpError, McpResult, Relay, text_of
+from bus_schema.mcp import INPUT_SEC, McpError, McpResult, Relay, text_of
+from bus_schema.mcp_protocol import INTERNAL_ERROR, INVALID_PARAMS, META
 from services.lib.secrets.redact import redact_text
 from services.lib.tools import Call, Failed, NotStarted, OutcomeUnknown
 from services.lib.tools.call import digest
@@ -24,8 +25,6 @@ from services.lib.upstreams.pending_request import Audience, Flight
 from services.lib.upstreams.upstream import Upstream
 
 MAX_PARKED_PER_KEY = 64
-INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
 _STATE = "hawser-"
 
 

@@ -21,16 +21,13 @@ VERSION = version("hawser-bridge")
 async def assembled(machine: Machine) -> AsyncIterator[Link]:
     # One home may hold both a bridge and a login to another.
     with closing(Journal(machine.home / ("journal-joined.db" if machine.joined else "journal.db"))) as journal:
-        async with machine.cleanup:
-            try:
-                _put_system(machine)
-                machine.settings.on_change(lambda: _put_system(machine))
-                link = Link(machine, journal)
-                for part in PARTS:
-                    await part.install(machine)
-                yield link
-            finally:
-                await machine.tasks.close()
+        async with machine.cleanup, machine.tasks:
+            _put_system(machine)
+            machine.settings.on_change(lambda: _put_system(machine))
+            link = Link(machine, journal)
+            for part in PARTS:
+                await part.install(machine)
+            yield link
 
 
 def _put_system(machine: Machine) -> None:

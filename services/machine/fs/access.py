@@ -7,49 +7,54 @@ from typing import BinaryIO
 from services.lib.tools import Invalid, NotFound, Refused
 from services.lib.tools.coerce_arguments import suggest
 from services.machine.fs.errors import explain, require_file
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_within, real_path
 from services.machine.fs.platforms import is_too_long, open_exactly
 
 MAX_SUGGESTED_FROM = 500
 
 
-def named_path(reach: Reach, typed: str) -> str:
-    return absolute(typed, reach.roots[0] if reach.roots else os.path.expanduser("~"))
+def named_path(path_rules: PathRules, typed: str) -> str:
+    return absolute(typed, path_rules.roots[0] if path_rules.roots else os.path.expanduser("~"))
 
 
-def locate(reach: Reach, typed: str, write: bool = False, follow: bool = True) -> str:
+def locate(path_rules: PathRules, typed: str, write: bool = False, follow: bool = True) -> str:
     """The real path, if the key may use it. It need not exist. Without `follow`, a link itself is meant."""
-    named = named_path(reach, typed)
+    named = named_path(path_rules, typed)
     real = real_path(named) if follow else entry_path(named)
-    if reach.refusal(real, write):  # Only then does it matter whether it is a folder.
-        reach.check(real, write, os.path.isdir(real), typed)
+    if path_rules.refusal(real, write):  # Only then does it matter whether it is a folder.
+        path_rules.check(real, write, os.path.isdir(real), typed)
     if write and any(map(is_too_long, real.split(os.sep))):  # Before any folder is made for it.
         raise Invalid(f"A name in {typed} is longer than the system allows. Use a shorter name.")
     # A link called `.env` marks what it leads to as a secret, and one called `.git` as git's own.
     if named != real:
         named = os.path.normpath(named)
-        if reach.is_sensitive(named) and not os.path.isdir(real):
+        if path_rules.is_sensitive(named) and not os.path.isdir(real):
             raise Refused(f"{typed} has a sensitive name. Ask the owner, who can set files.allow_sensitive.")
-        if write and reach.is_read_only(named):
-            reach.check(named, write, shown=typed)
+        if write and path_rules.is_read_only(named):
+            path_rules.check(named, write, shown=typed)
     return real
 
 
-def locate_to_browse(reach: Reach, typed: str) -> str:
+def locate_to_browse(path_rules: PathRules, typed: str) -> str:
     """Also a folder of which a glob allows only some files. Whoever looks inside checks each."""
-    real = real_path(named_path(reach, typed))
-    return real if leads_to_allowed(reach, real) and os.path.isdir(real) else locate(reach, typed)
+    real = real_path(named_path(path_rules, typed))
+    return real if leads_to_allowed(path_rules, real) and os.path.isdir(real) else locate(path_rules, typed)
 
 
-def leads_to_allowed(reach: Reach, folder: str) -> bool:
-    if not reach.may_read or reach.key_roots or reach.is_protected(folder) or reach.is_sensitive(folder, True):
+def leads_to_allowed(path_rules: PathRules, folder: str) -> bool:
+    if (
+        not path_rules.may_read
+        or path_rules.key_roots
+        or path_rules.is_protected(folder)
+        or path_rules.is_sensitive(folder, True)
+    ):
         return False
-    return any(is_within(folder, each.base) for each in reach.read_allow + reach.write_allow)
+    return any(is_within(folder, each.base) for each in path_rules.read_allow + path_rules.write_allow)
 
 
-def asks_first(reach: Reach, typed: str, real: str) -> bool:
-    return reach.asks_to_write(real) or reach.asks_to_write(os.path.normpath(named_path(reach, typed)))
+def asks_first(path_rules: PathRules, typed: str, real: str) -> bool:
+    return path_rules.asks_to_write(real) or path_rules.asks_to_write(os.path.normpath(named_path(path_rules, typed)))
 
 
 def open_file(real: str, shown: str) -> tuple[int, os.stat_result]:
@@ -63,25 +68,25 @@ def open_file(real: str, shown: str) -> tuple[int, os.stat_result]:
     return descriptor, found
 
 
-def open_checked(reach: Reach, typed: str) -> tuple[BinaryIO, str]:
+def open_checked(path_rules: PathRules, typed: str) -> tuple[BinaryIO, str]:
     """A regular file that the key may read, and its real path."""
-    real = locate(reach, typed)
+    real = locate(path_rules, typed)
     try:
         return open(open_file(real, typed)[0], "rb", buffering=0), real
     except FileNotFoundError:
-        raise missing(reach, real, typed) from None
+        raise missing(path_rules, real, typed) from None
     except OSError as error:
         raise explain(error, typed) from error
 
 
-def missing(reach: Reach, real: str, typed: str) -> NotFound:
+def missing(path_rules: PathRules, real: str, typed: str) -> NotFound:
     folder, name = os.path.split(real)
     try:
         with os.scandir(folder) as entries:
             near = [entry for entry, _ in zip(entries, range(MAX_SUGGESTED_FROM), strict=False)]
     except OSError:
         near = []
-    names = {entry.name.lower(): entry.name for entry in near if not reach.refusal(entry.path)}
+    names = {entry.name.lower(): entry.name for entry in near if not path_rules.refusal(entry.path)}
     hint = suggest(name, names)
     hint = next((f" Did you mean {true!r}?" for lower, true in names.items() if f" {lower!r}?" in hint), "")
     return NotFound(f"{typed} does not exist.{hint or ' Find it with list_files or search_files.'}")

@@ -53,7 +53,7 @@ class Allowed:
 
 
 @dataclass(frozen=True)
-class Reach:
+class PathRules:
     roots: tuple[str, ...]  # narrowed to the key's; relative paths start at the first
     may_read: bool
     may_write: bool
@@ -161,7 +161,7 @@ def _is_steered(path: str, writable: tuple[str, ...], yolo: bool) -> bool:
     return False
 
 
-def plan_reach(files: Files, caller: Caller, home: str, yolo: bool = False) -> Reach:
+def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False) -> PathRules:
     """`home` is Hawser's."""
     roots = every_root = _real(files.roots)
     start = roots[0] if roots else os.getcwd()
@@ -179,7 +179,7 @@ def plan_reach(files: Files, caller: Caller, home: str, yolo: bool = False) -> R
     read_only = guarded.own_code() + [os.path.join(user, os.path.normpath(name)) for name in guarded.READ_ONLY_IN_HOME]
     read_only += [path for root in every_root for path in guarded.git_controls(os.path.join(root, ".git"))]
     read_only += [path for root in every_root for path in guarded.named_by_repositories_in(root)]
-    return Reach(
+    return PathRules(
         roots,
         may_read=files.access != "none" and "read" in caller.grants,
         may_write=files.access == "read-write" and "write" in caller.grants,
@@ -195,16 +195,16 @@ def plan_reach(files: Files, caller: Caller, home: str, yolo: bool = False) -> R
     )
 
 
-def _known(machine: Machine) -> dict[tuple[object, ...], Reach]:
+def _known(machine: Machine) -> dict[tuple[object, ...], PathRules]:
     return {}
 
 
-def reach_for(machine: Machine, caller: Caller) -> Reach:
+def path_rules_for(machine: Machine, caller: Caller) -> PathRules:
     """The same object for as long as the settings and the key's limits are the same."""
     known, files = machine.shared(_known), machine.settings.now.files
     limits = (files, caller.roots, "read" in caller.grants, "write" in caller.grants)
-    if (reach := known.get(limits)) is None:
+    if (path_rules := known.get(limits)) is None:
         if len(known) >= MAX_CACHED:
             known.clear()
-        reach = known[limits] = plan_reach(files, caller, str(machine.home), machine.yolo)
-    return reach
+        path_rules = known[limits] = plan_path_rules(files, caller, str(machine.home), machine.yolo)
+    return path_rules

@@ -10,7 +10,7 @@ from bus_schema.link import LINK_PATH, MACHINE_NAME
 from bus_schema.streams import LOCAL
 from services.lib.config.home import home_dir, write_private
 from services.lib.config.loopback import is_loopback
-from services.lib.net.gateway_client import LOGIN_FILE, LOGIN_VERSION, Agent, GatewayError, saved_login
+from services.lib.net.gateway_client import LOGIN_FILE, LOGIN_VERSION, GatewayClient, GatewayError, saved_login
 from services.lib.tools import Invalid, Refused
 
 DEFAULT_ROOT = "~/hawser-transfer"
@@ -32,8 +32,8 @@ class Login(msgspec.Struct):
     trusted_network: bool = False
     version: int = LOGIN_VERSION
 
-    def agent(self) -> Agent:
-        return Agent(self.gateway, self.key, ASK_SEC)
+    def agent(self) -> GatewayClient:
+        return GatewayClient(self.gateway, self.key, ASK_SEC)
 
     def save(self) -> None:
         write_private(home_dir() / LOGIN_FILE, msgspec.json.encode(self))

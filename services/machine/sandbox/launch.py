@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 
 INSIDE = Path(__file__).resolve().with_name("inside")
 BARE_PYTHON = (os.path.realpath(sys.executable), "-I", "-S")
@@ -18,7 +18,7 @@ BARE_PYTHON = (os.path.realpath(sys.executable), "-I", "-S")
 class Command:
     argv: list[str]
     folder: str
-    reach: Reach
+    path_rules: PathRules
     timeout_sec: float
     confined: bool = True
     network: bool = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from services.machine.fs import guarded
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
 from services.machine.sandbox.environment import CERTIFICATES, IN_CACHE, clean_environment, git_settings
 from services.machine.sandbox.launch import BARE_PYTHON
@@ -18,7 +18,7 @@ from services.machine.sandbox.toolchains import Toolchains
 class Wish:
     """All that a sandbox depends on. When it changes, the sandbox is replaced."""
 
-    reach: Reach
+    path_rules: PathRules
     network: bool
     private: Path  # holds the key's own `home`, `tmp` and `cache`, and what it is `given` to read
     every_root: tuple[str, ...] = ()  # of the machine, where some agent may have written
@@ -59,20 +59,22 @@ def outermost(paths: Iterable[str]) -> list[str]:
 
 
 def plan_layout(wish: Wish) -> Layout:
-    reach, user = wish.reach, os.path.realpath(Path.home())
+    path_rules, user = wish.path_rules, os.path.realpath(Path.home())
 
     def granted(paths: Iterable[str], write: bool) -> list[str]:
         there = (path for path in paths if os.path.exists(path) and os.path.realpath(path) == path)
-        return outermost(path for path in there if not reach.refusal(path, write, os.path.isdir(path)))
+        return outermost(path for path in there if not path_rules.refusal(path, write, os.path.isdir(path)))
 
-    written = [*reach.roots, *(each.base for each in reach.write_allow if not each.pattern)]
-    read = [*written, *(each.base for each in reach.read_allow if not each.pattern)]
-    repositories = [] if reach.key_roots else [*filter(None, map(guarded.repository_behind, reach.roots))]
-    repositories = [path for path in repositories if not reach.is_protected(path)]
-    writable = outermost([*granted(written, True), *(repositories if reach.may_write else ())])
-    shown = [*granted(read, False), *(repositories if reach.may_read else ())]
+    written = [*path_rules.roots, *(each.base for each in path_rules.write_allow if not each.pattern)]
+    read = [*written, *(each.base for each in path_rules.read_allow if not each.pattern)]
+    repositories = [] if path_rules.key_roots else [*filter(None, map(guarded.repository_behind, path_rules.roots))]
+    repositories = [path for path in repositories if not path_rules.is_protected(path)]
+    writable = outermost([*granted(written, True), *(repositories if path_rules.may_write else ())])
+    shown = [*granted(read, False), *(repositories if path_rules.may_read else ())]
     agents = [*wish.every_root, *written, *repositories]
-    tools = Toolchains(user, lambda path: any(is_within(path, each) for each in agents) or reach.is_protected(path))
+    tools = Toolchains(
+        user, lambda path: any(is_within(path, each) for each in agents) or path_rules.is_protected(path)
+    )
     environment = clean_environment(wish.env, wish.network)
     for folder in filter(os.path.isabs, environment["PATH"].split(os.pathsep)):
         tools.add_programs(folder)
@@ -92,12 +94,12 @@ def plan_layout(wish: Wish) -> Layout:
 
 def furnish(layout: Layout, given: str) -> None:
     """Makes the private folders. `given` is where that one appears to commands."""
-    private, reach = layout.wish.private, layout.wish.reach
+    private, path_rules = layout.wish.private, layout.wish.path_rules
     for name in ("home", "tmp", "cache", "given"):
         (private / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     # `git add -A` would fail on a file that it can't read.
-    hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *reach.sensitive]
-    ignored = "" if reach.allow_sensitive else "\n".join(hidden)
+    hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *path_rules.sensitive]
+    ignored = "" if path_rules.allow_sensitive else "\n".join(hidden)
     with suppress(OSError):
         ignored += "\n" + (Path.home() / ".config/git/ignore").read_text(errors="replace")
     give(private, "gitignore", ignored)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from services.lib.tools import Failed, NotStarted
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.sandbox import platforms as system
 from services.machine.sandbox.environment import owners_environment
 from services.machine.sandbox.launch import Ending, Launch, Place
@@ -139,7 +139,7 @@ async def probe(profile: str) -> str:
         (root := scratch / "root").mkdir()
         (root / ".env").write_text("secret")
         wish = Wish(
-            Reach((str(root),), True, True), False, scratch / "own", env=(f"PATH={os.defpath}",), profile=profile
+            PathRules((str(root),), True, True), False, scratch / "own", env=(f"PATH={os.defpath}",), profile=profile
         )
         opened = await _open(wish)
         try:

@@ -47,10 +47,10 @@ async def open_sandbox(layout: Layout) -> tuple[Place, dict[str, str]]:
 
 def profile(layout: Layout) -> str:
     """Of the rules that match, the last decides."""
-    reach, private = layout.wish.reach, layout.wish.private
+    path_rules, private = layout.wish.path_rules, layout.wish.private
     trees = _under(layout.writable + layout.readable)
     own = _under(str(private / name) for name in ("home", "tmp", "cache"))
-    above = {str(parent) for path in (*reach.protected, *reach.read_only) for parent in Path(path).parents}
+    above = {str(parent) for path in (*path_rules.protected, *path_rules.read_only) for parent in Path(path).parents}
     git = f"/{_pattern('.git')}(/(.*/)?({'|'.join(map(_pattern, guarded.GIT_CONTROLS))})(/.*)?)?$"
     rules = [
         BASE,
@@ -59,18 +59,18 @@ def profile(layout: Layout) -> str:
         _rule("allow file-read* file-write-data file-ioctl", _each("literal", DEVICES) + _under(["/dev/fd"])),
         _rule("allow file-read* file-write*", _under(layout.writable)),
         _within("deny file-write*", trees, _each("regex", [git]) + _names(guarded.ASK_TO_WRITE, "(/|$)")),
-        _rule("deny file-write*", _under(reach.read_only)),
+        _rule("deny file-write*", _under(path_rules.read_only)),
         _rule("deny file-write-unlink", _each("literal", sorted({*above, *layout.writable}))),
     ]
-    if not reach.allow_sensitive:
+    if not path_rules.allow_sensitive:
         files = f"(require-all (require-any {' '.join(_names(guarded.SENSITIVE_FILES, '$'))})"
         files += "".join(f" (require-not {each})" for each in _names(guarded.NOT_SENSITIVE, "$"))
         files += " (require-not (vnode-type DIRECTORY)))"
-        owners = [os.path.expanduser(each).strip("/") for each in reach.sensitive]
+        owners = [os.path.expanduser(each).strip("/") for each in path_rules.sensitive]
         named = [files, *_names([*guarded.SENSITIVE_FOLDERS, *owners], "(/|$)")]
         rules.append(_within("deny file-read-data file-write*", trees, named))
     rules += [
-        _rule("deny file-read-data file-write*", _under(reach.protected)),
+        _rule("deny file-read-data file-write*", _under(path_rules.protected)),
         _rule("allow file-read-data file-write* network-bind network-outbound", own),
         _rule("allow file-read-data", _under([str(private / "given")])),
     ]

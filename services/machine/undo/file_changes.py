@@ -14,7 +14,7 @@ from services.machine.fs import editing
 from services.machine.fs.access import asks_first, locate, missing, open_file
 from services.machine.fs.errors import require_file, size_text
 from services.machine.fs.operations import Fill, fill_with
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within, real_path
 from services.machine.fs.reading import MAX_WHOLE, read_whole
 from services.machine.fs.states import (
@@ -45,12 +45,12 @@ class Changer:
 
     history: History
     call: Call
-    reach: Reach
+    path_rules: PathRules
 
     def write(self, typed: str, content: str, append: bool, if_match: str | None) -> Changed:
         real, before = self.target(typed)
         if if_match:
-            self.reach.check(real, shown=typed)
+            self.path_rules.check(real, shown=typed)
         elif append and before and before.size > IN_PLACE_BYTES and (tail := _tail_for(real, typed, content)):
             return self._append(typed, real, tail, content)
         old = self._read(real, typed) if before and (append or if_match or before.size <= MAX_WHOLE) else None
@@ -66,38 +66,38 @@ class Changer:
             note = " It was not UTF-8, and now is." if has_strays(was) else ""
         data = encoding.encode(text)
         did = "Created" if not before else "Appended to" if append else "Overwrote"
-        version = f", {_version(data)}" * self.reach.may_read
-        said = f"{did} {self.reach.show(real)} ({size_text(len(data))}{version}).{note}"
+        version = f", {_version(data)}" * self.path_rules.may_read
+        said = f"{did} {self.path_rules.show(real)} ({size_text(len(data))}{version}).{note}"
         return self._put("write_file", typed, real, before, old, data, (was, text), said)
 
     def edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
         real, before = self.target(typed)
         if not before:
-            raise missing(self.reach, real, typed)
-        if not self.reach.may_read:  # Whether `old` is found tells what the file holds.
+            raise missing(self.path_rules, real, typed)
+        if not self.path_rules.may_read:  # Whether `old` is found tells what the file holds.
             raise Refused("edit_file needs the grant 'read' too. Use write_file, or ask the owner for a key with both.")
         old = self._read(real, typed)
         require_text(old, typed)
         encoding = Encoding.of(old)
         was = encoding.decode(old, typed)
         text, count = editing.replace(was, old_text, new_text, every, typed)
-        said = f"Edited {self.reach.show(real)}: {count} {'place' if count == 1 else 'places'}."
+        said = f"Edited {self.path_rules.show(real)}: {count} {'place' if count == 1 else 'places'}."
         return self._put("edit_file", typed, real, before, old, encoding.encode(text), (was, text), said)
 
     def delete(self, typed: str, recursive: bool) -> Changed:
         real, entries = self._subject(typed, recursive, deleting=True)
         steps = [Step.at(path, state, None) for path, state in reversed(entries)]
-        listed = "\n".join(f"delete {self.reach.show(path)}" for path, _ in entries[:200])
+        listed = "\n".join(f"delete {self.path_rules.show(path)}" for path, _ in entries[:200])
         listed += f"\n… and {len(entries) - 200} more" * (len(entries) > 200)
-        self.ask("delete", steps, listed, asks_first(self.reach, typed, real))
+        self.ask("delete", steps, listed, asks_first(self.path_rules, typed, real))
         inside = f" and the {len(entries) - 1} entries in it" if len(entries) > 1 else ""
         steps = self.history.save(steps)
-        self.perform(f"delete_file {self.reach.show(real)}", steps)
-        return self.reply(f"Deleted {self.reach.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)
+        self.perform(f"delete_file {self.path_rules.show(real)}", steps)
+        return self.reply(f"Deleted {self.path_rules.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)
 
     def move(self, typed_source: str, typed: str, overwrite: bool) -> Changed:
         source, entries = self._subject(typed_source)
-        real = locate(self.reach, typed, write=True, follow=False)
+        real = locate(self.path_rules, typed, write=True, follow=False)
         if real == source:  # On a case-blind disk, or for an accent, the new spelling is the point.
             real = os.path.join(os.path.dirname(source), os.path.basename(os.path.normpath(typed)))
             if real == source or not os.path.lexists(real) or not os.path.samestat(os.lstat(real), os.lstat(source)):
@@ -119,13 +119,13 @@ class Changer:
         if there and not overwrite:
             raise Invalid(f"The destination {typed} exists. Pass overwrite: true to replace it, or name another.")
         self.history.occupy([real])
-        guarded = asks_first(self.reach, typed, real)
+        guarded = asks_first(self.path_rules, typed, real)
         for path, state in entries:
             self.history.give_way()
-            self.reach.check(arrival := real + path[len(source) :], write=True, folder=state.kind == "folder")
-            guarded = guarded or self.reach.asks_to_write(path) or self.reach.asks_to_write(arrival)
+            self.path_rules.check(arrival := real + path[len(source) :], write=True, folder=state.kind == "folder")
+            guarded = guarded or self.path_rules.asks_to_write(path) or self.path_rules.asks_to_write(arrival)
         steps = missing_folders(real) + ([Step.at(real, there, None)] if there else [])
-        shown = f"{self.reach.show(source)} to {self.reach.show(real)}"
+        shown = f"{self.path_rules.show(source)} to {self.path_rules.show(real)}"
         self.ask("delete" if there and self.call.asks_for("delete") else "write", steps, f"move {shown}", guarded)
         steps = self.history.save(steps)
         steps += self._moving(source, real, entries)
@@ -144,7 +144,7 @@ class Changer:
 
     def target(self, typed: str) -> tuple[str, State | None]:
         """Where a file would be written, and what is there."""
-        real = locate(self.reach, typed, write=True)
+        real = locate(self.path_rules, typed, write=True)
         if typed.endswith(("/", os.sep)):
             raise Invalid(f"{typed} names a folder. Name a file in it; missing folders are made.")
         if before := outline_at(real):
@@ -154,7 +154,7 @@ class Changer:
                     f"{typed} is read-only (mode {before.mode:04o}). Ask the owner, or change its mode first."
                 )
         else:
-            self.reach.check(real, write=True, shown=typed)
+            self.path_rules.check(real, write=True, shown=typed)
         return real, before
 
     def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
@@ -163,8 +163,8 @@ class Changer:
         for step in steps:
             self.history.give_way()
             if step.after and step.after.kind == "folder" and not step.before:
-                _check_new_folder(self.reach, step.path)
-            guarded = guarded or self.reach.asks_to_write(step.path)
+                _check_new_folder(self.path_rules, step.path)
+            guarded = guarded or self.path_rules.asks_to_write(step.path)
         size, limit = sum(step.before.size for step in steps if step.before), self.history.max_change_bytes
         if size > limit:
             reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
@@ -178,12 +178,12 @@ class Changer:
     def perform(self, title: str, steps: list[Step], fill: Fill | None = None, reverts: str = "") -> None:
         if self.call.stop_reason:  # To prepare a large change takes long.
             raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
-        self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.reach, fill)
+        self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.path_rules, fill)
 
     def reply(self, said: str, real: str, diff: str, steps: list[Step]) -> Changed:
         whole = all(step.before.is_restorable for step in steps if step.before)
         said += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
-        return Changed(said, self.reach.show(real), diff, whole)
+        return Changed(said, self.path_rules.show(real), diff, whole)
 
     def _put(
         self,
@@ -196,14 +196,14 @@ class Changer:
         texts: tuple[str, str],
         said: str,
     ) -> Changed:
-        shown = self.reach.show(real)
-        if data == old and self.reach.may_read:
+        shown = self.path_rules.show(real)
+        if data == old and self.path_rules.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
         self._require_open_folder(real)
         after = replace(replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
         steps = [*missing_folders(real), Step.at(real, before, after)]
         preview = editing.diff(*texts, shown, MAX_PREVIEW)
-        self.ask("write", steps, preview, asks_first(self.reach, typed, real))
+        self.ask("write", steps, preview, asks_first(self.path_rules, typed, real))
         steps = self.history.save(steps)
         kept = steps[-1].before
         if old is not None and kept and kept.chunks is not None and kept.chunks != chunks_of(old, chunk_name):
@@ -212,15 +212,15 @@ class Changer:
         return self.reply(said + _new_owner(real, before), real, self._recorded(real, preview), steps)
 
     def _append(self, typed: str, real: str, tail: Tail, content: str) -> Changed:
-        shown, steps = self.reach.show(real), [Step(os.fsencode(real), tail=tail)]
+        shown, steps = self.path_rules.show(real), [Step(os.fsencode(real), tail=tail)]
         preview = editing.diff("", content, f"{shown} (at its end)", MAX_PREVIEW)
-        self.ask("write", steps, preview, asks_first(self.reach, typed, real))
+        self.ask("write", steps, preview, asks_first(self.path_rules, typed, real))
         self.perform(f"write_file {shown}", steps)
         said = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
         return self.reply(said, real, self._recorded(real, preview), steps)
 
     def _recorded(self, real: str, diff: str) -> str:
-        if self.reach.has_secret_name(real):
+        if self.path_rules.has_secret_name(real):
             return ""
         return diff[: editing.MAX_DIFF] + editing.CUT * (len(diff) > editing.MAX_DIFF)
 
@@ -229,7 +229,7 @@ class Changer:
         folder = os.path.dirname(path)
         if not os.access(folder, os.W_OK) and os.path.isdir(folder):
             raise Refused(
-                f"Nothing changed: the folder {self.reach.show(folder)} is read-only. "
+                f"Nothing changed: the folder {self.path_rules.show(folder)} is read-only. "
                 "Ask the owner, or change its mode first."
             )
 
@@ -241,19 +241,19 @@ class Changer:
         self, typed: str, recursive: bool = True, deleting: bool = False
     ) -> tuple[str, list[tuple[str, State]]]:
         """What a move or a deletion takes away. The key must be allowed to change every entry of it."""
-        real = locate(self.reach, typed, write=True, follow=False)
-        if real == os.path.dirname(real) or any(is_within(root, real) for root in self.reach.fixed):
+        real = locate(self.path_rules, typed, write=True, follow=False)
+        if real == os.path.dirname(real) or any(is_within(root, real) for root in self.path_rules.fixed):
             raise Refused(f"{typed} is a root, or holds one, and is never moved or deleted. Name what is inside it.")
         if not (state := outline_at(real)):
-            raise missing(self.reach, real, typed)
+            raise missing(self.path_rules, real, typed)
         entries: list[tuple[str, State]] = []
         self.history.occupy([real])
         for path, each in islice(everything_in(real, state), MAX_ENTRIES + 1):
             self.history.give_way()
             if entries and not recursive:
                 raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all in it.")
-            if why := self.reach.refusal(path, write=True, folder=each.kind == "folder"):
-                raise Refused(f"Nothing changed: {typed} holds {self.reach.show(path)}, which {why}")
+            if why := self.path_rules.refusal(path, write=True, folder=each.kind == "folder"):
+                raise Refused(f"Nothing changed: {typed} holds {self.path_rules.show(path)}, which {why}")
             if deleting:
                 self._require_open_folder(path)
             entries.append((path, each))
@@ -286,10 +286,10 @@ def _is_one_disk(source: str, real: str) -> bool:
     return os.stat(os.path.dirname(above[0].path if above else real)).st_dev == os.stat(os.path.dirname(source)).st_dev
 
 
-def _check_new_folder(reach: Reach, path: str) -> None:
+def _check_new_folder(path_rules: PathRules, path: str) -> None:
     """A glob that allows a file allows the folders that lead to it, unless they are guarded."""
-    if reach.is_read_only(path) or reach.is_protected(path):
-        reach.check(path, write=True, folder=True)
+    if path_rules.is_read_only(path) or path_rules.is_protected(path):
+        path_rules.check(path, write=True, folder=True)
 
 
 def _text_of(data: bytes) -> str:

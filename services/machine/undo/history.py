@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from services.lib.tools import Call, Failed
 from services.machine.fs.errors import explain
 from services.machine.fs.operations import Fill, apply, fill_with
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_among
 from services.machine.fs.platforms import Folder
 from services.machine.fs.states import State, Step, paths_of, with_content
@@ -187,7 +187,7 @@ class History:
             saved.append(replace(step, before=before))
         return saved
 
-    def perform(self, change: Change, steps: list[Step], reach: Reach, fill: Fill | None = None) -> None:
+    def perform(self, change: Change, steps: list[Step], path_rules: PathRules, fill: Fill | None = None) -> None:
         """New files come from the store, unless `fill` makes them."""
         store, paths = self.store, paths_of(steps)
         self.occupy(paths)
@@ -207,7 +207,7 @@ class History:
                 if done:
                     store.add(change, steps[:done])
                 store.commit()
-            failure = explain(error, reach.show(steps[done].path)) if isinstance(error, OSError) else error
+            failure = explain(error, path_rules.show(steps[done].path)) if isinstance(error, OSError) else error
             rest = f"{done} of {len(steps)} steps were done; undo takes them back." if done else "Nothing changed."
             raise Failed(f"{failure} {rest}") from error
         finally:

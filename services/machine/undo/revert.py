@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bus_schema.files import ChangeEntry, ChangeList, ListChanges, Undo, Undone
 from services.lib.runtime.text import one_line
 from services.lib.tools import Failed, Invalid, NotFound, Refused
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_among
 from services.machine.fs.platforms import open_exactly
 from services.machine.fs.states import (
@@ -35,7 +35,7 @@ MAX_NAMED = 8
 class Reversal:
     """The steps that take others back, planned against what is on the disk now."""
 
-    def __init__(self, steps: list[Step], reach: Reach | None, give_way: Callable[[], None]) -> None:
+    def __init__(self, steps: list[Step], path_rules: PathRules | None, give_way: Callable[[], None]) -> None:
         """`reach` is None for the owner."""
         self.steps: list[Step] = []
         self.changed_since: list[str] = []
@@ -43,7 +43,7 @@ class Reversal:
         """Files whose present content would go."""
         self.left: dict[str, list[str]] = {}
         """Paths that can't be put back, by the reason."""
-        self._reach, self._give_way = reach, give_way
+        self._reach, self._give_way = path_rules, give_way
         self._planned: dict[str, State | None] = {}
         for has_states, run in groupby(reversed(steps), lambda step: not (step.source or step.tail)):
             if has_states:
@@ -154,7 +154,7 @@ class Reversal:
 def undo(changer: Changer, request: Undo) -> Undone:
     store, caller = changer.history.store, changer.call.caller
     calls = _chosen(store, request, "" if caller.is_owner else caller.key)
-    kept = {_to_keep(changer.reach, typed) for typed in request.keep}
+    kept = {_to_keep(changer.path_rules, typed) for typed in request.keep}
     said, problems, undone, paths = [], [], [], []
     for call in calls:
         try:
@@ -175,9 +175,9 @@ def undo(changer: Changer, request: Undo) -> Undone:
     return Undone("\n".join(said), undone, list(dict.fromkeys(paths))[:100], problems[:100])
 
 
-def _to_keep(reach: Reach, typed: str) -> str:
+def _to_keep(path_rules: PathRules, typed: str) -> str:
     """A slip of the pen must not cost the file that was meant."""
-    if not os.path.lexists(path := entry_path(absolute(typed, reach.roots[0] if reach.roots else os.sep))):
+    if not os.path.lexists(path := entry_path(absolute(typed, path_rules.roots[0] if path_rules.roots else os.sep))):
         raise Invalid(f"There is no {one_line(path, 300)} to keep, so nothing was undone. Name it from the first root.")
     return path
 
@@ -203,7 +203,7 @@ def _chosen(store: Store, request: Undo, own_key: str) -> list[str]:
 
 def _undo_call(changer: Changer, call: str, force: bool, kept: set[str]) -> tuple[str, list[str], list[str]]:
     """A line that says what was done, lines on what was not, and the paths."""
-    history, reach, store = changer.history, changer.reach, changer.history.store
+    history, path_rules, store = changer.history, changer.path_rules, changer.history.store
     changes = list(store.changes(call))
     changes = [change for change in changes if not change.undone] or changes
     if not changes:
@@ -211,43 +211,45 @@ def _undo_call(changer: Changer, call: str, force: bool, kept: set[str]) -> tupl
     steps = [step for change in reversed(changes) for step in store.steps(change)]
     history.occupy(paths_of(steps))
     steps = [step for step in steps if not is_among(step.path, kept)]
-    plan = Reversal(steps, None if changer.call.caller.is_owner else reach, history.give_way)
+    plan = Reversal(steps, None if changer.call.caller.is_owner else path_rules, history.give_way)
     title = changes[0].title
     if plan.changed_since and not force:
         raise Refused(
-            f"Nothing was undone: {_named(reach, plan.changed_since)} changed again after {call} ({title}). "
+            f"Nothing was undone: {_named(path_rules, plan.changed_since)} changed again after {call} ({title}). "
             f"Undo the later change first, or the owner can overwrite it with `{history.undo_command(call)} --force`."
         )
     if not (force or kept):
         unsure = paths_of([step for change in changes if change.unsure for step in store.steps(change)])
         _ask_about_edits(changer, call, title, [path for path in plan.discarded if path in unsure])
-    left = [f"Left as it is, since it {why}: {_named(reach, paths)}." for why, paths in plan.left.items()]
+    left = [f"Left as it is, since it {why}: {_named(path_rules, paths)}." for why, paths in plan.left.items()]
     paths = list(dict.fromkeys(step.path for step in plan.steps))
     if plan.steps:
         deletes = changer.call.asks_for("delete") and any(step.before and not step.after for step in plan.steps)
-        guarded = any(reach.asks_to_write(step.source) for step in plan.steps if step.source)
-        changer.ask("delete" if deletes else "write", plan.steps, f"undo {title}: {_named(reach, paths, 200)}", guarded)
+        guarded = any(path_rules.asks_to_write(step.source) for step in plan.steps if step.source)
+        changer.ask(
+            "delete" if deletes else "write", plan.steps, f"undo {title}: {_named(path_rules, paths, 200)}", guarded
+        )
         changer.perform(f"undo {title}"[:200], history.save(plan.steps, pass_unreadable=True), reverts=call)
     elif "is out of this key's reach" in plan.left:
         raise Refused(f"{left[0]} The owner can use `{history.undo_command(call)}`.")
     with suppress(sqlite3.OperationalError):  # The files are back. Undoing it again would find nothing to do.
         store.mark(call, True)
         store.commit()
-    line = f"Undid {call} ({title}): {_named(reach, paths) or 'no file needed to change'}."
-    return line + _overlap(store, changes, changer), left, [reach.show(path) for path in paths[:100]]
+    line = f"Undid {call} ({title}): {_named(path_rules, paths) or 'no file needed to change'}."
+    return line + _overlap(store, changes, changer), left, [path_rules.show(path) for path in paths[:100]]
 
 
 def _ask_about_edits(changer: Changer, call: str, title: str, paths: list[str]) -> None:
     """The system does not say who wrote a file, so only the owner can tell whether these hold their work."""
     if paths and changer.call.caller.is_owner:
         raise Refused(
-            f"Nothing was undone: {_named(changer.reach, paths, 40)} changed while {call} ({title}) ran, and would "
-            f"lose any edit of yours from that time. If you made none, use `{changer.history.undo_command(call)} "
+            f"Nothing was undone: {_named(changer.path_rules, paths, 40)} changed while {call} ({title}) ran, and "
+            f"would lose any edit of yours from that time. If you made none, use `{changer.history.undo_command(call)} "
             "--force`; else name each file that is to stay with `--keep PATH`."
         )
     if paths:
         reason = "It discards what was saved while a command ran, which may include the owner's own edits"
-        preview = f"undo {title}: {_named(changer.reach, paths, 200)}"
+        preview = f"undo {title}: {_named(changer.path_rules, paths, 200)}"
         changer.call.require_approval(reason, preview, "an undo of a long command")
 
 
@@ -264,9 +266,9 @@ def _overlap(store: Store, changes: list[Change], changer: Changer) -> str:
     return " Other commands ran meanwhile, and may have made some of these." * any(each.overlaps for each in changes)
 
 
-def _named(reach: Reach, paths: list[str], most: int = MAX_NAMED) -> str:
+def _named(path_rules: PathRules, paths: list[str], most: int = MAX_NAMED) -> str:
     more = f" and {len(paths) - most} more" if len(paths) > most else ""
-    return ", ".join(reach.show(path) for path in paths[:most]) + more
+    return ", ".join(path_rules.show(path) for path in paths[:most]) + more
 
 
 def list_changes(store: Store, request: ListChanges) -> ChangeList:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from services.gateway.mcp.jsonrpc import HANDSHAKES, STATELESS
+from bus_schema.mcp_protocol import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from services.gateway.mcp.response import MAX_BACKLOG_BYTES, Exchange
 from services.gateway.mcp.sessions import SESSIONS_PER_KEY, Greeting, Sessions
 from tests.mcp_proxy.support import Wire
@@ -17,10 +17,10 @@ JSON = {"content-type": "application/json"}
 def test_the_revisions_are_the_sdks():
     from mcp_types.version import KNOWN_PROTOCOL_VERSIONS
 
-    assert (*HANDSHAKES, STATELESS) == KNOWN_PROTOCOL_VERSIONS
+    assert (*HANDSHAKE_REVISIONS, STATELESS_REVISION) == KNOWN_PROTOCOL_VERSIONS
 
 
-@pytest.mark.parametrize("revision", [*HANDSHAKES, STATELESS])
+@pytest.mark.parametrize("revision", [*HANDSHAKE_REVISIONS, STATELESS_REVISION])
 async def test_every_revision_works_by_post_and_json_alone(bridge, revision):
     from mcp_types.methods import validate_server_result
 
@@ -109,7 +109,7 @@ async def test_bad_input_gets_a_json_rpc_error(bridge, body, status, code):
 
 async def test_bytes_sent_count_as_use(bridge):
     key = bridge.key(label="counted")
-    async with Wire(bridge, STATELESS, key["key"]) as wire:
+    async with Wire(bridge, STATELESS_REVISION, key["key"]) as wire:
         size = len((await wire.post("tools/list")).content)
     async with bridge.bus() as bus:
 
@@ -125,10 +125,10 @@ def test_the_four_tools_stay_small(bridge):
 
 
 async def test_a_refusal_names_its_request_and_revisions_must_agree(bridge):
-    async with Wire(bridge, STATELESS) as wire:
+    async with Wire(bridge, STATELESS_REVISION) as wire:
         refused = await wire.http.post("/mcp", json={"jsonrpc": "2.0", "id": "a", "method": "ping", "params": [1]})
         assert (refused.status_code, refused.json()["id"]) == (400, "a")
-        wire.http.headers["mcp-protocol-version"] = HANDSHAKES[1]
+        wire.http.headers["mcp-protocol-version"] = HANDSHAKE_REVISIONS[1]
         assert (await wire.ask("tools/list"))["error"]["code"] == -32020
 
 

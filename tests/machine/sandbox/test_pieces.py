@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from services.machine.fs import guarded
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.sandbox import seatbelt
 from services.machine.sandbox.layout import Layout, Wish
 from services.machine.sandbox.linux.quarantine import set_aside_if_planted
@@ -97,7 +97,7 @@ def test_seatbelts_patterns_match_as_the_globs_do(glob, filling, tail):
 
 def test_a_path_stays_text_in_seatbelts_profile():
     root = '/work/a")(allow default)("'
-    wish = Wish(Reach((root,), True, True), False, Path("/own"))
+    wish = Wish(PathRules((root,), True, True), False, Path("/own"))
     bare = re.sub(r'"(\\.|[^"\\])*"', "", seatbelt.profile(Layout(wish, [root], [], [], {}, {})))
     assert "allow default" not in bare and bare.count("(") == bare.count(")")
 

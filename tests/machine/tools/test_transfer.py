@@ -14,7 +14,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from bus_schema.link import MAX_FRAME
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.machine.tools.transfer.file_names import safe_name
 from services.machine.tools.transfer.receiving import MIN_PIECE, next_length
 from tests.support.machines import JoinedMachine, Line
@@ -179,8 +179,10 @@ def test_a_push_is_checked(bridge):
     def push(key, name, data, claimed=None):
         claimed = claimed or data
         query = urlencode({"name": name, "size": len(claimed), "sha256": hashlib.sha256(claimed).hexdigest()})
-        Agent(bridge.url, key).open("PUT", f"/api/upload?{query}", data).close()
-        return Agent(bridge.url, key).rest("POST", f"/api/upload/finish?{query}&request_id={os.urandom(4).hex()}")
+        GatewayClient(bridge.url, key).open("PUT", f"/api/upload?{query}", data).close()
+        return GatewayClient(bridge.url, key).rest(
+            "POST", f"/api/upload/finish?{query}&request_id={os.urandom(4).hex()}"
+        )
 
     assert push(bridge.own_key, "../../escape.txt", b"x") == {"path": "uploads/escape.txt"}
     for key, arguments, why in (

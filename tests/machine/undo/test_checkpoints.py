@@ -11,7 +11,7 @@ import pytest
 
 from bus_schema.base import AGENT_GRANTS, OWNER, Caller
 from services.machine.fs import ignores
-from services.machine.fs.path_rules import reach_for
+from services.machine.fs.path_rules import path_rules_for
 from services.machine.fs.states import with_content
 from services.machine.undo import history
 from services.machine.undo.checkpoints import Checkpoints, tree
@@ -26,7 +26,7 @@ async def way(request, monkeypatch, desk):
 
 
 async def uncovered(desk):
-    return await desk.machine.shared(Checkpoints).uncovered(reach_for(desk.machine, OWNER))
+    return await desk.machine.shared(Checkpoints).uncovered(path_rules_for(desk.machine, OWNER))
 
 
 async def test_all_that_a_command_did_is_undone_and_redone(desk):

@@ -8,20 +8,20 @@ from contextlib import suppress
 
 from services.lib.config.addresses import saved_addresses
 from services.lib.config.home import home_dir
-from services.lib.net.gateway_client import Agent, GatewayError, is_healthy
+from services.lib.net.gateway_client import GatewayClient, GatewayError, is_healthy
 
 WAIT_SEC = 60
 START_AGAIN_SEC = 10
 _NOT_REPEATED = ("HAWSER_KEY", "HAWSER_TUNNEL__ENABLED")  # Only the owner opens the bridge to the web.
 
 
-def find_agent() -> Agent:
-    agent = Agent.here()
+def find_agent() -> GatewayClient:
+    agent = GatewayClient.here()
     agent.key = os.environ.get("HAWSER_KEY", "").strip() or agent.key
     return agent
 
 
-def wait_for_bridge(start_after: float | None) -> Agent:
+def wait_for_bridge(start_after: float | None) -> GatewayClient:
     """Starts the bridge if it is not there after so many seconds. One on another machine is only waited for."""
     began = time.monotonic()
     is_local = not (home_dir() / "login.json").exists() and sys.platform != "win32"

@@ -9,12 +9,12 @@ import threading
 from collections.abc import AsyncIterator
 from typing import Any
 
+from bus_schema.mcp_protocol import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
 from services.cli.client.stdio.session import INITIALIZED, LISTEN, Link, Message, revision_of
 from services.lib.net.gateway_client import GatewayError
 from services.lib.runtime.tasks import Tasks
 
 MAX_LINE = 16 << 20
-PARSE_ERROR, INVALID_REQUEST, INTERNAL_ERROR = -32700, -32600, -32603
 
 
 def _emit(message: Message) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import httpx2
 
 from services.cli.client.stdio.bridge import wait_for_bridge
-from services.lib.net.gateway_client import Agent, GatewayError
+from services.lib.net.gateway_client import GatewayClient, GatewayError
 
 Message = dict[str, Any]
 
@@ -59,7 +59,7 @@ class Link:
         self._http = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=10), limits=httpx2.Limits(), trust_env=False
         )
-        self._agent: Agent | None = None
+        self._agent: GatewayClient | None = None
         self._has_begun = False
         self._hello: Message | None = None
         self._session: dict[str, str] = {}
@@ -177,9 +177,9 @@ def _answer(response: httpx2.Response, is_wanted: bool) -> Message:
     raise GatewayError(complaint, response.status_code)
 
 
-async def _in_thread(work: Callable[[float | None], Agent], argument: float | None) -> Agent:
+async def _in_thread(work: Callable[[float | None], GatewayClient], argument: float | None) -> GatewayClient:
     """Unlike `asyncio.to_thread`, it does not keep the process from ending."""
-    future: Future[Agent] = Future()
+    future: Future[GatewayClient] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():

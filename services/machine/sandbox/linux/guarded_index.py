@@ -22,7 +22,7 @@ from services.lib.config.home import write_private
 from services.lib.tools import NotStarted
 from services.machine.fs import guarded
 from services.machine.fs.inotify import Inotify, sees_all_changes
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
 
 Guard = Literal["secret", "protected", "unlisted", "read-only", "pinned"]
@@ -49,8 +49,8 @@ class Found:
 
 
 class Names:
-    def __init__(self, tree: str, reach: Reach, memory: Path, approved: set[str]) -> None:
-        self.tree, self._reach, self._approved = tree, reach, approved
+    def __init__(self, tree: str, path_rules: PathRules, memory: Path, approved: set[str]) -> None:
+        self.tree, self._reach, self._approved = tree, path_rules, approved
         self.inode = os.stat(tree).st_ino
         self.found: dict[str, Found] = {}
         """Replaced whenever it changes, never altered."""
@@ -247,20 +247,22 @@ class Names:
         return folder and guard not in HIDDEN
 
     def _guard(self, path: str, inode: int, mode: int) -> Guard | None:
-        reach, folder = self._reach, stat.S_ISDIR(mode)
+        path_rules, folder = self._reach, stat.S_ISDIR(mode)
         parent, _, name = path.rpartition("/")
-        if reach.is_protected(path):
+        if path_rules.is_protected(path):
             return "protected"
-        if stat.S_ISSOCK(mode) or (not reach.allow_sensitive and (inode, os.fsencode(name)) in self._secrets):
+        if stat.S_ISSOCK(mode) or (not path_rules.allow_sensitive and (inode, os.fsencode(name)) in self._secrets):
             return "secret"
         below = path[len(self.tree) :]
         published = any(each in below for each in PUBLISHED)
-        if not published and "/.git/" not in below and reach.is_sensitive(path, folder):
+        if not published and "/.git/" not in below and path_rules.is_sensitive(path, folder):
             return "secret"
         if folder and guarded.fold(name) == ".git":
             return "pinned"
-        if reach.is_read_only(path):
-            return None if reach.is_read_only(parent) and not guarded.fold(parent).endswith("/.git") else "read-only"
+        if path_rules.is_read_only(path):
+            return (
+                None if path_rules.is_read_only(parent) and not guarded.fold(parent).endswith("/.git") else "read-only"
+            )
         if path in self._named:
             return "read-only"
         if not published and guarded.fold(name) in guarded.ASK_TO_WRITE and path != self.tree:

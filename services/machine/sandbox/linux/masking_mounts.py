@@ -23,11 +23,11 @@ COVER_SEC = 60
 
 def fixed_guards(layout: Layout) -> dict[str, Found]:
     """What is guarded for where it lies. No folder on the way to it may be renamed."""
-    reach, guards = layout.wish.reach, dict[str, Guard]()
-    fixed = [path for path in reach.read_only if "/.git/worktrees/" not in path]  # A command may remove its own.
-    for path in filter(os.path.exists, (*fixed, *reach.protected)):
+    path_rules, guards = layout.wish.path_rules, dict[str, Guard]()
+    fixed = [path for path in path_rules.read_only if "/.git/worktrees/" not in path]  # A command may remove its own.
+    for path in filter(os.path.exists, (*fixed, *path_rules.protected)):
         guards |= {str(parent): "pinned" for parent in Path(path).parents if layout.lets_write(str(parent.parent))}
-    guards |= {path: "protected" for path in reach.protected if layout.shows(path) and not layout.lets_write(path)}
+    guards |= {path: "protected" for path in path_rules.protected if layout.shows(path) and not layout.lets_write(path)}
     return {path: Found(guard, os.lstat(path), 0) for path, guard in guards.items() if os.path.lexists(path)}
 
 

@@ -35,10 +35,17 @@ _watched: WeakValueDictionary[tuple[Any, ...], Names] = WeakValueDictionary()
 
 def _names_in(tree: str, layout: Layout) -> Names:
     """Sandboxes that show the same tree share one watch."""
-    reach = layout.wish.reach
-    rules = (tree, os.stat(tree).st_ino, reach.protected, reach.read_only, reach.sensitive, reach.allow_sensitive)
+    path_rules = layout.wish.path_rules
+    rules = (
+        tree,
+        os.stat(tree).st_ino,
+        path_rules.protected,
+        path_rules.read_only,
+        path_rules.sensitive,
+        path_rules.allow_sensitive,
+    )
     if (names := _watched.get(rules)) is None:
-        names = _watched[rules] = Names(tree, reach, layout.wish.private.parent, layout.wish.approved)
+        names = _watched[rules] = Names(tree, path_rules, layout.wish.private.parent, layout.wish.approved)
     return names
 
 
@@ -178,7 +185,7 @@ class Sandbox:
 
         await asyncio.to_thread(look)
         if renamed:
-            shown = ", ".join(map(self._layout.wish.reach.show, renamed[:5]))
+            shown = ", ".join(map(self._layout.wish.path_rules.show, renamed[:5]))
             log.warning("Renamed to *%s, since a confined command may have made them: %s", SUFFIX, shown)
             for launch in self._running:
                 launch.notes.append(

@@ -13,7 +13,7 @@ from bus_schema.catalogue import ToolSpec
 from bus_schema.shell import CommandResult
 from services.lib.config.declared import DeclaredTool
 from services.lib.tools import Call, NotFound, Part
-from services.machine.fs.path_rules import reach_for
+from services.machine.fs.path_rules import path_rules_for
 from services.machine.fs.paths import absolute
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.launch import Command
@@ -53,10 +53,10 @@ def _offer(machine: Machine) -> None:
 async def _run(machine: Machine, declared: DeclaredTool, args: dict[str, Any], call: Call) -> CommandResult:
     commands = machine.shared(Commands)
     # The owner wrote the command, so it has the roots even where its key has no file grant.
-    reach = reach_for(machine, msgspec.structs.replace(call.caller, grants=("read", "write")))
-    reach = reach if reach.may_read else replace(reach, may_read=True, may_write=True)
-    folder = os.path.normpath(absolute(declared.cwd or ".", start_folder(reach)))
-    values = values_for(declared, args, reach, folder)
+    path_rules = path_rules_for(machine, msgspec.structs.replace(call.caller, grants=("read", "write")))
+    path_rules = path_rules if path_rules.may_read else replace(path_rules, may_read=True, may_write=True)
+    folder = os.path.normpath(absolute(declared.cwd or ".", start_folder(path_rules)))
+    values = values_for(declared, args, path_rules, folder)
     if not (bash := find_bash(search_path(commands.every_root))):
         raise NotFound("Declared tools need bash, which this machine lacks. Ask the owner to install it.")
     lacking, settings = await commands.why_no_sandbox(), machine.settings.now.shell
@@ -68,5 +68,5 @@ async def _run(machine: Machine, declared: DeclaredTool, args: dict[str, Any], c
     argv = [bash, "--noprofile", "--norc", "-c", declared.template().script, declared.name, *values]
     confined, network = not (lacking or declared.unconfined), declared.network or settings.network
     return await commands.run(
-        Command(argv, folder, reach, declared.timeout_sec, confined, network, declared=True), call
+        Command(argv, folder, path_rules, declared.timeout_sec, confined, network, declared=True), call
     )

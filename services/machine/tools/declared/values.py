@@ -6,7 +6,7 @@ from typing import Any
 
 from services.lib.config.declared import DeclaredTool, Parameter
 from services.lib.tools import Invalid, Refused
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, real_path
 from services.machine.tools.shell.commands import check_argument
 
@@ -29,7 +29,7 @@ def _property(parameter: Parameter) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def values_for(declared: DeclaredTool, args: dict[str, Any], reach: Reach, folder: str) -> list[str]:
+def values_for(declared: DeclaredTool, args: dict[str, Any], path_rules: PathRules, folder: str) -> list[str]:
     leading, values = declared.template().leading, []
     for parameter in declared.parameters:
         name, given = parameter.name, args.get(parameter.name, parameter.default)
@@ -40,7 +40,7 @@ def values_for(declared: DeclaredTool, args: dict[str, Any], reach: Reach, folde
         check_argument(text, f"Argument {name!r}")
         owners_own = parameter.allow_options or parameter.enum or given == parameter.default
         if parameter.type == "path":
-            text = _host_path(text, declared, reach, folder) if text or parameter.default != "" else ""
+            text = _host_path(text, declared, path_rules, folder) if text or parameter.default != "" else ""
         elif text.startswith("-") and name in leading and not owners_own:
             raise Refused(
                 f"Argument {name!r} begins with '-', so the program would read it as an option. "
@@ -50,17 +50,17 @@ def values_for(declared: DeclaredTool, args: dict[str, Any], reach: Reach, folde
     return values
 
 
-def _host_path(typed: str, declared: DeclaredTool, reach: Reach, folder: str) -> str:
+def _host_path(typed: str, declared: DeclaredTool, path_rules: PathRules, folder: str) -> str:
     path = real_path(absolute(typed, folder))
-    if not reach.root_of(path) and reach.roots:
-        seen_at = {f"/workspaces/{os.path.basename(root)}": root for root in reach.roots}
-        seen_at["/workspace"] = reach.roots[0]
+    if not path_rules.root_of(path) and path_rules.roots:
+        seen_at = {f"/workspaces/{os.path.basename(root)}": root for root in path_rules.roots}
+        seen_at["/workspace"] = path_rules.roots[0]
         for container, root in (
-            {declared.container_folder: reach.roots[0]} if declared.container_folder else seen_at
+            {declared.container_folder: path_rules.roots[0]} if declared.container_folder else seen_at
         ).items():
             if PurePosixPath(typed).is_relative_to(container):
                 path = real_path(os.path.join(root, PurePosixPath(typed).relative_to(container)))
-    if not reach.root_of(path):
+    if not path_rules.root_of(path):
         raise Refused(f"{typed} is outside the project. Use a path inside it, such as one relative to its top folder.")
-    reach.check(path, folder=os.path.isdir(path), shown=typed)
+    path_rules.check(path, folder=os.path.isdir(path), shown=typed)
     return path

@@ -13,60 +13,60 @@ from services.lib.tools.paging import fill_page
 from services.machine.fs import ignores
 from services.machine.fs.access import leads_to_allowed, locate, locate_to_browse, missing, named_path, open_file
 from services.machine.fs.errors import kind_of, size_text
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import entry_path, on_one_line
 from services.machine.fs.platforms import Folder
 from services.machine.fs.reading import MAX_WHOLE, image_type
 from services.machine.fs.text import Encoding, has_strays, is_binary
 
 
-def list_folder(reach: Reach, typed: str, depth: int, offset: int) -> str:
-    real = locate_to_browse(reach, typed)
+def list_folder(path_rules: PathRules, typed: str, depth: int, offset: int) -> str:
+    real = locate_to_browse(path_rules, typed)
     if not os.path.lexists(real):
-        raise missing(reach, real, typed)
+        raise missing(path_rules, real, typed)
     if not os.path.isdir(real):
-        return _line(reach, real, os.lstat(real))
-    rules = ignores.rules_from(reach.root_of(real) or real, real) if depth > 1 else ()
-    page, more = fill_page(islice(_walk(reach, real, depth, rules), offset, None))
+        return _line(path_rules, real, os.lstat(real))
+    rules = ignores.rules_from(path_rules.root_of(real) or real, real) if depth > 1 else ()
+    page, more = fill_page(islice(_walk(path_rules, real, depth, rules), offset, None))
     if more:
         page.append(f"[More: call again with offset {offset + len(page)}.]")
     return "\n".join(page) or ("[Nothing more.]" if offset else "[Nothing to list in this folder.]")
 
 
-def _walk(reach: Reach, real: str, depth: int, rules: ignores.Rules) -> Iterator[str]:
+def _walk(path_rules: PathRules, real: str, depth: int, rules: ignores.Rules) -> Iterator[str]:
     with Folder(real) as folder:
         for name in folder.names():
             path, found = os.path.join(real, name), folder.stat(name)
             is_folder = bool(found and stat.S_ISDIR(found.st_mode))
             if not found or (
-                reach.refusal(path, folder=is_folder) and not (is_folder and leads_to_allowed(reach, path))
+                path_rules.refusal(path, folder=is_folder) and not (is_folder and leads_to_allowed(path_rules, path))
             ):
                 continue
-            yield _line(reach, path, found)
+            yield _line(path_rules, path, found)
             if is_folder and depth > 1 and name != ".git" and not ignores.matches(rules, path, True):
                 with suppress(OSError):  # It is listed, and says what is wrong when it is asked for itself.
-                    yield from _walk(reach, path, depth - 1, ignores.rules_in(path, rules))
+                    yield from _walk(path_rules, path, depth - 1, ignores.rules_in(path, rules))
 
 
-def _line(reach: Reach, path: str, found: os.stat_result) -> str:
-    shown, kind = on_one_line(reach.show(path)), kind_of(found.st_mode)
+def _line(path_rules: PathRules, path: str, found: os.stat_result) -> str:
+    shown, kind = on_one_line(path_rules.show(path)), kind_of(found.st_mode)
     if kind == "link":
         return f"{shown} -> {on_one_line(os.readlink(path))}"
     return f"{shown}/" if kind == "folder" else f"{shown} ({size_text(found.st_size) if kind == 'file' else kind})"
 
 
-def describe_entry(reach: Reach, typed: str) -> str:
-    real = locate(reach, typed)
+def describe_entry(path_rules: PathRules, typed: str) -> str:
+    real = locate(path_rules, typed)
     facts = [f"path: {on_one_line(real)}"]
-    if os.path.islink(link := entry_path(named_path(reach, typed))) and not reach.refusal(link):
+    if os.path.islink(link := entry_path(named_path(path_rules, typed))) and not path_rules.refusal(link):
         facts.insert(0, f"link to: {on_one_line(os.readlink(link))}")
         if not os.path.exists(real):
             return f"{facts[0]}\ntype: broken link"
     if not os.path.lexists(real):
-        raise missing(reach, real, typed)
+        raise missing(path_rules, real, typed)
     found = os.lstat(real)
     facts += [f"type: {kind_of(found.st_mode)}", f"mode: {stat.S_IMODE(found.st_mode):04o}"]
-    writable = os.access(real, os.W_OK) and not reach.refusal(real, True, True)
+    writable = os.access(real, os.W_OK) and not path_rules.refusal(real, True, True)
     facts += [f"modified: {moment(found.st_mtime)}", f"writable: {'yes' if writable else 'no'}"]
     if stat.S_ISREG(found.st_mode):
         facts.append(f"size: {found.st_size} bytes")

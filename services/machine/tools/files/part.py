@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bus_schema.base import OWNER, Caller
 from bus_schema.files import ChangeList, ListChanges, Undo, Undone
 from services.lib.tools import Call, Part, Refused, Tool, bind
-from services.machine.fs.path_rules import Reach, reach_for
+from services.machine.fs.path_rules import PathRules, path_rules_for
 from services.machine.tools.context import Machine
 from services.machine.tools.files import tools
 from services.machine.tools.files.searching import ripgrep
@@ -18,40 +18,46 @@ MAX_THREADS = 128
 """With Python's default of six on two cores, six long searches would hold up every listing."""
 
 
-def describe_reach(reach: Reach) -> str:
-    if not (reach.may_read or reach.may_write):
+def describe_reach(path_rules: PathRules) -> str:
+    if not (path_rules.may_read or path_rules.may_write):
         return ""
-    access = "read-write" if reach.may_read and reach.may_write else "read-only" if reach.may_read else "write-only"
-    line = f"Roots ({access}; relative paths start at the first): {', '.join(reach.roots) or 'none'}."
-    line += " Paths outside them are open too." * reach.everywhere
-    for word, globs in (("readable", reach.read_allow), ("writable", reach.write_allow)):
-        if globs and not reach.key_roots:
+    access = (
+        "read-write"
+        if path_rules.may_read and path_rules.may_write
+        else "read-only"
+        if path_rules.may_read
+        else "write-only"
+    )
+    line = f"Roots ({access}; relative paths start at the first): {', '.join(path_rules.roots) or 'none'}."
+    line += " Paths outside them are open too." * path_rules.everywhere
+    for word, globs in (("readable", path_rules.read_allow), ("writable", path_rules.write_allow)):
+        if globs and not path_rules.key_roots:
             line += (
                 f" Also {word}: {', '.join(os.path.join(each.base, each.pattern).rstrip(os.sep) for each in globs)}."
             )
-    line += " Refused: credential stores" + ", secrets such as .env" * (not reach.allow_sensitive)
-    line += ", writing git hooks or config. Changes can be undone." if reach.may_write else "."
-    guides = [path for root in reach.roots if os.path.isfile(path := os.path.join(root, "AGENTS.md"))]
-    return line + (f"\nRead first: {', '.join(guides)}" if guides and reach.may_read else "")
+    line += " Refused: credential stores" + ", secrets such as .env" * (not path_rules.allow_sensitive)
+    line += ", writing git hooks or config. Changes can be undone." if path_rules.may_write else "."
+    guides = [path for root in path_rules.roots if os.path.isfile(path := os.path.join(root, "AGENTS.md"))]
+    return line + (f"\nRead first: {', '.join(guides)}" if guides and path_rules.may_read else "")
 
 
 async def install(machine: Machine) -> None:
     async def describe(caller: Caller) -> str:
-        return describe_reach(reach_for(machine, caller))
+        return describe_reach(path_rules_for(machine, caller))
 
     def offer() -> None:
-        files, reach = machine.settings.now.files, reach_for(machine, OWNER)
+        files, path_rules = machine.settings.now.files, path_rules_for(machine, OWNER)
         offered: list[Tool[Machine]] = []
-        if reach.may_read:
+        if path_rules.may_read:
             offered += [tools.list_files, tools.read_file, tools.file_info, *[tools.search_files] * bool(ripgrep())]
-        if reach.may_write:
+        if path_rules.may_write:
             offered += [tools.write_file, tools.edit_file, tools.move_path, tools.delete_file, tools.undo_change]
         warnings = []
-        if reach.may_read:
-            warnings += [f"The root {root} is not a folder." for root in reach.roots if not os.path.isdir(root)]
-            warnings += [f"The root {root} is protected." for root in reach.roots if reach.is_protected(root)]
+        if path_rules.may_read:
+            warnings += [f"The root {root} is not a folder." for root in path_rules.roots if not os.path.isdir(root)]
+            warnings += [f"The root {root} is protected." for root in path_rules.roots if path_rules.is_protected(root)]
             warnings += ["Agents can read secrets such as .env (files.allow_sensitive)."] * files.allow_sensitive
-        facts = {"roots": "everywhere" if machine.yolo else ", ".join(reach.roots), "access": files.access}
+        facts = {"roots": "everywhere" if machine.yolo else ", ".join(path_rules.roots), "access": files.access}
         machine.toolbox.put("files", Part(bind(machine, *offered), facts, warnings, describe=describe))
 
     async def undo_for_owner(request: Undo, call: Call) -> Undone:

@@ -18,7 +18,7 @@ from bus_schema.files import FileText
 from services.lib.tools import Failed, Invalid
 from services.lib.tools.paging import fill_page
 from services.machine.fs.access import locate_to_browse, missing, open_file
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within, on_one_line
 from services.machine.fs.reading import MAX_WHOLE
 from services.machine.fs.text import CONTINUING, Encoding, is_legacy, readable
@@ -81,8 +81,8 @@ class BadPattern(Invalid):
 class Search:
     """`run` blocks; `stop` ends it from another thread."""
 
-    def __init__(self, reach: Reach, pattern: str | None, glob: str | None) -> None:
-        self._reach, self._glob = reach, glob
+    def __init__(self, path_rules: PathRules, pattern: str | None, glob: str | None) -> None:
+        self._reach, self._glob = path_rules, glob
         self._matching = [*_LINES, f"--regexp={pattern}"] if pattern else []
         self._accents = may_match_accents(pattern or "")
         self._process: subprocess.Popen[bytes] | None = None
@@ -147,9 +147,9 @@ class Search:
         return sorted(hits)
 
     def _in_folder(self, real: str, *extra: str) -> Generator[Hit]:
-        reach = self._reach
-        options, wanted = narrowing(self._glob, real, reach.show(real))
-        shut = [path[len(real) :].strip(os.sep) for path in reach.protected if is_within(path, real)]
+        path_rules = self._reach
+        options, wanted = narrowing(self._glob, real, path_rules.show(real))
+        shut = [path[len(real) :].strip(os.sep) for path in path_rules.protected if is_within(path, real)]
         options += ["--glob=!/" + re.sub(r"([^\w/.-])", r"\\\1", path.replace(os.sep, "/")) for path in shut]
         last, path = b"", ""
         with closing(
@@ -159,7 +159,7 @@ class Search:
                 if name != last:
                     last, relative = name, os.fsdecode(name[2:])
                     path = os.path.join(real, relative.replace("/", os.sep))
-                    path = path if wanted(relative) and not reach.refusal(path) else ""
+                    path = path if wanted(relative) and not path_rules.refusal(path) else ""
                 if path:
                     yield Hit(path, line, text)
 

@@ -12,7 +12,7 @@ from services.lib.tools import Call, Invalid
 from services.machine.fs.access import asks_first
 from services.machine.fs.errors import explained
 from services.machine.fs.operations import dress, fill_with
-from services.machine.fs.path_rules import reach_for
+from services.machine.fs.path_rules import path_rules_for
 from services.machine.fs.platforms import Folder
 from services.machine.fs.states import CHUNK, State, Step, chunk_name, missing_folders, replacing, with_content
 from services.machine.tools.context import Machine
@@ -26,18 +26,18 @@ MAX_HASHED = 8 << 20
 
 async def check_landing(machine: Machine, call: Call, typed: str, note: str) -> str:
     """Refuses, or asks the owner, before any byte is sent. `note` tells the owner what would arrive."""
-    changer = Changer(machine.shared(History), call, reach_for(machine, call.caller))
+    changer = Changer(machine.shared(History), call, path_rules_for(machine, call.caller))
     with explained(typed):
         return await changer.history.run(lambda: _cleared(changer, typed, note, True)[0])
 
 
 async def land_file(machine: Machine, call: Call, source: Path, typed: str, note: str, overwrite: bool) -> Changed:
     """Uses up `source`. A file that is replaced keeps its mode."""
-    changer = Changer(machine.shared(History), call, reach_for(machine, call.caller))
+    changer = Changer(machine.shared(History), call, path_rules_for(machine, call.caller))
 
     def land() -> Changed:
         real, before = _cleared(changer, typed, note, overwrite)
-        found, shown = source.stat(), changer.reach.show(real)
+        found, shown = source.stat(), changer.path_rules.show(real)
         after = replace(replacing(real, before, found.st_size, NEW_MODE), modified=found.st_mtime_ns)
         if after.size <= MAX_HASHED:
             after = replace(after, chunks=with_content(os.path.realpath(source), after, chunk_name).chunks)
@@ -54,7 +54,9 @@ def _cleared(changer: Changer, typed: str, note: str, overwrite: bool) -> tuple[
     if before and not overwrite:
         raise Invalid(f"The destination {typed} exists. Name another.")
     steps = [*missing_folders(real), Step.at(real, before, None)]
-    changer.ask("write", steps, f"write {changer.reach.show(real)} {note}", asks_first(changer.reach, typed, real))
+    changer.ask(
+        "write", steps, f"write {changer.path_rules.show(real)} {note}", asks_first(changer.path_rules, typed, real)
+    )
     return real, before
 
 

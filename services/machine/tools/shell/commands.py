@@ -8,7 +8,7 @@ from bus_schema.shell import CommandResult
 from services.lib.tools import Call, Invalid, NotStarted
 from services.lib.tools.call import digest
 from services.machine.fs import guarded
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import real_path
 from services.machine.sandbox import platforms as system
 from services.machine.sandbox.launch import Command, Launch
@@ -58,7 +58,7 @@ class Commands:
             stdin = job.input.reader if job.input else None
             launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
             launch.lasting = command.takes_input
-            async with self._machine.shared(Checkpoints).around(call, command.reach):
+            async with self._machine.shared(Checkpoints).around(call, command.path_rules):
                 running = self._places.run(self._wish(command, call) if command.confined else None, launch)
                 ending = await job.see_through(launch, running, command.timeout_sec)
             result = job.result(launch, ending)
@@ -92,8 +92,8 @@ class Commands:
         shell, name = self._machine.settings.now.shell, digest(call.caller.key, command.declared)[:16]
         pythons = self._pythons.setdefault(name, {})
         if len(pythons) < MAX_PYTHONS:
-            pythons.update(system.project_pythons(command.folder, command.reach.roots))
-        place = command.reach, command.network, self._private / name, self.every_root
+            pythons.update(system.project_pythons(command.folder, command.path_rules.roots))
+        place = command.path_rules, command.network, self._private / name, self.every_root
         return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile, self._approved)
 
     async def _keep_tidy(self) -> None:
@@ -105,8 +105,12 @@ class Commands:
                 await asyncio.to_thread(remove_unused, self._private, self._places.in_use())
 
 
-def start_folder(reach: Reach) -> str:
-    return reach.roots[0] if reach.roots and (reach.may_read or reach.may_write) else os.path.abspath(os.sep)
+def start_folder(path_rules: PathRules) -> str:
+    return (
+        path_rules.roots[0]
+        if path_rules.roots and (path_rules.may_read or path_rules.may_write)
+        else os.path.abspath(os.sep)
+    )
 
 
 def check_argument(text: str, name: str) -> None:

@@ -29,7 +29,7 @@ def hint(printed: str, command: Command) -> str:
         return f"install the program in the project, or give its full path. PATH is {os.environ.get('PATH', '')}"
     if not command.confined:
         return ""
-    reach, folder = command.reach, command.folder
+    path_rules, folder = command.path_rules, command.folder
     way = (
         "ask the owner to give this tool {}: true"
         if command.declared
@@ -50,7 +50,7 @@ def hint(printed: str, command: Command) -> str:
             "the sandbox shows no repository above the roots. If there is one, ask the owner to make its top folder "
             f"a root, or {lift}"
         )
-    if reach.may_write and _GIT_CONFIG.search(printed):
+    if path_rules.may_write and _GIT_CONFIG.search(printed):
         return f"the sandbox keeps .git/config as it is. Use `git -c NAME=VALUE …` or a URL for a remote, or {lift}"
     if _BUSY.search(printed):
         return (
@@ -58,7 +58,7 @@ def hint(printed: str, command: Command) -> str:
             f"removed, moved or replaced. Leave that name alone, or {lift}"
         )
     if _READ_ONLY.search(printed):
-        if not reach.may_write:
+        if not path_rules.may_write:
             return "this key may not write here, only in $TMPDIR. Ask the owner for the grant 'write'"
         return (
             "the sandbox lets commands write only in the roots and $TMPDIR, and there not to secrets, git's hooks "
@@ -67,10 +67,10 @@ def hint(printed: str, command: Command) -> str:
     if _DENIED.search(printed):
         return f"the sandbox hides secrets such as .env and keys. If that is the cause, do without, or {lift}"
     for line in filter(_MISSING.search, printed.splitlines()):
-        if not reach.may_read and not reach.may_write:
+        if not path_rules.may_read and not path_rules.may_write:
             return "this key's commands see no files. Ask the owner for the grant 'read'"
         paths = (os.path.normpath(os.path.join(folder, each)) for each in _PATH.findall(line))
-        if any(not reach.covers(each) and not each.startswith(("/usr/", "/bin/")) for each in paths):
-            roots = ", ".join(reach.roots)
+        if any(not path_rules.covers(each) and not each.startswith(("/usr/", "/bin/")) for each in paths):
+            roots = ", ".join(path_rules.roots)
             return f"the sandbox shows only the roots, $TMPDIR and programs. Work in {roots}, or {lift}"
     return ""

@@ -4,7 +4,7 @@ from bus_schema.base import Caller
 from bus_schema.calls import ReadOutput, SendInput
 from services.lib.config.settings import Shell as ShellSettings
 from services.lib.tools import Part, bind
-from services.machine.fs.path_rules import reach_for
+from services.machine.fs.path_rules import path_rules_for
 from services.machine.policy import describe_rules
 from services.machine.sandbox import platforms as system
 from services.machine.sandbox.environment import search_path
@@ -36,11 +36,11 @@ async def _offer(shell: Shell) -> None:
     async def describe(caller: Caller) -> str:
         if "shell" not in caller.grants:
             return ""
-        reach = reach_for(machine, caller)
-        folder = shell.folders.get(caller.key, start_folder(reach))
+        path_rules = path_rules_for(machine, caller)
+        folder = shell.folders.get(caller.key, start_folder(path_rules))
         sandbox = "none"
         if not lacking:
-            files = "read and write" if reach.may_write else "only read" if reach.may_read else "don't see"
+            files = "read and write" if path_rules.may_write else "only read" if path_rules.may_read else "don't see"
             network = "has the network" if settings.network else "no network unless network: true"
             sandbox = f"{system.SANDBOX}; commands {files} the roots, secrets are hidden, $TMPDIR is private, {network}"
         rules = describe_rules(settings, sandboxed=not lacking)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from bus_schema.shell import CommandResult
 from services.lib.tools import Args, Call, Invalid, NotFound, Refused, about, tool
-from services.machine.fs.path_rules import Reach, reach_for
+from services.machine.fs.path_rules import PathRules, path_rules_for
 from services.machine.fs.paths import absolute
 from services.machine.policy import ShellKind, judge
 from services.machine.sandbox.environment import search_path
@@ -57,8 +57,8 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
         raise Invalid("The command is empty. Send one, such as 'ls'.")
     machine, key = shell.machine, call.caller.key
     sandboxed = not await shell.commands.why_no_sandbox()
-    settings, reach = machine.settings.now.shell, reach_for(machine, call.caller)
-    start = start_folder(reach)
+    settings, path_rules = machine.settings.now.shell, path_rules_for(machine, call.caller)
+    start = start_folder(path_rules)
     remembered = shell.folders.get(key, start)
     folder = os.path.normpath(absolute(args.cwd, start)) if args.cwd else remembered
 
@@ -69,9 +69,9 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     confined = sandboxed and not (by_rule or args.unconfined)
     lifted, online = sandboxed and args.unconfined and not by_rule, confined and args.network and not settings.network
     if lifted:
-        _check_may_lift(machine, reach)
-    may_destroy = reach.may_write and verdict.ssh_argv is None
-    uncovered = await machine.shared(Checkpoints).uncovered(reach) if may_destroy else ""
+        _check_may_lift(machine, path_rules)
+    may_destroy = path_rules.may_write and verdict.ssh_argv is None
+    uncovered = await machine.shared(Checkpoints).uncovered(path_rules) if may_destroy else ""
     reasons = {
         verdict.reason: verdict.verdict == "ask",
         "It runs outside the sandbox, with all that you can reach.": lifted,
@@ -88,7 +88,7 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
         argv, variables["PATH"] = list(verdict.ssh_argv or argv), search_path(shell.commands.every_root)
     timeout_sec = args.timeout_sec or (BACKGROUND_TIMEOUT_SEC if args.background else TIMEOUT_SEC)
     network = args.network or settings.network
-    command = Command(argv, folder, reach, timeout_sec, confined, network, args.background, variables=variables)
+    command = Command(argv, folder, path_rules, timeout_sec, confined, network, args.background, variables=variables)
     try:
         result = await shell.commands.run(command, call)
     except NoFolder as error:
@@ -103,11 +103,11 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     return result
 
 
-def _check_may_lift(machine: Machine, reach: Reach) -> None:
+def _check_may_lift(machine: Machine, path_rules: PathRules) -> None:
     if machine.joined and not machine.settings.now.shell.allow_unconfined:
         raise Refused(
             "This machine lets no command leave its sandbox, approved or not. Send it without unconfined, "
             "or ask the owner to set shell.allow_unconfined in that machine's own config."
         )
-    if not reach.may_write:
+    if not path_rules.may_write:
         raise Refused("This key may not write here, so it can't leave the sandbox. Send it without unconfined.")

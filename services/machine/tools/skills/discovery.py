@@ -13,7 +13,7 @@ import yaml
 
 from services.lib.runtime.text import one_line
 from services.lib.tools import Failed, Invalid, NotFound, Refused
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, is_within, real_path
 from services.machine.fs.platforms import open_exactly
 from services.machine.fs.text import Encoding, is_binary, readable
@@ -36,11 +36,11 @@ class Skill:
     file: str  # SKILL.md, as it is spelled there
 
 
-def find_skills(dirs: tuple[str, ...], reach: Reach) -> list[Skill]:
+def find_skills(dirs: tuple[str, ...], path_rules: PathRules) -> list[Skill]:
     """Of two with one name, the later gets a number."""
     skills: dict[str, Skill] = {}
-    for folder, file, seen_as in _skill_folders(dirs, reach):
-        skill = _described(Skill(one_line(seen_as, 64), "", folder, file), reach)
+    for folder, file, seen_as in _skill_folders(dirs, path_rules):
+        skill = _described(Skill(one_line(seen_as, 64), "", folder, file), path_rules)
         name, number = skill.name, 1
         while name.casefold() in skills:
             number += 1
@@ -49,14 +49,14 @@ def find_skills(dirs: tuple[str, ...], reach: Reach) -> list[Skill]:
     return sorted(skills.values(), key=lambda skill: skill.name.casefold())
 
 
-def _skill_folders(dirs: tuple[str, ...], reach: Reach) -> Iterator[tuple[str, str, str]]:
+def _skill_folders(dirs: tuple[str, ...], path_rules: PathRules) -> Iterator[tuple[str, str, str]]:
     seen: set[str] = set()
     for top in dirs:
         todo = deque([(os.path.abspath(os.path.expanduser(top)), 0)])
         while todo:
             path, depth = todo.popleft()
             folder = real_path(path)
-            if folder in seen or reach.is_protected(folder) or reach.is_sensitive(folder, folder=True):
+            if folder in seen or path_rules.is_protected(folder) or path_rules.is_sensitive(folder, folder=True):
                 continue
             seen.add(folder)
             if len(seen) > MAX_FOLDERS:
@@ -70,9 +70,11 @@ def _skill_folders(dirs: tuple[str, ...], reach: Reach) -> Iterator[tuple[str, s
                     todo += [(each, depth + 1) for each in below if os.path.isdir(each)]
 
 
-def _described(skill: Skill, reach: Reach) -> Skill:
+def _described(skill: Skill, path_rules: PathRules) -> Skill:
     try:
-        front = _FRONT_MATTER.match(re.sub(r"\r\n?", "\n", read_text(skill, skill.file, reach, head=MAX_FRONT_BYTES)))
+        front = _FRONT_MATTER.match(
+            re.sub(r"\r\n?", "\n", read_text(skill, skill.file, path_rules, head=MAX_FRONT_BYTES))
+        )
         # Every value is text, so `name: 2048` is a name like any other.
         fields = yaml.load(front[1], yaml.BaseLoader) if front else {}
     except Failed as error:
@@ -87,34 +89,38 @@ def _described(skill: Skill, reach: Reach) -> Skill:
     return replace(skill, name=one_line(texts.get("name", ""), 64) or skill.name, description=description)
 
 
-def read_text(skill: Skill, file: str, reach: Reach, head: int = 0) -> str:
+def read_text(skill: Skill, file: str, path_rules: PathRules, head: int = 0) -> str:
     """With `head`, only that many bytes."""
     real, shown = real_path(absolute(file, skill.folder)), one_line(file)
     if not is_within(real, skill.folder):
         raise Refused(f"{shown} leads outside the skill's folder. Name a file inside it.")
-    if reach.is_protected(real) or reach.is_sensitive(real):
+    if path_rules.is_protected(real) or path_rules.is_sensitive(real):
         raise Refused(f"{shown} is protected or has a sensitive name, so it is refused. Ask the owner.")
     try:
         if not stat.S_ISREG(os.stat(real).st_mode):
-            raise Invalid(f"{shown} is not a file. {describe_files(skill, reach)}")
+            raise Invalid(f"{shown} is not a file. {describe_files(skill, path_rules)}")
         with open(open_exactly(real), "rb") as opened:
             data = opened.read(head or MAX_FILE_BYTES + 1) or b""
     except OSError as error:
-        raise NotFound(f"{shown} can't be read: {error.strerror}. {describe_files(skill, reach)}".strip()) from None
+        raise NotFound(
+            f"{shown} can't be read: {error.strerror}. {describe_files(skill, path_rules)}".strip()
+        ) from None
     if len(data) > MAX_FILE_BYTES or is_binary(data):
         raise Invalid(f"{shown} is binary or over {MAX_FILE_BYTES >> 20} MiB. Only text files can be read here.")
     return readable(Encoding.of(data).decode(data, shown))
 
 
-def describe_files(skill: Skill, reach: Reach) -> str:
+def describe_files(skill: Skill, path_rules: PathRules) -> str:
     """The skill's other files, on one line."""
 
     def files() -> Iterator[str]:
         for folder, folders, names in islice(os.walk(skill.folder), MAX_FOLDERS):
             below = sorted(set(folders).difference(_SKIPPED))
-            folders[:] = [name for name in below if not reach.is_protected(os.path.join(folder, name))]
+            folders[:] = [name for name in below if not path_rules.is_protected(os.path.join(folder, name))]
             paths = (os.path.join(folder, name) for name in sorted(names))
-            yield from (path for path in paths if not reach.is_protected(path) and not reach.is_sensitive(path))
+            yield from (
+                path for path in paths if not path_rules.is_protected(path) and not path_rules.is_sensitive(path)
+            )
 
     names = (os.path.relpath(path, skill.folder) for path in files())
     listed = [one_line(name) for name in islice((name for name in names if name != skill.file), MAX_LISTED_FILES + 1)]

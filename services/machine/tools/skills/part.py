@@ -8,7 +8,7 @@ from typing import Annotated
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, NotFound, Part, about, bind, tool
 from services.lib.tools.paging import PAGE_BYTES
-from services.machine.fs.path_rules import reach_for
+from services.machine.fs.path_rules import path_rules_for
 from services.machine.tools.context import Machine
 from services.machine.tools.excerpts import excerpt
 from services.machine.tools.skills.discovery import Skill, describe_files, find_skills, read_text
@@ -31,7 +31,7 @@ class ReadArgs(Args):
 async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
     """Lists the owner's skills: instructions for kinds of task. Read a fitting one before you start."""
     dirs = machine.settings.now.skills.dirs
-    skills = await asyncio.to_thread(find_skills, dirs, reach_for(machine, call.caller))
+    skills = await asyncio.to_thread(find_skills, dirs, path_rules_for(machine, call.caller))
     if not skills:
         return f"No skills: no folder under {', '.join(dirs) or 'skills.dirs'} has a SKILL.md."
     lines, words = [f"{skill.name}: {skill.description}" for skill in skills], args.query.casefold().split()
@@ -42,14 +42,14 @@ async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
 @tool("skills", read_only=True, idempotent=True)
 async def read_skill(args: ReadArgs, call: Call, machine: Machine) -> str:
     """Reads a skill's SKILL.md, or another file of that skill."""
-    dirs, reach = machine.settings.now.skills.dirs, reach_for(machine, call.caller)
+    dirs, path_rules = machine.settings.now.skills.dirs, path_rules_for(machine, call.caller)
 
     def read() -> str:
-        skill = _named(args.name, find_skills(dirs, reach))
-        text = read_text(skill, args.file or skill.file, reach)
+        skill = _named(args.name, find_skills(dirs, path_rules))
+        text = read_text(skill, args.file or skill.file, path_rules)
         page = excerpt(text, args.offset)
         is_last = len(text[args.offset : args.offset + PAGE_BYTES + 1].encode()) <= PAGE_BYTES
-        files = describe_files(skill, reach) if is_last and not args.file else ""
+        files = describe_files(skill, path_rules) if is_last and not args.file else ""
         return f"{page.rstrip()}\n{files}" if files else page or "The file is empty."
 
     return await asyncio.to_thread(read)

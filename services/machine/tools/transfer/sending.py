@@ -8,7 +8,7 @@ from bus_schema.transfer import MAX_PIECE, FileFacts, InspectFile, Piece, ReadPi
 from services.lib.tools import Call, Failed, Refused
 from services.machine.fs.access import open_checked
 from services.machine.fs.errors import explained, size_text
-from services.machine.fs.path_rules import reach_for
+from services.machine.fs.path_rules import path_rules_for
 from services.machine.tools.context import Machine
 
 
@@ -21,10 +21,10 @@ def check_size(machine: Machine, size: int) -> None:
 
 
 async def inspect_file(machine: Machine, request: InspectFile, call: Call) -> FileFacts:
-    reach = reach_for(machine, call.caller)
+    path_rules = path_rules_for(machine, call.caller)
 
     def inspect() -> FileFacts:
-        file, real = open_checked(reach, request.path)
+        file, real = open_checked(path_rules, request.path)
         with file, explained(request.path):
             found = os.fstat(file.fileno())
             check_size(machine, found.st_size)
@@ -43,10 +43,10 @@ async def inspect_file(machine: Machine, request: InspectFile, call: Call) -> Fi
 
 
 async def read_piece(machine: Machine, request: ReadPiece, call: Call) -> Piece:
-    reach = reach_for(machine, call.caller)
+    path_rules = path_rules_for(machine, call.caller)
 
     def read() -> Piece:
-        file, _ = open_checked(reach, request.path)
+        file, _ = open_checked(path_rules, request.path)
         with file, explained(request.path):
             file.seek(min(max(request.offset, 0), os.fstat(file.fileno()).st_size))
             data = file.read(min(max(request.length, 0), MAX_PIECE))

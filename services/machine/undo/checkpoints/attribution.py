@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from services.machine.fs.path_rules import Reach
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.states import Step
 from services.machine.undo.store import Change
 
@@ -16,7 +16,7 @@ BRIEF_SEC = 1
 @dataclass(eq=False)
 class Run:
     change: Change
-    reach: Reach
+    path_rules: PathRules
     text: str
     ended: float = 0  # when
 
@@ -37,7 +37,7 @@ def is_unsure(run: Run, step: Step, now: float) -> bool:
 
 
 def suspects(runs: list[Run], path: str) -> list[Run]:
-    return [run for run in runs if run.reach.covers(path, write=True)]
+    return [run for run in runs if run.path_rules.covers(path, write=True)]
 
 
 def likeliest(runs: list[Run], relative: str) -> Run:

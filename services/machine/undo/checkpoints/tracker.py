@@ -12,7 +12,7 @@ from services.lib.runtime.text import one_line
 from services.lib.secrets.redact import redact_text
 from services.lib.tools import Call, Failed, Part
 from services.machine.fs.errors import size_text
-from services.machine.fs.path_rules import Reach, reach_for
+from services.machine.fs.path_rules import PathRules, path_rules_for
 from services.machine.fs.paths import is_among, is_within
 from services.machine.fs.states import Step
 from services.machine.tools.context import Machine
@@ -34,7 +34,7 @@ class Checkpoints:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._history = machine, machine.shared(History)
         self._trees: list[Tree] = []
-        self._made_for: Reach | None = None
+        self._made_for: PathRules | None = None
         self._runs: list[Run] = []
         self._updated = self._looked = 0.0
         self._tool_changes = 0
@@ -48,19 +48,19 @@ class Checkpoints:
         self._history.is_watched, self._history.look = lambda: bool(self._runs or self._interrupted), self._update
         machine.cleanup.callback(self._drop_trees)
 
-    async def uncovered(self, reach: Reach) -> str:
+    async def uncovered(self, path_rules: PathRules) -> str:
         """Why a command with this reach could not be undone, or ""."""
         if not self._is_current():
             await self._catch_up()
         reasons = self._too_large.items()
-        return next((why for root, why in reasons if any(_overlap(root, each) for each in reach.roots)), "")
+        return next((why for root, why in reasons if any(_overlap(root, each) for each in path_rules.roots)), "")
 
     @asynccontextmanager
-    async def around(self, call: Call, reach: Reach) -> AsyncIterator[None]:
+    async def around(self, call: Call, path_rules: PathRules) -> AsyncIterator[None]:
         """Raises `Failed`, before the command, if the roots can't be saved."""
         tool, args = call.envelope.body.describe()
         text = str(args.get("command") or " ".join(map(str, args.values())))
-        run = Run(change_by(call, f"{tool} {text[:400]}"), reach, text)
+        run = Run(change_by(call, f"{tool} {text[:400]}"), path_rules, text)
         try:
             if self._is_current():
                 self._begin(run)
@@ -92,7 +92,7 @@ class Checkpoints:
         self._warn()
 
     def _is_current(self) -> bool:
-        if self._history.busy or self._made_for is not reach_for(self._machine, OWNER):
+        if self._history.busy or self._made_for is not path_rules_for(self._machine, OWNER):
             return False
         return all(tree.is_current() for tree in self._trees)
 
@@ -117,7 +117,7 @@ class Checkpoints:
         return any(tree.may_have_changed(time.time() - self._looked) for tree in self._trees)
 
     def _look(self) -> None:
-        owner, store = reach_for(self._machine, OWNER), self._history.store
+        owner, store = path_rules_for(self._machine, OWNER), self._history.store
         if owner is not self._made_for:
             self._drop_trees()
             roots = [root for root in owner.roots if owner.root_of(root) == root]

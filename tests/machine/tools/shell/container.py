@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from services.lib.net.gateway_client import Agent
+from services.lib.net.gateway_client import GatewayClient
 from tests.support.bridge import Bridge
 
 HOST, GUEST = "10.9.0.1", "10.9.0.2"
@@ -22,7 +22,7 @@ def ip(*commands):
 
 def guest():
     print("in its namespace", flush=True)
-    agent = Agent(*input().split())
+    agent = GatewayClient(*input().split())
     ip(f"address add {GUEST}/24 dev guest", "link set guest up")
     names = [each["name"] for each in agent.mcp("tools/list", {})["tools"]]
     print(json.dumps({"tools": names} | {name: agent.call(name, arguments) for name, arguments in CALLS.items()}))
