@@ -17,11 +17,9 @@ from bus_schema.files import Undo
 from services.lib.config.home import home_dir
 from services.lib.config.live import LiveSettings
 from services.lib.tools import Call
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.tools.checkpoints import part as checkpoints
 from services.machine.tools.context import Machine
 from services.machine.tools.files import part as files
-from services.machine.undo.checkpoints import Checkpoints
 from services.machine.undo.checkpoints import attribution as blame
 from tests.support.system import need
 
@@ -91,7 +89,7 @@ class Desk:
     def running(self, text="", caller=AGENT):
         """A command's id, and the context that it runs in."""
         call = self.new_call(ToolCall("local_shell", {"command": text}), caller)
-        return call.id, self.machine.shared(Checkpoints).around(call, path_rules_for(self.machine, caller))
+        return call.id, self.machine.checkpoints.around(call, self.machine.path_rules(caller))
 
     async def command(self, work):
         """`work` changes the root as a command would."""

@@ -6,19 +6,19 @@ Every path here is absolute and real; `services.machine.fs.paths` makes one from
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from bus_schema.base import Caller
 from services.lib.config.addresses import redis_socket
 from services.lib.config.home import config_path
+from services.lib.config.live import LiveSettings
 from services.lib.config.settings import Files
 from services.lib.tools import Refused
 from services.machine.fs import guarded
 from services.machine.fs.guarded import fold
 from services.machine.fs.paths import entry_path, is_within, real_path
-from services.machine.tools.context import Machine
 
 MAX_CACHED = 256
 
@@ -195,16 +195,20 @@ def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False)
     )
 
 
-def _known(machine: Machine) -> dict[tuple[object, ...], PathRules]:
-    return {}
+@dataclass
+class PathRulesCache:
+    settings: LiveSettings
+    home: Path
+    yolo: bool
+    _known: dict[tuple[object, ...], PathRules] = field(default_factory=dict)
 
-
-def path_rules_for(machine: Machine, caller: Caller) -> PathRules:
-    """The same object for as long as the settings and the key's limits are the same."""
-    known, files = machine.shared(_known), machine.settings.now.files
-    limits = (files, caller.roots, "read" in caller.grants, "write" in caller.grants)
-    if (path_rules := known.get(limits)) is None:
-        if len(known) >= MAX_CACHED:
-            known.clear()
-        path_rules = known[limits] = plan_path_rules(files, caller, str(machine.home), machine.yolo)
-    return path_rules
+    def get(self, caller: Caller) -> PathRules:
+        """Returns the same object for as long as the settings and the key's limits stay the same."""
+        files = self.settings.now.files
+        limits = (files, caller.roots, "read" in caller.grants, "write" in caller.grants)
+        if known := self._known.get(limits):
+            return known
+        if len(self._known) >= MAX_CACHED:
+            self._known.clear()
+        path_rules = self._known[limits] = plan_path_rules(files, caller, str(self.home), self.yolo)
+        return path_rules

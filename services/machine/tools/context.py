@@ -3,14 +3,17 @@
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from bus_schema.base import Caller
 from services.lib.config.live import LiveSettings
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Toolbox
-
-T = TypeVar("T")
+from services.machine.fs.path_rules import PathRules, PathRulesCache
+from services.machine.undo.checkpoints.tracker import Checkpoints
+from services.machine.undo.history import History
 
 
 @dataclass
@@ -27,8 +30,27 @@ class Machine:
     tasks: Tasks = field(default_factory=Tasks)
     _shared: dict[object, Any] = field(default_factory=dict)
 
-    def shared(self, make: Callable[[Machine], T]) -> T:
-        """This machine's one `make(machine)`, for what several parts use, such as the undo store."""
+    def path_rules(self, caller: Caller) -> PathRules:
+        return self._path_rules.get(caller)
+
+    @cached_property
+    def _path_rules(self) -> PathRulesCache:
+        return PathRulesCache(self.settings, self.home, self.yolo)
+
+    @cached_property
+    def history(self) -> History:
+        history = History(self.home, self.settings, self.name if self.joined else "")
+        self.cleanup.push_async_callback(history.close)
+        return history
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        checkpoints = Checkpoints(self.home, self.settings, self._path_rules, self.history, self.toolbox)
+        self.cleanup.callback(checkpoints.close)
+        return checkpoints
+
+    def shared[T](self, make: Callable[[Machine], T]) -> T:
+        """Returns this machine's one `make(machine)`, for what several parts use."""
         if make not in self._shared:
             self._shared[make] = make(self)
         made: T = self._shared[make]

@@ -13,10 +13,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from services.lib.config.live import LiveSettings
 from services.lib.tools import Call, Failed
 from services.machine.fs.errors import explain
 from services.machine.fs.operations import Fill, apply, fill_with
@@ -24,7 +26,6 @@ from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_among
 from services.machine.fs.platforms import Folder
 from services.machine.fs.states import State, Step, paths_of, with_content
-from services.machine.tools.context import Machine
 from services.machine.undo.store import Change, Store
 
 log = logging.getLogger(__name__)
@@ -44,8 +45,10 @@ class _Turn:
 
 
 class History:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, home: Path, settings: LiveSettings, joined_as: str = "") -> None:
+        self._home = home
+        self._settings = settings
+        self._joined_as = joined_as  # This is empty on the bridge's own machine.
         self._thread = ThreadPoolExecutor(1, "changes")
         self._store: Store | None = None
         self._small: dict[_Turn, None] = {}
@@ -59,11 +62,10 @@ class History:
         """Meanwhile called before and after a tool's change, so that it is told apart."""
         self.announce: Callable[[str], None] = lambda path: None
         """Called with each path just before a tool changes it."""
-        machine.cleanup.push_async_callback(self._close)
 
     @property
     def max_bytes(self) -> int:
-        return self._machine.settings.now.files.undo_max_mb << 20
+        return self._settings.now.files.undo_max_mb << 20
 
     @property
     def max_change_bytes(self) -> int:
@@ -71,12 +73,12 @@ class History:
 
     def undo_command(self, call: str) -> str:
         """What the owner types."""
-        return f"hawser undo {call}" + f" --machine {self._machine.name}" * self._machine.joined
+        return f"hawser undo {call} --machine {self._joined_as}" if self._joined_as else f"hawser undo {call}"
 
     @property
     def store(self) -> Store:
         """Only for work given to `run`."""
-        self._store = self._store or Store(self._machine.home / "undo.db")
+        self._store = self._store or Store(self._home / "undo.db")
         return self._store
 
     async def run(self, work: Callable[[], T], target: Callable[[], str] | None = None) -> T:
@@ -170,7 +172,7 @@ class History:
         if self._giving_way:  # The long work has stored contents that no record names yet.
             return
         try:
-            self.store.trim(self.max_bytes, time.time() - self._machine.settings.now.files.undo_keep_days * 86400)
+            self.store.trim(self.max_bytes, time.time() - self._settings.now.files.undo_keep_days * 86400)
         except sqlite3.OperationalError as error:
             log.warning("The undo store could not be trimmed: %s", error)
 
@@ -219,7 +221,7 @@ class History:
     def _restore(self, sync: bool, folder: Folder, name: str, state: State) -> None:
         fill_with(self.store.content(state), folder, name, state, sync)
 
-    async def _close(self) -> None:
+    async def close(self) -> None:
         if self._store:
             await asyncio.wrap_future(self._thread.submit(self._store.close))
         self._thread.shutdown(wait=False)

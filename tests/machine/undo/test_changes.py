@@ -14,7 +14,6 @@ from services.lib.config.home import home_dir
 from services.lib.tools import Failed
 from services.machine.tools.files.transfer import land_file
 from services.machine.undo import file_changes as changing
-from services.machine.undo.history import History
 
 OTHER = Caller("k_two", "two", AGENT_GRANTS)
 
@@ -147,7 +146,7 @@ async def test_the_store_stays_bounded_and_keeps_the_newest(desk):
 
 async def test_a_full_disk_changes_nothing_and_passes(desk, monkeypatch):
     desk.put("f", os.urandom(50_000).hex())
-    before, history = desk.picture(), desk.machine.shared(History)
+    before, history = desk.picture(), desk.machine.history
     await history.run(lambda: history.store._db.execute("PRAGMA max_page_count = 1").fetchall())
     assert "Free some disk" in await desk("write_file", path="f", content="2")
     await history.run(lambda: history.store._db.execute("PRAGMA max_page_count = 100000").fetchall())

@@ -11,11 +11,10 @@ import pytest
 
 from bus_schema.base import AGENT_GRANTS, OWNER, Caller
 from services.machine.fs import ignores
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.fs.states import with_content
 from services.machine.undo import history
-from services.machine.undo.checkpoints import Checkpoints, tree
 from services.machine.undo.checkpoints import attribution as blame
+from services.machine.undo.checkpoints import tree
 
 
 @pytest.fixture(autouse=True, params=["notified", "walked"])
@@ -26,7 +25,7 @@ async def way(request, monkeypatch, desk):
 
 
 async def uncovered(desk):
-    return await desk.machine.shared(Checkpoints).uncovered(path_rules_for(desk.machine, OWNER))
+    return await desk.machine.checkpoints.uncovered(desk.machine.path_rules(OWNER))
 
 
 async def test_all_that_a_command_did_is_undone_and_redone(desk):
@@ -175,7 +174,7 @@ async def test_a_write_overtakes_the_first_checkpoint_and_is_not_put_down_to_the
     while not copying:
         await asyncio.sleep(0.001)
     writing = asyncio.create_task(desk.ok("write_file", path="f0", content="2"))
-    while desk.machine.shared(history.History).busy < 2:
+    while desk.machine.history.busy < 2:
         await asyncio.sleep(0.001)
     may_go_on.release()
     await writing

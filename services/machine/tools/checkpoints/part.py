@@ -3,12 +3,11 @@
 import asyncio
 
 from services.machine.tools.context import Machine
-from services.machine.undo.checkpoints.tracker import Checkpoints
 
 START_WAIT_SEC = 0.3
 
 
 async def install(machine: Machine) -> None:
-    checkpoints = machine.shared(Checkpoints)
+    checkpoints = machine.checkpoints
     machine.settings.on_change(lambda: machine.spawn(checkpoints.follow_settings()))
     await asyncio.wait([machine.tasks.spawn(checkpoints.follow_settings())], timeout=START_WAIT_SEC)

@@ -13,7 +13,6 @@ from bus_schema.catalogue import ToolSpec
 from bus_schema.shell import CommandResult
 from services.lib.config.declared import DeclaredTool
 from services.lib.tools import Call, NotFound, Part
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.fs.paths import absolute
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.launch import Command
@@ -53,7 +52,7 @@ def _offer(machine: Machine) -> None:
 async def _run(machine: Machine, declared: DeclaredTool, args: dict[str, Any], call: Call) -> CommandResult:
     commands = machine.shared(Commands)
     # The owner wrote the command, so it has the roots even where its key has no file grant.
-    path_rules = path_rules_for(machine, msgspec.structs.replace(call.caller, grants=("read", "write")))
+    path_rules = machine.path_rules(msgspec.structs.replace(call.caller, grants=("read", "write")))
     path_rules = path_rules if path_rules.may_read else replace(path_rules, may_read=True, may_write=True)
     folder = os.path.normpath(absolute(declared.cwd or ".", start_folder(path_rules)))
     values = values_for(declared, args, path_rules, folder)

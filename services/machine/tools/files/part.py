@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from bus_schema.base import OWNER, Caller
 from bus_schema.files import ChangeList, ListChanges, Undo, Undone
 from services.lib.tools import Call, Part, Refused, Tool, bind
-from services.machine.fs.path_rules import PathRules, path_rules_for
+from services.machine.fs.path_rules import PathRules
 from services.machine.tools.context import Machine
 from services.machine.tools.files import tools
 from services.machine.tools.files.searching import ripgrep
-from services.machine.undo.history import History
 from services.machine.undo.revert import list_changes, undo
 
 MAX_THREADS = 128
@@ -43,10 +42,10 @@ def describe_reach(path_rules: PathRules) -> str:
 
 async def install(machine: Machine) -> None:
     async def describe(caller: Caller) -> str:
-        return describe_reach(path_rules_for(machine, caller))
+        return describe_reach(machine.path_rules(caller))
 
     def offer() -> None:
-        files, path_rules = machine.settings.now.files, path_rules_for(machine, OWNER)
+        files, path_rules = machine.settings.now.files, machine.path_rules(OWNER)
         offered: list[Tool[Machine]] = []
         if path_rules.may_read:
             offered += [tools.list_files, tools.read_file, tools.file_info, *[tools.search_files] * bool(ripgrep())]
@@ -66,7 +65,7 @@ async def install(machine: Machine) -> None:
         return await tools.changing(machine, call, "A file to put back", lambda changer: undo(changer, request))
 
     async def list_for_owner(request: ListChanges, call: Call) -> ChangeList:
-        history = machine.shared(History)
+        history = machine.history
         return await history.run(lambda: list_changes(history.store, request))
 
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))

@@ -12,13 +12,11 @@ from bus_schema.files import Changed, FileText, Undo, Undone
 from services.lib.tools import Args, Call, Invalid, about, tool
 from services.machine.fs.access import locate, open_checked
 from services.machine.fs.errors import explained
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.fs.reading import read_page
 from services.machine.tools.context import Machine
 from services.machine.tools.files.listing import describe_entry, list_folder
 from services.machine.tools.files.searching import Search
 from services.machine.undo.file_changes import Changer
-from services.machine.undo.history import History
 from services.machine.undo.revert import undo
 
 INLINE_BYTES = 128 << 10
@@ -30,7 +28,7 @@ Offset = Annotated[int, about("From a page's last line")]
 
 async def changing[T](machine: Machine, call: Call, shown: str, work: Callable[[Changer], T], small: bool = False) -> T:
     """A `small` change is to the file `shown` alone, and may overtake long ones."""
-    changer = Changer(machine.shared(History), call, path_rules_for(machine, call.caller))
+    changer = Changer(machine.history, call, machine.path_rules(call.caller))
     target = partial(locate, changer.path_rules, shown, write=True) if small else None
     with explained(shown):
         return await changer.history.change(call, lambda: work(changer), target)
@@ -53,9 +51,7 @@ async def list_files(args: ListFiles, call: Call, machine: Machine) -> str:
     """Lists a folder. Relative paths start at the first root."""
     _require_counts(offset=args.offset)
     with explained(args.path):
-        return await asyncio.to_thread(
-            list_folder, path_rules_for(machine, call.caller), args.path, args.depth, args.offset
-        )
+        return await asyncio.to_thread(list_folder, machine.path_rules(call.caller), args.path, args.depth, args.offset)
 
 
 class ReadFile(Args):
@@ -69,7 +65,7 @@ class ReadFile(Args):
 async def read_file(args: ReadFile, call: Call, machine: Machine) -> FileText | Image:
     """Reads a text file, about 10 kB at a time, or an image."""
     _require_counts(column=args.column)
-    file, _ = open_checked(path_rules_for(machine, call.caller), args.path)
+    file, _ = open_checked(machine.path_rules(call.caller), args.path)
     with file, explained(args.path):
         if (size := os.fstat(file.fileno()).st_size) <= INLINE_BYTES:
             return read_page(io.BytesIO(file.read(size)), args.path, args.offset, args.limit, args.column)
@@ -141,7 +137,7 @@ async def search_files(args: SearchFiles, call: Call, machine: Machine) -> FileT
     _require_counts(offset=args.offset)
     if any(len(text) > 8000 or "\0" in text for text in (args.pattern or "", args.glob or "")):
         raise Invalid("A pattern or glob has at most 8000 characters, none of them NUL. Use a simpler one.")
-    search = Search(path_rules_for(machine, call.caller), args.pattern, args.glob)
+    search = Search(machine.path_rules(call.caller), args.pattern, args.glob)
     try:
         with explained(args.path):
             return await asyncio.to_thread(search.run, args.path, args.offset)
@@ -157,7 +153,7 @@ class FileInfo(Args):
 async def file_info(args: FileInfo, call: Call, machine: Machine) -> str:
     """A path's type, size, mode, time, encoding and sha256."""
     with explained(args.path):
-        return await asyncio.to_thread(describe_entry, path_rules_for(machine, call.caller), args.path)
+        return await asyncio.to_thread(describe_entry, machine.path_rules(call.caller), args.path)
 
 
 class UndoChange(Args):

@@ -12,12 +12,10 @@ from services.lib.tools import Call, Invalid
 from services.machine.fs.access import asks_first
 from services.machine.fs.errors import explained
 from services.machine.fs.operations import dress, fill_with
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.fs.platforms import Folder
 from services.machine.fs.states import CHUNK, State, Step, chunk_name, missing_folders, replacing, with_content
 from services.machine.tools.context import Machine
 from services.machine.undo.file_changes import Changer
-from services.machine.undo.history import History
 
 NEW_MODE = 0o644
 MAX_HASHED = 8 << 20
@@ -26,14 +24,14 @@ MAX_HASHED = 8 << 20
 
 async def check_landing(machine: Machine, call: Call, typed: str, note: str) -> str:
     """Refuses, or asks the owner, before any byte is sent. `note` tells the owner what would arrive."""
-    changer = Changer(machine.shared(History), call, path_rules_for(machine, call.caller))
+    changer = Changer(machine.history, call, machine.path_rules(call.caller))
     with explained(typed):
         return await changer.history.run(lambda: _cleared(changer, typed, note, True)[0])
 
 
 async def land_file(machine: Machine, call: Call, source: Path, typed: str, note: str, overwrite: bool) -> Changed:
     """Uses up `source`. A file that is replaced keeps its mode."""
-    changer = Changer(machine.shared(History), call, path_rules_for(machine, call.caller))
+    changer = Changer(machine.history, call, machine.path_rules(call.caller))
 
     def land() -> Changed:
         real, before = _cleared(changer, typed, note, overwrite)

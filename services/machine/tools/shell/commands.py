@@ -18,8 +18,6 @@ from services.machine.sandbox.private_folders import remove_unused
 from services.machine.tools.context import Machine
 from services.machine.tools.shell.hints import hint
 from services.machine.tools.shell.jobs import Jobs
-from services.machine.undo.checkpoints import Checkpoints
-from services.machine.undo.history import History
 
 MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
 MAX_PYTHONS = 32
@@ -35,7 +33,7 @@ class Commands:
         self._probes: dict[str, asyncio.Task[str]] = {}
         self._pythons: dict[str, dict[str, str]] = {}
         self._approved: set[str] = set()
-        machine.shared(History).announce = self._note_write
+        machine.history.announce = self._note_write
         self._find_roots()
         machine.settings.on_change(self._find_roots)
         machine.cleanup.callback(self._places.close)
@@ -58,7 +56,7 @@ class Commands:
             stdin = job.input.reader if job.input else None
             launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
             launch.lasting = command.takes_input
-            async with self._machine.shared(Checkpoints).around(call, command.path_rules):
+            async with self._machine.checkpoints.around(call, command.path_rules):
                 running = self._places.run(self._wish(command, call) if command.confined else None, launch)
                 ending = await job.see_through(launch, running, command.timeout_sec)
             result = job.result(launch, ending)

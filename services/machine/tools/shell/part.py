@@ -4,7 +4,6 @@ from bus_schema.base import Caller
 from bus_schema.calls import ReadOutput, SendInput
 from services.lib.config.settings import Shell as ShellSettings
 from services.lib.tools import Part, bind
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.policy import describe_rules
 from services.machine.sandbox import platforms as system
 from services.machine.sandbox.environment import search_path
@@ -36,7 +35,7 @@ async def _offer(shell: Shell) -> None:
     async def describe(caller: Caller) -> str:
         if "shell" not in caller.grants:
             return ""
-        path_rules = path_rules_for(machine, caller)
+        path_rules = machine.path_rules(caller)
         folder = shell.folders.get(caller.key, start_folder(path_rules))
         sandbox = "none"
         if not lacking:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from bus_schema.shell import CommandResult
 from services.lib.tools import Args, Call, Invalid, NotFound, Refused, about, tool
-from services.machine.fs.path_rules import PathRules, path_rules_for
+from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute
 from services.machine.policy import ShellKind, judge
 from services.machine.sandbox.environment import search_path
@@ -16,7 +16,6 @@ from services.machine.tools.shell.commands import Commands, check_argument, star
 from services.machine.tools.shell.folders import Folders
 from services.machine.tools.shell.jobs import NoFolder
 from services.machine.tools.shell.shells import invocation
-from services.machine.undo.checkpoints import Checkpoints
 
 TIMEOUT_SEC = 600
 BACKGROUND_TIMEOUT_SEC = 86400
@@ -57,7 +56,7 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
         raise Invalid("The command is empty. Send one, such as 'ls'.")
     machine, key = shell.machine, call.caller.key
     sandboxed = not await shell.commands.why_no_sandbox()
-    settings, path_rules = machine.settings.now.shell, path_rules_for(machine, call.caller)
+    settings, path_rules = machine.settings.now.shell, machine.path_rules(call.caller)
     start = start_folder(path_rules)
     remembered = shell.folders.get(key, start)
     folder = os.path.normpath(absolute(args.cwd, start)) if args.cwd else remembered
@@ -71,7 +70,7 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     if lifted:
         _check_may_lift(machine, path_rules)
     may_destroy = path_rules.may_write and verdict.ssh_argv is None
-    uncovered = await machine.shared(Checkpoints).uncovered(path_rules) if may_destroy else ""
+    uncovered = await machine.checkpoints.uncovered(path_rules) if may_destroy else ""
     reasons = {
         verdict.reason: verdict.verdict == "ask",
         "It runs outside the sandbox, with all that you can reach.": lifted,

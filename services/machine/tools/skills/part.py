@@ -8,7 +8,6 @@ from typing import Annotated
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, NotFound, Part, about, bind, tool
 from services.lib.tools.paging import PAGE_BYTES
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.tools.context import Machine
 from services.machine.tools.excerpts import excerpt
 from services.machine.tools.skills.discovery import Skill, describe_files, find_skills, read_text
@@ -31,7 +30,7 @@ class ReadArgs(Args):
 async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
     """Lists the owner's skills: instructions for kinds of task. Read a fitting one before you start."""
     dirs = machine.settings.now.skills.dirs
-    skills = await asyncio.to_thread(find_skills, dirs, path_rules_for(machine, call.caller))
+    skills = await asyncio.to_thread(find_skills, dirs, machine.path_rules(call.caller))
     if not skills:
         return f"No skills: no folder under {', '.join(dirs) or 'skills.dirs'} has a SKILL.md."
     lines, words = [f"{skill.name}: {skill.description}" for skill in skills], args.query.casefold().split()
@@ -42,7 +41,7 @@ async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
 @tool("skills", read_only=True, idempotent=True)
 async def read_skill(args: ReadArgs, call: Call, machine: Machine) -> str:
     """Reads a skill's SKILL.md, or another file of that skill."""
-    dirs, path_rules = machine.settings.now.skills.dirs, path_rules_for(machine, call.caller)
+    dirs, path_rules = machine.settings.now.skills.dirs, machine.path_rules(call.caller)
 
     def read() -> str:
         skill = _named(args.name, find_skills(dirs, path_rules))

@@ -12,7 +12,6 @@ from bus_schema.transfer import MAX_PIECE, Pushed, PushPiece, ReceiveFile
 from services.lib.tools import Args, Call, Invalid, tool
 from services.machine.fs.access import locate
 from services.machine.fs.errors import size_text
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.tools.context import Machine
 from services.machine.tools.files.transfer import check_landing, land_file
 from services.machine.tools.transfer.file_names import UPLOADS, safe_name, upload_paths
@@ -73,7 +72,7 @@ class Receiver:
 
     async def take_piece(self, request: PushPiece, call: Call) -> Pushed:
         push = request.push
-        locate(path_rules_for(self._machine, call.caller), next(upload_paths(push.name)), write=True)
+        locate(self._machine.path_rules(call.caller), next(upload_paths(push.name)), write=True)
         async with self.drafts.of(call.caller.key, push.size, push.sha256) as draft:
             if request.offset + len(request.data) > push.size:
                 raise Invalid(f"More was sent than the {push.size} bytes that the file was said to have.")
@@ -92,7 +91,7 @@ class Receiver:
             return await land_file(self._machine, call, draft.path, typed, note, overwrite=bool(path))
 
     def _destination(self, call: Call, path: str, name: str) -> str:
-        path_rules = path_rules_for(self._machine, call.caller)
+        path_rules = self._machine.path_rules(call.caller)
         if path:
             is_folder = path.endswith(("/", os.sep)) or os.path.isdir(locate(path_rules, path, write=True))
             return os.path.join(path, safe_name(name)) if is_folder else path

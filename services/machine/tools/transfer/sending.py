@@ -8,7 +8,6 @@ from bus_schema.transfer import MAX_PIECE, FileFacts, InspectFile, Piece, ReadPi
 from services.lib.tools import Call, Failed, Refused
 from services.machine.fs.access import open_checked
 from services.machine.fs.errors import explained, size_text
-from services.machine.fs.path_rules import path_rules_for
 from services.machine.tools.context import Machine
 
 
@@ -21,7 +20,7 @@ def check_size(machine: Machine, size: int) -> None:
 
 
 async def inspect_file(machine: Machine, request: InspectFile, call: Call) -> FileFacts:
-    path_rules = path_rules_for(machine, call.caller)
+    path_rules = machine.path_rules(call.caller)
 
     def inspect() -> FileFacts:
         file, real = open_checked(path_rules, request.path)
@@ -43,7 +42,7 @@ async def inspect_file(machine: Machine, request: InspectFile, call: Call) -> Fi
 
 
 async def read_piece(machine: Machine, request: ReadPiece, call: Call) -> Piece:
-    path_rules = path_rules_for(machine, call.caller)
+    path_rules = machine.path_rules(call.caller)
 
     def read() -> Piece:
         file, _ = open_checked(path_rules, request.path)

@@ -4,18 +4,19 @@ import logging
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import msgspec
 
 from bus_schema.base import OWNER
+from services.lib.config.live import LiveSettings
 from services.lib.runtime.text import one_line
 from services.lib.secrets.redact import redact_text
-from services.lib.tools import Call, Failed, Part
+from services.lib.tools import Call, Failed, Part, Toolbox
 from services.machine.fs.errors import size_text
-from services.machine.fs.path_rules import PathRules, path_rules_for
+from services.machine.fs.path_rules import PathRules, PathRulesCache
 from services.machine.fs.paths import is_among, is_within
 from services.machine.fs.states import Step
-from services.machine.tools.context import Machine
 from services.machine.undo.checkpoints.attribution import Run, is_unsure, likeliest, suspects
 from services.machine.undo.checkpoints.tree import Tree
 from services.machine.undo.file_changes import MAX_ENTRIES
@@ -31,8 +32,13 @@ SHARE_OF_STORE = 0.4
 class Checkpoints:
     """The trees and the runs belong to the history's thread, and to the loop only while that has no work."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine, self._history = machine, machine.shared(History)
+    def __init__(
+        self, home: Path, settings: LiveSettings, path_rules: PathRulesCache, history: History, toolbox: Toolbox
+    ) -> None:
+        self._settings = settings
+        self._path_rules = path_rules
+        self._history = history
+        self._toolbox = toolbox
         self._trees: list[Tree] = []
         self._made_for: PathRules | None = None
         self._runs: list[Run] = []
@@ -41,12 +47,15 @@ class Checkpoints:
         self._too_large: dict[str, str] = {}
         self._warned: list[str] = []
         # Names a running command, so that what it did is known even if this process is killed.
-        path = machine.home / "undo.running"
+        path = home / "undo.running"
         path.touch(0o600)
-        self._running = machine.cleanup.enter_context(path.open("r+b", buffering=0))
+        self._running = path.open("r+b", buffering=0)
         self._interrupted = self._read_running()
         self._history.is_watched, self._history.look = lambda: bool(self._runs or self._interrupted), self._update
-        machine.cleanup.callback(self._drop_trees)
+
+    def close(self) -> None:
+        self._drop_trees()
+        self._running.close()
 
     async def uncovered(self, path_rules: PathRules) -> str:
         """Why a command with this reach could not be undone, or ""."""
@@ -79,7 +88,7 @@ class Checkpoints:
 
     async def follow_settings(self) -> None:
         """Measures the roots. Their contents are saved when the first command comes."""
-        settings = self._machine.settings.now
+        settings = self._settings.now
 
         def measure() -> None:
             if self._history.is_watched():
@@ -92,7 +101,7 @@ class Checkpoints:
         self._warn()
 
     def _is_current(self) -> bool:
-        if self._history.busy or self._made_for is not path_rules_for(self._machine, OWNER):
+        if self._history.busy or self._made_for is not self._path_rules.get(OWNER):
             return False
         return all(tree.is_current() for tree in self._trees)
 
@@ -117,7 +126,7 @@ class Checkpoints:
         return any(tree.may_have_changed(time.time() - self._looked) for tree in self._trees)
 
     def _look(self) -> None:
-        owner, store = path_rules_for(self._machine, OWNER), self._history.store
+        owner, store = self._path_rules.get(OWNER), self._history.store
         if owner is not self._made_for:
             self._drop_trees()
             roots = [root for root in owner.roots if owner.root_of(root) == root]
@@ -207,12 +216,12 @@ class Checkpoints:
     def _warn(self) -> None:
         step = "so commands there ask. Add its large parts to .gitignore, or raise files.undo_max_mb."
         warnings = [f"{why}, {step}" for why in self._too_large.values()]
-        settings = self._machine.settings.now
-        if settings.shell.enabled and (self._machine.yolo or settings.files.write_allow):
+        settings = self._settings.now
+        if settings.shell.enabled and (self._path_rules.yolo or settings.files.write_allow):
             warnings.append("What commands change outside the roots can't be undone.")
         if warnings != self._warned:
             self._warned = warnings
-            self._machine.toolbox.put("checkpoints", Part(warnings=warnings))
+            self._toolbox.put("checkpoints", Part(warnings=warnings))
 
 
 def _title(change: Change) -> str:

@@ -67,7 +67,7 @@ async def test_an_append_never_reaches_another_name_of_the_file(desk):
 async def test_a_write_overtakes_a_deletion_unless_it_lies_inside(desk, monkeypatch):
     monkeypatch.setattr(history, "GIVE_WAY_SEC", 0)
     desk.put("tree/a")
-    turns = desk.machine.shared(history.History)
+    turns = desk.machine.history
     await turns.run(lambda: None)
     # The first holds the thread until the other three wait.
     calls = [turns.run(lambda: wait_until(lambda: len(turns._small) == 2))]
