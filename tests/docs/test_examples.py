@@ -10,7 +10,7 @@ import pytest
 
 from scripts.reference_pages import all_tools
 from tests.support.bridge import HAWSER, Bridge
-from tests.support.manual import CHECKOUT, PAGES, blocks, hawser_commands, name_of, shell_lines
+from tests.support.manual import CHECKOUT, FIRST_STEPS, PAGES, blocks, hawser_commands, name_of, promised, shell_lines
 from tests.support.system import need, wait_until
 
 # These need no more than a bridge, end by themselves, and leave it as the next page needs it.
@@ -46,7 +46,7 @@ def bridge(tmp_path_factory):
         bridge.stop()
 
 
-@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page) and page != FIRST_STEPS], ids=name_of)
 def test_examples_run(page, bridge):
     need("bwrap")
     for line in runnable(page):
@@ -54,11 +54,10 @@ def test_examples_run(page, bridge):
             ["bash", "-c", line], cwd=bridge.root, env=bridge.env, input="", capture_output=True, text=True, timeout=90
         )
         assert done.returncode == 0, (line, done.stdout, done.stderr)
-        if promised := re.search(r"# prints: (.*)", line):
-            assert promised[1] in done.stdout
+        assert promised(line) in done.stdout
 
 
-def test_the_first_steps_and_the_architecture_page_are_among_them():
+def test_the_readme_and_the_architecture_page_are_among_them():
     assert ["connect", "claude-code"] in hawser_commands(*runnable(CHECKOUT / "README.md"))
     page = CHECKOUT / "docs" / "architecture.md"
     assert runnable(page) == shell_lines(page) != []

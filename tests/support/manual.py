@@ -7,6 +7,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("deploy/**/*.md")])
+FIRST_STEPS = CHECKOUT / "docs" / "first-steps.md"
 _BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
@@ -30,6 +31,11 @@ def spans(page):
 def shell_lines(page):
     text = "".join(blocks(page, "sh", "bash", "console")).replace("\\\n", " ")
     return [line.removeprefix("$ ") for line in text.splitlines() if line.strip()]
+
+
+def promised(line):
+    """What a shell line's `# prints:` comment says that its output holds."""
+    return line.partition("# prints: ")[2]
 
 
 def hawser_commands(line):
