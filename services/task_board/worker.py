@@ -1,7 +1,5 @@
 """The board's process."""
 
-import asyncio
-
 from bus_schema.base import Caller
 from bus_schema.board import BOARD
 from bus_schema.mcp import McpRequest
@@ -9,7 +7,7 @@ from services.lib.bus import Bus, serve_toolbox
 from services.lib.config.live import LiveSettings
 from services.lib.tools import Part, Toolbox, bind
 from services.task_board.api import chat, prompts, requests, tools, work
-from services.task_board.api.maintenance import Upkeep
+from services.task_board.api.maintenance import Maintenance
 from services.task_board.model import render
 from services.task_board.storage.board import Board
 
@@ -36,5 +34,6 @@ def build_toolbox(board: Board) -> Toolbox:
 async def run(settings: LiveSettings) -> None:
     async with Bus.of(settings.now, BOARD) as bus:
         board = Board(bus, settings)
-        await board.store.head()  # Refuses a newer format.
-        await asyncio.gather(serve_toolbox(bus, BOARD, build_toolbox(board)), Upkeep(board).run())
+        await board.store.head()  # This raises if the board is stored in a newer format.
+        bus.supervise(Maintenance(board).run())
+        await serve_toolbox(bus, BOARD, build_toolbox(board))

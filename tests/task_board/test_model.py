@@ -18,7 +18,7 @@ from bus_schema.calls import ToolCall
 from services.lib.bus import Bus, serve_toolbox
 from services.lib.config.live import LiveSettings
 from services.lib.tools import Failed, Refused
-from services.task_board.api.maintenance import Upkeep
+from services.task_board.api.maintenance import Maintenance
 from services.task_board.storage import tasks
 from services.task_board.storage.board import Board
 from services.task_board.worker import build_toolbox
@@ -195,7 +195,7 @@ def test_a_full_board_refuses_and_clearing_spares_unfinished_tasks(bridge):
             workers.settings.now = msgspec.structs.replace(
                 now, board=msgspec.structs.replace(now.board, keep_finished_days=days)
             )
-            await Upkeep(board).clear_old()
+            await Maintenance(board).clear_old()
             return await board.store.members("all", 0, -1), await board.store.members("mail-log", 0, -1)
 
         assert workers.run(clear(1)) == ([kept, old], ["1"])

@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from itertools import accumulate
 from typing import Annotated
 
 from msgspec.structs import replace
 
+from bus_schema.base import OWNER
 from bus_schema.board import FINISHED, AddTask, ChatProgress, Task
 from services.lib.bus import Delivery
 from services.lib.tools import Args, NotFound, about, tool
@@ -19,8 +21,8 @@ from services.task_board.storage.members import key_of
 from services.task_board.storage.store import Store
 
 GIVE_UP_SEC = 5
-"""How long a question stays open with nobody listening: enough for a worker that was started along with it."""
-LOOK_SEC = 1
+"""A question stays open this long with nobody listening: enough for a worker that was started along with it."""
+POLL_SEC = 1
 HISTORY_TURNS = 20
 HISTORY_LENGTH = 100_000
 
@@ -57,20 +59,21 @@ class FollowChat(Args):
 @tool("chat", listed=False, read_only=True, waits=True)
 async def chat_follow(args: FollowChat, call: Delivery, board: Board) -> ChatProgress:
     """Waits for more of a question's answer, or for its end."""
-    id, until, store = task_id(args.id), wait_ends(call, args.timeout_sec), board.store
-    with board.bell.listening(id, f"output:{id}") as ear:
+    id = task_id(args.id)
+    until = wait_ends(call, args.timeout_sec)
+    with board.wakeups.listening(id, f"output:{id}") as waiter:
         while True:
-            task = await _own_chat(store, call, id)  # Before the answer: a finished task's answer is whole.
-            new = await store.read("GETRANGE", f"result:{id}", args.offset, -1)
-            if new or task.status in FINISHED or (left := until - time.time()) <= 0:
+            task = await _own_chat(board.store, call, id)  # It is read first, so a finished task's answer is whole.
+            new = await board.store.read("GETRANGE", f"result:{id}", args.offset, -1)
+            left = until - time.time()
+            if new or task.status in FINISHED or left <= 0:
                 answer = new.decode(errors="replace")
-                return ChatProgress(
-                    id, task.thread, task.status, answer, args.offset + len(new), task.holder, task.reason
-                )
+                end = args.offset + len(new)
+                return ChatProgress(id, task.thread, task.status, answer, end, task.holder, task.reason)
             expires = task.status == "open" and not task.patient
             if expires and time.time() - task.updated > GIVE_UP_SEC and not await board.presence.anyone_listens(task):
                 await _give_up(board, task)
-            await ear.wait(min(left, LOOK_SEC) if expires else left)
+            await waiter.wait(min(left, POLL_SEC) if expires else left)
 
 
 class CancelChat(Args):
@@ -92,25 +95,24 @@ async def chat_cancel(args: CancelChat, call: Delivery, board: Board) -> ChatPro
 
 
 async def _own_chat(store: Store, call: Delivery, id: str) -> Task:
-    found = await store.tasks([id := task_id(id)])
+    id = task_id(id)
+    found = await store.tasks([id])
     if not found or not found[0].thread or found[0].sender_key != key_of(call.caller):
         raise NotFound(f"This key has no chat {id}. Leave out the thread to begin a new one.")
     return found[0]
 
 
 async def _history(store: Store, thread: str) -> str:
-    """The latest turns of a conversation, so that any agent can answer the next."""
+    """Returns the latest turns of a conversation, so that any agent can answer the next."""
     turns = await store.tasks(await store.members(f"thread:{thread}", -HISTORY_TURNS, -1))
     turns = [turn for turn in turns if turn.status == "done"]
     lines = []
     for turn, texts in zip(turns, await asyncio.gather(*(store.texts(turn.id) for turn in turns)), strict=True):
         lines += [f"{turn.sender} asked:", *render.quoted(_clipped(texts.instruction))]
         lines += [f"{turn.holder} answered:", *render.quoted(_clipped(texts.result))]
-    room, first = HISTORY_LENGTH, len(lines)
-    while first and (room := room - len(lines[first - 1]) - 1) > 0:
-        first -= 1
-    heading = "The end of the conversation so far:" if first else "The conversation so far:"
-    return "\n".join([heading, *lines[first:]]) if lines else ""
+    kept = sum(length < HISTORY_LENGTH for length in accumulate(len(line) + 1 for line in reversed(lines)))
+    heading = "The end of the conversation so far:" if kept < len(lines) else "The conversation so far:"
+    return "\n".join([heading, *lines[len(lines) - kept :]]) if lines else ""
 
 
 def _clipped(text: str) -> str:
@@ -120,16 +122,16 @@ def _clipped(text: str) -> str:
 
 def _nobody_listens(task: Task) -> str:
     who, flag = (f"{task.to} is not", f"--name {task.to} ") if task.to else ("No agent is", "")
-    flag += "" if task.sender_key == "owner" else f"--from {task.sender_key} "
+    flag += "" if task.sender_key == OWNER.key else f"--from {task.sender_key} "
     return (
         f"{who} listening. Start one with `hawser work {flag}-- claude -p`, "
         "or tell a connected agent to call wait_for_work."
     )
 
 
-async def _give_up(board: Board, seen: Task) -> None:
+async def _give_up(board: Board, task: Task) -> None:
     async def decide(change: Change) -> None:
-        if (task := await board.store.task(seen.id)) == seen:
+        if await board.store.task(task.id) == task:
             change.step.record("board", outcome="unanswered", detail=f"{task.id}: nobody listens")
             await tasks.move(change, THE_BOARD, task, replace(task, status="failed", reason=_nobody_listens(task)), "")
 

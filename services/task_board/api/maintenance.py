@@ -25,35 +25,40 @@ TICK_SEC = 0.5
 GRACE_SEC = 10
 """After an outage or a pause, holders get this long to be heard again."""
 CLEAR_EVERY_SEC = 60
-CROWDED = 0.9
-CROWDED_KEEP_DAYS = 1
+NEARLY_FULL = 0.9
+NEARLY_FULL_KEEP_DAYS = 1
 BATCH = 200
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, board: Board) -> None:
-        self._board, self._store = board, board.store
+        self._board = board
+        self._store = board.store
+        self._cleared_at = 0.0
         self._keys_changed = asyncio.Event()
         self._reachable_since = time.monotonic()
         board.bus.on(KeysUsed, self._keys_used)
-        board.bus.on(KeysChanged, lambda changed: self._look_at_keys() if changed.ended else None)
+        board.bus.on(KeysChanged, lambda changed: self._recheck_keys() if changed.ended else None)
         board.bus.on(Resync, self._resync)
 
     async def run(self) -> None:
-        board, cleared = self._board, 0.0
-        self._look_at_keys()
-        board.bus.spawn(self._follow_keys())
+        self._recheck_keys()
+        self._board.bus.supervise(self._follow_keys())
         while True:
-            await asyncio.sleep(min(TICK_SEC, board.lease_sec / 4))
-            try:
-                board.presence.refresh(board.lease_sec)
-                await board.presence.save()
-                await self._end_leases()
-                if time.monotonic() - cleared > CLEAR_EVERY_SEC:
-                    await self.clear_old()
-                    cleared = time.monotonic()
-            except Failed as error:
-                log.info("upkeep is put off: %s", error)
+            await asyncio.sleep(min(TICK_SEC, self._board.lease_sec / 4))
+            await self.tick()
+
+    async def tick(self) -> None:
+        try:
+            self._board.presence.refresh(self._board.lease_sec)
+            await self._board.presence.save()
+            await self._end_leases()
+            if time.monotonic() - self._cleared_at > CLEAR_EVERY_SEC:
+                await self.clear_old()
+                self._cleared_at = time.monotonic()
+        except Failed as error:
+            log.info("maintenance is put off: %s", error)
+            self._reachable_since = time.monotonic()  # A Redis that refuses our writes refuses the holders' calls.
 
     def _keys_used(self, used: KeysUsed) -> None:
         # Board calls renew by name, so that one agent does not keep alive the claims of another with the same key.
@@ -63,9 +68,9 @@ class Upkeep:
 
     def _resync(self, _: Resync) -> None:
         self._reachable_since = time.monotonic()
-        self._look_at_keys()
+        self._recheck_keys()
 
-    def _look_at_keys(self) -> None:
+    def _recheck_keys(self) -> None:
         self._keys_changed.set()
         self._board.may_claim.clear()
 
@@ -96,7 +101,7 @@ class Upkeep:
             await board.maintain(partial(board.names.release, key=id))
 
     async def _withdraw(self, key: str, change: Change) -> None:
-        """The newest first, so that none of them is blocked by an earlier one's end."""
+        """Takes the newest tasks first, so that none of them is blocked by an earlier one's end."""
         ids = await self._store.members(f"sent:{key}", 0, BATCH - 1, "REV")
         found, awaited = await asyncio.gather(
             self._store.tasks(ids), asyncio.gather(*(self._store.read("EXISTS", f"awaiting:{id}") for id in ids))
@@ -126,30 +131,30 @@ class Upkeep:
         task = await self._store.task(id)
         if task.status != "running":
             return
-        if (end := await self._board.presence.lease_end(task)) > change.now:
+        end = await self._board.presence.lease_end(task)
+        if end > change.now:
             change.put(task, replace(task, lease_ends=end), quietly=True)
         else:
             await tasks.lapse(change, task, f"it was silent for {task.lease_sec:g} s")
 
     async def clear_old(self) -> None:
         """Removes finished tasks and messages past their time. Unfinished tasks are never removed."""
-        board, store, more = self._board, self._store, True
-
-        async def decide(change: Change) -> None:
-            nonlocal more
-            crowded = change.head.size > board.capacity * CROWDED
-            limit = change.now - 86400 * (CROWDED_KEEP_DAYS if crowded else board.settings.now.board.keep_finished_days)
-            old = await store.tasks(await store.members("finished", 0, limit, "BYSCORE", "LIMIT", 0, BATCH))
-            stale = [
-                mail for mail in await store.mail(await store.members("mail-log", 0, BATCH - 1)) if mail.time < limit
-            ]
-            for task in old:
-                change.remove(task)
-            for mail in stale:
-                change.remove_mail(mail)
-            if old or stale:
-                change.step.record("board", outcome="cleared", data={"tasks": len(old), "messages": len(stale)})
-            more = BATCH in (len(old), len(stale))
-
+        more = True
         while more:
-            await board.maintain(decide)
+            more = await self._board.maintain(self._clear_batch)
+
+    async def _clear_batch(self, change: Change) -> bool:
+        """Says whether more may be left."""
+        store = self._store
+        nearly_full = change.head.size > self._board.capacity * NEARLY_FULL
+        keep_days = NEARLY_FULL_KEEP_DAYS if nearly_full else self._board.settings.now.board.keep_finished_days
+        limit = change.now - 86400 * keep_days
+        old = await store.tasks(await store.members("finished", 0, limit, "BYSCORE", "LIMIT", 0, BATCH))
+        stale = [mail for mail in await store.mail(await store.members("mail-log", 0, BATCH - 1)) if mail.time < limit]
+        for task in old:
+            change.remove(task)
+        for mail in stale:
+            change.remove_mail(mail)
+        if old or stale:
+            change.step.record("board", outcome="cleared", data={"tasks": len(old), "messages": len(stale)})
+        return BATCH in (len(old), len(stale))

@@ -11,8 +11,7 @@ from services.lib.tools import Args, about, tool
 from services.task_board.api import requests, views, waiting
 from services.task_board.model import render, rules
 from services.task_board.model.inputs import task_id
-from services.task_board.storage import messages as mail
-from services.task_board.storage import tasks
+from services.task_board.storage import messages, tasks
 from services.task_board.storage.board import Board, wait_ends
 from services.task_board.storage.change import Change
 from services.task_board.storage.presence import LISTENS_ON_SEC, listens
@@ -37,7 +36,7 @@ class DelegateTask(Named):
 async def delegate_task(args: DelegateTask, call: Delivery, board: Board) -> TaskShown:
     """Puts a task on the shared board for another agent. Then call wait_for_work for its result."""
     asked = AddTask(args.instruction, args.context, args.priority, args.to, tuple(args.after))
-    return await requests.add_task(board, call, asked, args.agent)
+    return await requests.add_task(board, asked, call, args.agent)
 
 
 class TakeTask(Named):
@@ -47,14 +46,15 @@ class TakeTask(Named):
 @tool("board")
 async def take_task(args: TakeTask, call: Delivery, board: Board) -> Reply:
     """Claims a task, or the next one for you. Any call renews the claim. Report with update_task."""
-    actor, store = await board.actor(call, args.agent), board.store
-    board.presence.mark(listens(actor.name), LISTENS_ON_SEC)
+    actor = await board.actor(call, args.agent)
+    board.presence.mark(listens(actor.name), ahead=LISTENS_ON_SEC)
     await board.may_claim.wait()
 
     async def decide(change: Change) -> Reply:
-        if not (id := task_id(args.id) if args.id else await tasks.next_ready(store, actor.name)):
+        id = task_id(args.id) if args.id else await tasks.next_ready(board.store, actor.name)
+        if not id:
             return Text(f"No task is open for {actor.name}. wait_for_work returns when there is one.")
-        task, texts = await asyncio.gather(store.task(id), store.texts(id))
+        task, texts = await asyncio.gather(board.store.task(id), board.store.texts(id))
         task = change.put(task, rules.claimed(task, actor, board.lease_sec, change.now))
         return TaskShown(task, text=render.task_page(task, texts, change.now))
 
@@ -71,7 +71,7 @@ class UpdateTask(Named):
 @tool("board")
 async def update_task(args: UpdateTask, call: Delivery, board: Board) -> TaskShown:
     """Adds a note or reports on a task. done, failed and blocked tell its delegator; open offers it again."""
-    return await requests.change_task(board, call, ChangeTask(args.id, args.status, args.note), args.result, args.agent)
+    return await requests.change_task(board, ChangeTask(args.id, args.status, args.note), call, args.result, args.agent)
 
 
 class GetTasks(Named):
@@ -98,7 +98,7 @@ class SendMessage(Named):
 @tool("board")
 async def send_message(args: SendMessage, call: Delivery, board: Board) -> MailPage:
     """Sends a message on the board. It waits for an agent that is not there yet."""
-    return await mail.post(board, call, args.to, args.text, args.agent)
+    return await messages.post(board, call, args.to, args.text, args.agent)
 
 
 class ReadMessages(Named):
@@ -111,8 +111,8 @@ async def read_messages(args: ReadMessages, call: Delivery, board: Board) -> Mai
     """Reads your new messages and the reports on tasks you delegated. Lines after | are another agent's words."""
     name = (await board.actor(call, args.agent)).name
     if args.all or args.offset:
-        return await mail.history(board.store, name, args.offset)
-    return await board.answer(call, lambda change: mail.read_new(change, name))
+        return await messages.history(board.store, name, args.offset)
+    return await board.answer(call, lambda change: messages.read_new(change, name))
 
 
 class WaitForWork(Named):

@@ -6,7 +6,7 @@ import time
 from bus_schema.board import EVERYONE, Task
 from services.lib.tools.paging import fill_page
 from services.task_board.model import render
-from services.task_board.storage import messages as mail
+from services.task_board.storage import messages
 from services.task_board.storage.board import Board
 from services.task_board.storage.presence import LISTENS_ON_SEC, heard, listens
 from services.task_board.storage.store import Store, ready_index
@@ -16,13 +16,13 @@ PREVIEW_BYTES = 3000
 
 async def wait(board: Board, name: str, since: float, until: float) -> str:
     with (
-        board.bell.listening("ready:", f"ready:{name}", f"inbox:{name}", f"inbox:{EVERYONE}") as ear,
+        board.wakeups.listening("ready:", f"ready:{name}", f"inbox:{name}", f"inbox:{EVERYONE}") as waiter,
         board.presence.throughout(heard("name", name), listens(name), linger=LISTENS_ON_SEC),
     ):
         while not (news := await _news(board.store, name)):
             if (left := until - time.time()) <= 0:
                 return f"Nothing for {name} yet. Call wait_for_work again to go on waiting."
-            for task in await ear.wait(left):
+            for task in await waiter.wait(left):
                 if _is_news(task, name, since):
                     return f"{render.task_line(task, time.time())}\nCall take_task to claim it."
         return news
@@ -34,16 +34,18 @@ def _is_news(task: Task, name: str, since: float) -> bool:
 
 
 async def _news(store: Store, name: str) -> str:
-    for_anyone, own, for_name, (messages, _, more) = await asyncio.gather(
+    for_anyone, own, for_name, (unread, _, more) = await asyncio.gather(
         store.read("ZCARD", ready_index("")),
         store.read("ZCARD", f"offered-by:{name}"),
         store.read("ZCARD", ready_index(name)),
-        mail.unread(store, name),
+        messages.unread(store, name),
     )
-    lines, cut = fill_page((line for each in messages for line in render.mail_text(each).split("\n")), PREVIEW_BYTES)
-    lines, steps = lines + ["…"] * cut, []
-    if messages:
-        steps.append(f"{len(messages)}{'+' * more} unread: call read_messages, or the next wait ends at once.")
+    lines, cut = fill_page((*render.mail_text(mail).split("\n") for mail in unread), PREVIEW_BYTES)
+    if cut:
+        lines.append("…")
+    steps = []
+    if unread:
+        steps.append(f"{len(unread)}{'+' if more else ''} unread: call read_messages, or the next wait ends at once.")
     if (tasks := for_anyone - own + for_name) > 0:
         steps.append(f"{tasks} open for you: call take_task.")
     return "\n".join([*lines, " ".join(steps)]) if steps else ""

@@ -6,6 +6,7 @@ and only `work_watch` renews it, so that it lapses soon after its process dies.
 
 import asyncio
 import time
+from functools import partial
 from typing import Annotated, Literal
 
 from bus_schema.base import OWNER
@@ -42,27 +43,29 @@ class WorkTake(Working):
 @tool("board", listed=False, waits=True)
 async def work_take(args: WorkTake, call: Delivery, board: Board) -> Assignment:
     """Claims the next task of the owner or of these keys. With none, it waits for one and returns without it."""
-    actor, store, until = await board.actor(call, args.agent), board.store, wait_ends(call, args.timeout_sec)
+    actor = await board.actor(call, args.agent)
+    until = wait_ends(call, args.timeout_sec)
+    next_ready = partial(tasks.next_ready, board.store, actor.name, args.trusted)
 
     async def decide(change: Change) -> Assignment:
-        if not (id := await tasks.next_ready(store, actor.name, args.trusted)):
+        if not (id := await next_ready()):
             return Assignment()
-        task, texts = await asyncio.gather(store.task(id), store.texts(id))
+        task, texts = await asyncio.gather(board.store.task(id), board.store.texts(id))
         lease = min(board.lease_sec, LEASE_SEC)
         task = change.put(task, rules.claimed(task, actor, lease, change.now, watched=True))
         return Assignment(id, task.claims, task.sender, task.thread, prompt_of(task, texts, args.trusted))
 
     with (
-        board.bell.listening("ready:", f"ready:{actor.name}") as ear,
+        board.wakeups.listening("ready:", f"ready:{actor.name}") as waiter,
         board.presence.throughout(*(listens(actor.name, key) for key in args.trusted), linger=BETWEEN_CALLS_SEC),
     ):
-        if args.claim and await tasks.next_ready(store, actor.name, args.trusted):
+        if args.claim and await next_ready():
             await board.may_claim.wait()
             return await board.answer(call, decide)
         # A claim made late in a wait could go to a process that is gone.
         while (left := until - time.time()) > 0:
-            await ear.wait(left)
-            if await tasks.next_ready(store, actor.name, args.trusted):
+            await waiter.wait(left)
+            if await next_ready():
                 break
         return Assignment()
 
@@ -82,14 +85,16 @@ class WorkWatch(Working):
 @tool("board", listed=False, read_only=True, waits=True)
 async def work_watch(args: WorkWatch, call: Delivery, board: Board) -> str:
     """Keeps a claim alive while it waits, and fails as soon as the claim has ended."""
-    actor, id, until = await board.actor(call, args.agent), task_id(args.id), wait_ends(call, args.timeout_sec)
-    with board.bell.listening(id) as ear:
-        await _held(board, actor, id, args.claim)
+    actor = await board.actor(call, args.agent)
+    id = task_id(args.id)
+    until = wait_ends(call, args.timeout_sec)
+    with board.wakeups.listening(id) as waiter:
+        _require_held(await board.store.task(id), actor, args.claim)
         marks = [heard("task", id), *(listens(actor.name, key) for key in args.trusted)]
         with board.presence.throughout(*marks, linger=BETWEEN_CALLS_SEC):
             while (left := until - time.time()) > 0:
-                await ear.wait(left)
-                await _held(board, actor, id, args.claim)
+                await waiter.wait(left)
+                _require_held(await board.store.task(id), actor, args.claim)
     return f"{id} is still yours."
 
 
@@ -105,10 +110,11 @@ class WorkReport(Named):
 @tool("board", listed=False, idempotent=True)
 async def work_report(args: WorkReport, call: Delivery, board: Board) -> Text:
     """Adds a command's output to its task's result, and with a status ends the claim. It is safe to repeat."""
-    actor, id, store = await board.actor(call, args.agent), task_id(args.id), board.store
+    actor = await board.actor(call, args.agent)
+    id = task_id(args.id)
 
     async def decide(change: Change) -> Text:
-        task, size = await asyncio.gather(store.task(id), store.read("STRLEN", f"result:{id}"))
+        task, size = await asyncio.gather(board.store.task(id), board.store.read("STRLEN", f"result:{id}"))
         if (task.status, task.claims) == (args.status, args.claim) and actor.holds(task):
             return Text(f"{id} is {task.status}.")
         _require_held(task, actor, args.claim)
@@ -123,7 +129,7 @@ async def work_report(args: WorkReport, call: Delivery, board: Board) -> Text:
                 change.put(task, task, len(output), quietly=True)
                 change.step.publish(TaskOutputGrew(id))
             return Text(f"{id} has {size + len(output)} bytes of output.")
-        whole = (await store.read("GET", f"result:{id}") or b"") + output
+        whole = (await board.store.read("GET", f"result:{id}") or b"") + output
         status = "failed" if args.status == "open" and task.thread and size else args.status  # See `tasks.lapse`.
         result = "" if status == "open" else whole.decode()
         task = await tasks.update(change, actor, task, status, args.note, result, board.lease_sec)
@@ -132,13 +138,9 @@ async def work_report(args: WorkReport, call: Delivery, board: Board) -> Text:
     return await board.answer(call, decide)
 
 
-async def _held(board: Board, actor: Actor, id: str, claim: int) -> None:
-    _require_held(await board.store.task(id), actor, claim)
-
-
 def _require_held(task: Task, actor: Actor, claim: int) -> None:
     if (task.status, task.claims) != ("running", claim) or not actor.holds(task):
-        raise Refused(f"This claim has ended: {task.id} is {rules.standing(task)}.")
+        raise Refused(f"This claim has ended: {task.id} is {rules.describe_status(task)}.")
 
 
 TOOLS = (work_take, work_watch, work_report)

@@ -9,7 +9,7 @@ MAX_NAME = 64
 MAX_NOTE_BYTES = 16 << 10
 MAX_MESSAGE_BYTES = 64 << 10
 _ID = re.compile(r"[Tt#]?0*([1-9][0-9]{0,11})")
-# ASCII only, so that no name looks like another.
+# Names are ASCII, so that no name looks like another.
 _NAME = re.compile(rf"[a-z0-9][a-z0-9._-]{{0,{MAX_NAME - 1}}}")
 EVERYONE_WORDS = (EVERYONE, "*", "any", "anyone", "everyone")
 
@@ -32,7 +32,7 @@ def name_from_label(label: str) -> str:
 
 
 def addressee(text: str) -> str:
-    """A name, or "" for everyone."""
+    """Returns a name, or "" for everyone."""
     return "" if text.strip().removeprefix("@").lower() in ("", *EVERYONE_WORDS) else agent_name(text)
 
 

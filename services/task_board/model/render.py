@@ -42,7 +42,7 @@ def task_line(task: Task, now: float) -> str:
 
 def task_lines(task: Task, texts: TaskTexts, now: float) -> Iterator[str]:
     yield task_facts(task, now)
-    # Otherwise the reason is the start of a note or of the result.
+    # A reason that a holder gave is the start of a note or of the result, which are shown anyway.
     own_reason = task.reason if task.status == "failed" and not task.holder else ""
     parts = [("Instruction", texts.instruction), ("Context", texts.context)]
     parts += [(f"Note by {note.author}", note.text) for note in texts.notes]

@@ -1,4 +1,4 @@
-"""Who may do what to a task, and what it is afterwards. No I/O."""
+"""Who may do what to a task, and what it is afterwards."""
 
 import msgspec
 from msgspec.structs import replace
@@ -18,15 +18,15 @@ class Actor(msgspec.Struct, frozen=True):
     def holds(self, task: Task) -> bool:
         return (task.holder, task.holder_key) == (self.name, self.key)
 
-    def steers(self, task: Task) -> bool:
+    def manages(self, task: Task) -> bool:
         return self.key in (task.sender_key, OWNER.key)
 
 
 THE_BOARD = Actor("board", "")
 
 
-def standing(task: Task) -> str:
-    """Where a task stands, as the end of a sentence."""
+def describe_status(task: Task) -> str:
+    """Says where a task stands, as the end of a sentence."""
     if task.status == "running":
         return f"held by {task.holder}"
     return f"waiting for {', '.join(task.waits_for)}" if task.status == "open" and task.waits_for else task.status
@@ -39,7 +39,7 @@ def claimed(task: Task, actor: Actor, lease_sec: float, now: float, watched: boo
             "shows it again. If not, pass another name as `agent`."
         )
     if not (task.ready or (task.status == "blocked" and actor.holds(task))):
-        raise Refused(f"{task.id} is {standing(task)}. Call take_task without an id for the next one.")
+        raise Refused(f"{task.id} is {describe_status(task)}. Call take_task without an id for the next one.")
     if task.to not in ("", actor.name):
         raise Refused(f"{task.id} is for {task.to}, and you are {actor.name}. Call take_task without an id.")
     held = replace(task, status="running", holder=actor.name, holder_key=actor.key, reason="", claims=task.claims + 1)
@@ -58,27 +58,28 @@ def lapsed(task: Task) -> Task:
 
 
 def updated(task: Task, actor: Actor, status: Status | None, reason: str, lease_sec: float, now: float) -> Task:
-    """The task after a report. Without a status the report is only a note."""
-    holds, steers = actor.holds(task), actor.steers(task)
-    as_delegator = steers and actor.name in (task.sender, OWNER.label) and status in (None, "open", "cancelled")
+    """Returns the task after a report. Without a status the report is only a note."""
+    holds = actor.holds(task)
+    manages = actor.manages(task)
+    as_delegator = manages and actor.name in (task.sender, OWNER.label) and status in (None, "open", "cancelled")
     if actor.name in task.lapsed and not holds and not as_delegator:
         again = " Take it again with take_task before you report." if task.ready else " Leave it."
-        raise Refused(f"Your claim on {task.id} lapsed, and it is now {standing(task)}.{again}")
-    if status is None or (status == task.status and (holds or (steers and status in ("open", "cancelled")))):
+        raise Refused(f"Your claim on {task.id} lapsed, and it is now {describe_status(task)}.{again}")
+    if status is None or (status == task.status and (holds or (manages and status in ("open", "cancelled")))):
         return task
-    if status == "open" and steers and task.status != "done":
+    if status == "open" and manages and task.status != "done":
         still_awaited = tuple(id for id in task.waits_for if id not in task.blocked_by)
         forgiven = () if task.status == "failed" else task.lapsed
         return replace(released(task), waits_for=still_awaited, blocked_by=(), lapsed=forgiven)
     if task.status in FINISHED:
         raise Refused(f"{task.id} is already {task.status}, so nothing was changed. Leave it.")
     if status == "cancelled":
-        if not steers:
+        if not manages:
             raise Refused(f"Only {task.sender} or the owner can cancel {task.id}. Its holder can report it failed.")
         return replace(task, status=status, reason=reason, lease_ends=0, blocked_by=())
     if not holds:
         step = "Take it with take_task first." if task.ready else "You can add a note, without a status."
-        raise Refused(f"{task.id} is {standing(task)}, and only its holder can report it {status}. {step}")
+        raise Refused(f"{task.id} is {describe_status(task)}, and only its holder can report it {status}. {step}")
     if status == "open":
         return released(task)
     if status == "running":
@@ -90,8 +91,8 @@ def updated(task: Task, actor: Actor, status: Status | None, reason: str, lease_
     return replace(task, status=status, reason="" if status == "done" else reason, lease_ends=0)
 
 
-def following(task: Task, prerequisite: Task) -> Task:
-    """An unfinished task, once it knows where one of its `after` tasks stands."""
+def apply_prerequisite(task: Task, prerequisite: Task) -> Task:
+    """Returns an unfinished task, brought up to date with the status of one of its `after` tasks."""
     id = prerequisite.id
     waits_for = tuple(each for each in task.waits_for if each != id or prerequisite.status != "done")
     broken = prerequisite.status in ("failed", "cancelled")

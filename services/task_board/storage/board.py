@@ -1,13 +1,22 @@
-"""What the parts of the board share, and the one way to change it."""
+"""What the parts of the board share, and the one way to change it.
+
+Several workers may serve one board, so every change takes an optimistic lock on the board's `Head`:
+
+1. A `decide` function reads what it needs, and adds its writes to a `Change`. A worker decides one change at a time.
+2. The change is committed as one step, which expects the head that it was decided on and stores a new one.
+3. If another worker came between, the head differs. Then the step writes nothing, and `decide` runs again.
+
+A worker decides its next change while earlier ones are still on their way, so that many share one write to disk.
+Each expects the head that the one before it leaves, so when one fails, those behind it are decided again.
+"""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from bus_schema.base import Reply
-from bus_schema.calls import Text, ToolCall
+from bus_schema.calls import ToolCall
 from services.lib.bus import Bus, Conflict, Delivery
 from services.lib.config.live import LiveSettings
 from services.lib.tools import Failed, Refused
@@ -16,25 +25,27 @@ from services.task_board.storage.change import Change
 from services.task_board.storage.members import Names
 from services.task_board.storage.presence import Presence, heard
 from services.task_board.storage.store import Store
-from services.task_board.storage.wakeups import Bell
-
-R = TypeVar("R", bound=Reply)
+from services.task_board.storage.wakeups import Wakeups
 
 MAX_WAIT_SEC = 600
+
+type Decide[R] = Callable[[Change], Awaitable[R]]
 
 
 class Board:
     def __init__(self, bus: Bus, settings: LiveSettings) -> None:
-        self.bus, self.settings = bus, settings
+        self.bus = bus
+        self.settings = settings
         self.store = Store(bus)
-        self.names, self.presence, self.bell = Names(self.store), Presence(self.store), Bell(bus)
-        self._lock = asyncio.Lock()
-        self._head: bytes | None = None  # as this worker's latest change leaves it, which saves a read
-        self._in_flight = 0
-        self._landed = asyncio.Event()
-        self.may_claim = asyncio.Event()
-        """Not while tasks of a revoked key may still be open."""
+        self.names = Names(self.store)
+        self.presence = Presence(self.store)
+        self.wakeups = Wakeups(bus)
+        self.may_claim = asyncio.Event()  # It is clear while tasks of a revoked key may still be open.
         self.may_claim.set()
+        self._deciding = asyncio.Lock()
+        self._expected_head: bytes | None = None  # Redis has this head once all our commits have landed.
+        self._commits_in_flight = 0
+        self._all_landed = asyncio.Event()
 
     @property
     def lease_sec(self) -> float:
@@ -42,7 +53,7 @@ class Board:
 
     @property
     def capacity(self) -> int:
-        """Half of Redis, so that a full board stops nothing else."""
+        """The board may fill half of Redis, so that a full board stops nothing else."""
         return self.settings.now.redis_max_mb << 19
 
     def require_enabled(self) -> None:
@@ -50,68 +61,65 @@ class Board:
             raise Refused("The board is switched off. The owner can set board.enabled to true.")
 
     async def actor(self, call: Delivery, name: str = "") -> Actor:
-        """Who calls. Being heard renews their leases."""
+        """Says who calls, and renews their leases."""
         self.require_enabled()
         actor = await self.names.actor(call.caller, name)
         self.presence.mark(heard("name", actor.name))
         return actor
 
-    async def answer(self, call: Delivery, decide: Callable[[Change], Awaitable[R]], *, reads: bool = True) -> R:
-        """Commits what `decide` changes together with its reply. It is run again if another worker came between.
-
-        One that `reads` nothing but the head need not wait for earlier changes, so many share one write to disk.
-        """
-        return await self._change(decide, call, reads)
-
-    async def maintain(self, decide: Callable[[Change], Awaitable[None]]) -> None:
-        """The same, for a change that no call asked for."""
-
-        async def unasked(change: Change) -> Text:
-            await decide(change)
-            return Text()
-
-        await self._change(unasked, None, True)
-
-    async def _change(self, decide: Callable[[Change], Awaitable[R]], call: Delivery | None, reads: bool) -> R:
+    async def answer[R: Reply](self, call: Delivery, decide: Decide[R], *, reads: bool = True) -> R:
+        """Commits a change together with the call's reply. Pass `reads=False` if `decide` reads only the head."""
         while True:
-            async with self._lock:
-                while reads and self._in_flight:
-                    self._landed.clear()
-                    await self._landed.wait()
-                seen = self._head or await self.store.head()
-                change = Change(self.store, self.bus.step(), seen, self.capacity)
-                try:
-                    reply = await decide(change)
-                except Failed:
-                    if await self.store.head() == seen:  # The refusal rests on one state of the board.
-                        raise
-                    self._head = None
-                    continue
-                self._head = change.seal()
             with suppress(Conflict):
-                await self._commit(change, call, reply)
+                change, reply = await self._decide(decide, reads)
+                call.step = change.step
+                await self._commit(change, call.settle(reply))
                 return reply
 
-    async def _commit(self, change: Change, call: Delivery | None, reply: Reply) -> None:
-        """If it fails, so do the changes sent after it: each expects the head that the one before leaves."""
-        self._in_flight, applied = self._in_flight + 1, False
+    async def maintain[R](self, decide: Decide[R]) -> R:
+        """Commits a change that no call asked for."""
+        while True:
+            with suppress(Conflict):
+                change, result = await self._decide(decide, reads=True)
+                await self._commit(change, self.bus.commit(change.step))
+                return result
+
+    async def _decide[R](self, decide: Decide[R], reads: bool) -> tuple[Change, R]:
+        async with self._deciding:
+            if reads and self._commits_in_flight:  # What `decide` reads must include our earlier changes.
+                await self._all_landed.wait()
+            head = self._expected_head or await self.store.head()
+            change = Change(self.store, self.bus.step(), head, self.capacity)
+            try:
+                result = await decide(change)
+            except Failed:
+                # A refusal commits nothing, so no step would notice that it rests on an outdated board.
+                if await self.store.head() == head:
+                    raise
+                self._expected_head = None
+                raise Conflict from None
+            self._expected_head = change.finish()
+            return change, result
+
+    async def _commit(self, change: Change, commit: Awaitable[bool]) -> None:
+        self._commits_in_flight += 1
+        self._all_landed.clear()
+        applied = False
         try:
-            if call:
-                call.step = change.step
-            applied = await (call.settle(reply) if call else self.bus.commit(change.step))
+            applied = await commit
         finally:
-            self._in_flight -= 1
-            self._landed.set()
+            self._commits_in_flight -= 1
+            if not self._commits_in_flight:
+                self._all_landed.set()
             if applied:
-                self.bell.announce(change.event)  # Sooner than the event comes back from Redis.
+                self.wakeups.announce(change.event)  # This is sooner than the event's return from Redis.
             else:
-                self._head = None
+                self._expected_head = None
 
 
 def wait_ends(call: Delivery, timeout_sec: float | None) -> float:
-    """Counted from when the call was sent, so that a worker that takes it over keeps to it."""
+    """A wait counts from when its call was sent, so that a worker that takes it over keeps to it."""
     request = call.envelope.body
     assert isinstance(request, ToolCall)
-    return min(call.envelope.sent, time.time()) + min(
-        request.patience if timeout_sec is None else timeout_sec, MAX_WAIT_SEC
-    )
+    wait_sec = request.patience if timeout_sec is None else timeout_sec
+    return min(call.envelope.sent, time.time()) + min(wait_sec, MAX_WAIT_SEC)

@@ -1,4 +1,4 @@
-"""One change to the board, gathered into a step with its indexes and its event. Nothing here reads."""
+"""One change to the board, collected in a step with its indexes and its event. Nothing here reads."""
 
 import secrets
 import time
@@ -23,10 +23,14 @@ def mail_indexes(mail: Mail) -> list[str]:
 
 class Change:
     def __init__(self, store: Store, step: Step, stored_head: bytes | None, capacity: int) -> None:
-        self.store, self.step, self.now = store, step, time.time()
+        self.store = store
+        self.step = step
+        self.now = time.time()
         self.head = msgspec.json.decode(stored_head, type=Head) if stored_head else Head()
         self.event = BoardChanged()
-        self._stored_head, self._capacity, self._written = stored_head, capacity, False
+        self._stored_head = stored_head
+        self._capacity = capacity
+        self._written = False
 
     def write(self, command: str, name: str, *words: Argument) -> None:
         self._written = True
@@ -45,7 +49,8 @@ class Change:
         new = msgspec.structs.replace(new, size=new.size + grown, updated=new.updated if quietly else self.now)
         self.head.size += grown
         self.write("HSET", "tasks", new.id, encode(new))
-        before, after = indexes(old) if old else {}, indexes(new)
+        before = indexes(old) if old else {}
+        after = indexes(new)
         for index in before.keys() - after.keys():
             self.write("ZREM", index, new.id)
         for index, score in after.items() - before.items():
@@ -55,7 +60,7 @@ class Change:
         return new
 
     def note(self, task: Task, author: Actor, text: str) -> Task:
-        """The task with one more note. It is still to be `put`."""
+        """Returns the task with one more note. The caller must still `put` it."""
         note = encode(TaskNote(author.name, author.key, self.now, text))
         self.write("RPUSH", f"notes:{task.id}", note)
         self.head.size += len(note)
@@ -76,7 +81,8 @@ class Change:
         self.write("HSET", "mail", mail.id, encode(mail))
         for index in mail_indexes(mail):
             self.write("ZADD", index, mail.id, mail.id)
-        self.event.inboxes += () if to in self.event.inboxes else (to,)
+        if to not in self.event.inboxes:
+            self.event.inboxes += (to,)
         return mail
 
     def remove_mail(self, mail: Mail) -> None:
@@ -85,7 +91,7 @@ class Change:
         for index in mail_indexes(mail):
             self.write("ZREM", index, mail.id)
 
-    def seal(self) -> bytes | None:
+    def finish(self) -> bytes | None:
         """Completes the step, and returns the head as it is stored once the step is applied."""
         self.step.expect(self._stored_head, "GET", self.store.key("head"))
         if not self._written:

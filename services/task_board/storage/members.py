@@ -35,18 +35,18 @@ class Names:
         return self._known[caller.key, name]
 
     async def hint(self, name: str) -> str:
-        """A sentence about a name that nobody has used, with its leading space."""
+        """Returns a sentence about a name that nobody has used, with its leading space."""
         if not name or name == OWNER.label or await self._store.read("HEXISTS", "names", name):
             return ""
-        known = [each.decode() for each in await self._store.read("HKEYS", "names")]
+        known = await self._store.strings("HKEYS", "names")
         return f" Nobody is named {name} yet, so it waits for them.{suggest(name, {*known, OWNER.label})}"
 
     async def keys(self) -> set[str]:
-        return {key.decode() for key in await self._store.read("HVALS", "names")} - {OWNER.key}
+        return set(await self._store.strings("HVALS", "names")) - {OWNER.key}
 
     async def release(self, change: Change, key: str) -> None:
         """Frees a key's names. Unread messages wait for a name's next owner; those already read don't."""
-        for name in [each.decode() for each in await self._store.read("SMEMBERS", f"names:{key}")]:
+        for name in await self._store.strings("SMEMBERS", f"names:{key}"):
             change.write("HDEL", "names", name)
             change.write("ZREMRANGEBYSCORE", f"inbox:{name}", 0, await self._store.read("HGET", "read", name) or 0)
         change.write("DEL", f"names:{key}")
@@ -55,17 +55,17 @@ class Names:
         if key == OWNER.key and name in ("", OWNER.label):
             return OWNER.label
         if name:
-            if not await self._own(key, name):
+            if not await self._register(key, name):
                 raise Refused(f"The name {name} is reserved or belongs to another key. Pass another as `agent`.")
             return name
         plain = name_from_label(label)
         # Labels need not be unique. A key keeps its longer name even when the plain one comes free.
         longer = f"{plain[: MAX_NAME - 7]}-{key[-6:]}"
-        if not await self._store.read("SISMEMBER", f"names:{key}", longer) and await self._own(key, plain):
+        if not await self._store.read("SISMEMBER", f"names:{key}", longer) and await self._register(key, plain):
             return plain
         return await self._choose(key, longer, label)
 
-    async def _own(self, key: str, name: str) -> bool:
+    async def _register(self, key: str, name: str) -> bool:
         store = self._store
         while name not in RESERVED:
             if owner := await store.read("HGET", "names", name):

@@ -16,7 +16,8 @@ PAGE_MESSAGES = 50
 
 async def post(board: Board, call: Delivery, to: str, text: str, agent: str = "") -> MailPage:
     checked("addressee", to, required=True)
-    actor, to = await board.actor(call, agent), addressee(to)
+    actor = await board.actor(call, agent)
+    to = addressee(to)
     checked("message", text, MAX_MESSAGE_BYTES, required=True)
     hint = await board.names.hint(to)
 
@@ -28,12 +29,13 @@ async def post(board: Board, call: Delivery, to: str, text: str, agent: str = ""
 
 
 async def unread(store: Store, name: str) -> tuple[list[Mail], int, bool]:
-    """The oldest unread messages, the position after them, and whether there may be more."""
+    """Returns the oldest unread messages, the position after them, and whether there may be more."""
     position = int(await store.read("HGET", "read", name) or 0)
     while True:
         ids = await _merged(store, name, f"({position}", "+inf", "BYSCORE")
         found = [mail for mail in await store.mail(ids[:PAGE_MESSAGES]) if _is_for(mail, name)]
-        position, more = int(ids[:PAGE_MESSAGES][-1]) if ids else position, len(ids) > PAGE_MESSAGES
+        position = max(map(int, ids[:PAGE_MESSAGES]), default=position)
+        more = len(ids) > PAGE_MESSAGES
         if found or not more:
             return found, position, more
 
@@ -48,7 +50,7 @@ async def read_new(change: Change, name: str) -> MailPage:
 
 
 async def history(store: Store, name: str | None, offset: int) -> MailPage:
-    """The newest messages up to the one numbered `offset`: those for a name, or everybody's."""
+    """Returns the newest messages up to the one numbered `offset`: those for a name, or everybody's."""
     span = (offset or "+inf", 0, "BYSCORE", "REV")
     if name:
         ids = (await _merged(store, name, *span))[::-1]
@@ -56,15 +58,16 @@ async def history(store: Store, name: str | None, offset: int) -> MailPage:
         ids = await store.members("mail-log", *span, "LIMIT", 0, PAGE_MESSAGES + 1)
     found = [mail for mail in await store.mail(ids[:PAGE_MESSAGES]) if not name or _is_for(mail, name)]
     texts = list(map(render.mail_text, found))
-    page, cut = fill_page(texts) if name else (texts, False)  # Only a model needs small pages.
-    older = found[len(page)].id if cut else int(ids[PAGE_MESSAGES]) if len(ids) > PAGE_MESSAGES else 0
+    page = fill_page(texts)[0] if name else texts  # Only a model needs small pages.
+    left_out = [mail.id for mail in found[len(page) :]] + list(map(int, ids[PAGE_MESSAGES:]))
+    older = max(left_out, default=0)
     last = [f"Older: all with offset {older}."] if older else []
     return MailPage(found[: len(page)][::-1], older, text="\n".join(page[::-1] + last) or "No messages.")
 
 
 async def _merged(store: Store, name: str, *span: str | int) -> list[str]:
     inboxes = (store.members(f"inbox:{to}", *span, "LIMIT", 0, PAGE_MESSAGES + 1) for to in (name, EVERYONE))
-    return sorted((id for ids in await asyncio.gather(*inboxes) for id in ids), key=int)
+    return sorted([*ids for ids in await asyncio.gather(*inboxes)], key=int)
 
 
 def _is_for(mail: Mail, name: str) -> bool:

@@ -10,12 +10,12 @@ from bus_schema.board import Task
 from services.task_board.storage.store import Store
 
 REFRESH_SEC = 5
-"""How often a call that stays open is marked again."""
+"""A call that stays open is marked again this often."""
 LISTENS_ON_SEC = 60
 """An agent that waited or worked this lately is taken to come back."""
 KEPT_SEC = 86_400
 
-Mark = tuple[str, str]  # a sorted set, and a member whose score is a time
+type Mark = tuple[str, str]  # a sorted set, and a member whose score is a time
 
 
 def heard(kind: str, who: str) -> Mark:
@@ -34,14 +34,16 @@ class Presence:
         self._open: Counter[Mark] = Counter()
         self._refreshed = 0.0
 
-    def mark(self, mark: Mark, ahead: float = 0) -> None:
-        self._unsaved[mark] = time.time() + ahead
+    def mark(self, *marks: Mark, ahead: float = 0) -> None:
+        """A listener counts as one for `ahead` seconds more. That never lengthens a lease."""
+        for index, member in marks:
+            self._unsaved[index, member] = time.time() + (0 if index == "heard" else ahead)
 
     @contextmanager
     def throughout(self, *marks: Mark, linger: float = 0) -> Iterator[None]:
         """Keeps marks fresh. A listener stays one for `linger` seconds more, unless its call was cut off."""
         self._open.update(marks)
-        self._mark_open(marks)
+        self.mark(*marks, ahead=3 * REFRESH_SEC)
         try:
             yield
         except asyncio.CancelledError:
@@ -49,19 +51,18 @@ class Presence:
             raise
         finally:
             self._open -= Counter(marks)
-            for mark in marks:
-                if mark not in self._open:
-                    self.mark(mark, 0 if mark[0] == "heard" else linger)
+            self.mark(*(mark for mark in marks if mark not in self._open), ahead=linger)
 
     def refresh(self, lease_sec: float) -> None:
         if time.monotonic() - self._refreshed >= min(REFRESH_SEC, lease_sec / 4):
             self._refreshed = time.monotonic()
-            self._mark_open(tuple(self._open))
+            self.mark(*self._open, ahead=3 * REFRESH_SEC)
 
     async def save(self) -> None:
         if not self._unsaved:
             return
-        unsaved, self._unsaved, step = self._unsaved, {}, self._store.bus.step()
+        unsaved, self._unsaved = self._unsaved, {}
+        step = self._store.bus.step()
         for index in {index for index, _ in unsaved}:
             step.write("ZREMRANGEBYSCORE", self._store.key(index), "-inf", time.time() - KEPT_SEC)
         for (index, member), when in unsaved.items():
@@ -69,9 +70,8 @@ class Presence:
         await self._store.bus.commit(step)
 
     async def lease_end(self, task: Task) -> float:
-        renewers = (
-            [heard("task", task.id)] if task.watched else [heard("name", task.holder), heard("key", task.renewed_by)]
-        )
+        by_calls = [heard("name", task.holder), heard("key", task.renewed_by)]
+        renewers = [heard("task", task.id)] if task.watched else by_calls
         stored = await self._store.read("ZMSCORE", "heard", *(member for _, member in renewers))
         times = [float(each or 0) for each in stored] + [self._unsaved.get(mark, 0) for mark in renewers]
         return max(task.lease_ends, max(times) + task.lease_sec)
@@ -87,7 +87,3 @@ class Presence:
             if found:
                 return True
         return False
-
-    def _mark_open(self, marks: tuple[Mark, ...]) -> None:
-        for mark in marks:
-            self.mark(mark, 0 if mark[0] == "heard" else 3 * REFRESH_SEC)

@@ -34,12 +34,13 @@ def ready_index(to: str, sender_key: str = "") -> str:
 
 
 def indexes(task: Task) -> dict[str, float]:
-    """The sorted sets that list a task, with its score in each."""
+    """Names the sorted sets that list a task, with its score in each."""
     found: dict[str, float] = {"all": task.number, f"status:{task.status}": task.number}
     if task.ready:
         rank = task.number - task.priority * PRIORITY_STEP
         found |= {ready_index(task.to): rank, ready_index(task.to, task.sender_key): rank}
-        found |= {} if task.to else {f"offered-by:{task.sender}": rank}
+        if not task.to:
+            found[f"offered-by:{task.sender}"] = rank
     if task.status == "running":
         found |= {"leases": task.lease_ends, f"held:{task.holder_key}": task.number}
     if task.status in FINISHED:
@@ -54,13 +55,17 @@ def indexes(task: Task) -> dict[str, float]:
 
 class Store:
     def __init__(self, bus: Bus) -> None:
-        self.bus, self.key = bus, bus.key
+        self.bus = bus
+        self.key = bus.key
 
     async def read(self, command: str, name: str, *words: Argument) -> Any:
         return await self.bus.read(command, self.key(name), *words)
 
+    async def strings(self, command: str, name: str, *words: Argument) -> list[str]:
+        return [each.decode() for each in await self.read(command, name, *words)]
+
     async def members(self, index: str, *words: Argument) -> list[str]:
-        return [member.decode() for member in await self.read("ZRANGE", index, *words)]
+        return await self.strings("ZRANGE", index, *words)
 
     async def head(self) -> bytes | None:
         stored: bytes | None = await self.read("GET", "head")
@@ -69,7 +74,7 @@ class Store:
         return stored
 
     async def tasks(self, ids: Sequence[str]) -> list[Task]:
-        """Those that exist."""
+        """Leaves out the tasks that don't exist."""
         return [_task(each) for each in await self.read("HMGET", "tasks", *ids) if each] if ids else []
 
     async def task(self, id: str) -> Task:

@@ -30,15 +30,17 @@ async def add(change: Change, actor: Actor, asked: AddTask, thread: str | None =
     }
     if abs(asked.priority) > MAX_PRIORITY:
         raise Invalid(f"A priority is from -{MAX_PRIORITY} to {MAX_PRIORITY}; higher goes first.")
-    change.require_room(size := sum(len(text.encode()) for text in texts.values()))
+    size = sum(len(text.encode()) for text in texts.values())
+    change.require_room(size)
     prerequisites = await _prerequisites(change.store, asked.after)
     change.head.tasks += 1
-    id, after = f"T{change.head.tasks}", tuple(each.id for each in prerequisites)
+    id = f"T{change.head.tasks}"
+    after = tuple(each.id for each in prerequisites)
     task = Task(id, one_line(asked.instruction.strip()), "open", actor.name, actor.key, change.now, change.now)
     task = replace(task, priority=asked.priority, to=addressee(asked.to), after=after, waits_for=after)
     if thread is not None:
         task = replace(task, thread=thread or id, patient=patient)
-    task = reduce(rules.following, prerequisites, task)
+    task = reduce(rules.apply_prerequisite, prerequisites, task)
     for part, text in texts.items():
         if text:
             change.write("SET", f"{part}:{id}", text)
@@ -48,8 +50,9 @@ async def add(change: Change, actor: Actor, asked: AddTask, thread: str | None =
 async def _prerequisites(store: Store, after: Sequence[str]) -> list[Task]:
     if len(after) > MAX_AFTER:
         raise Invalid(f"A task comes after {MAX_AFTER} others at most. Put tasks in between that gather them.")
-    if not (ids := list(dict.fromkeys(map(task_id, after)))):
+    if not after:
         return []
+    ids = list(dict.fromkeys(map(task_id, after)))
     found, loads = await asyncio.gather(
         store.tasks(ids), asyncio.gather(*(store.read("ZCARD", f"awaiting:{id}") for id in ids))
     )
@@ -62,7 +65,7 @@ async def _prerequisites(store: Store, after: Sequence[str]) -> list[Task]:
 
 
 async def next_ready(store: Store, name: str, sender_keys: Sequence[str] = ("",)) -> str:
-    """The id of the task that is next for `name`, by priority and then age; or nothing."""
+    """Returns the id of the task that is next for `name`, by priority and then age, or "" if there is none."""
     queues = [ready_index(to, key) for to in ("", name) for key in sender_keys]
     firsts = await asyncio.gather(*(store.read("ZRANGE", queue, 0, 0, "WITHSCORES") for queue in queues))
     ranked = [(float(rank), id.decode()) for id, rank in filter(None, firsts)]
@@ -81,14 +84,16 @@ async def update(
     if new is task:
         if result and result.encode() != await change.store.read("GET", f"result:{task.id}"):
             raise Refused(f"{task.id} is already {task.status} with another result. Add a note, without a status.")
-        if not note or (status in FINISHED and actor.holds(task)):  # The same report again.
+        if not note or (status in FINISHED and actor.holds(task)):  # The holder repeats its report.
             return task
         if task.notes >= MAX_NOTES:
             raise Refused(f"{task.id} has {MAX_NOTES} notes, the limit. Its status can still be changed.")
         change.require_room(len(note))
     if task.status == "cancelled" and new.status == "open":  # It has not followed its `after` tasks meanwhile.
         prerequisites = await change.store.tasks(new.waits_for)
-        new = reduce(rules.following, prerequisites, replace(new, waits_for=tuple(each.id for each in prerequisites)))
+        new = reduce(
+            rules.apply_prerequisite, prerequisites, replace(new, waits_for=tuple(each.id for each in prerequisites))
+        )
     grown = 0
     if result or (new.status in ("open", "running") and new.status != task.status):
         grown = await _replace_result(change, task, result)
@@ -104,7 +109,8 @@ async def _replace_result(change: Change, task: Task, result: str) -> int:
 
 
 async def lapse(change: Change, task: Task, why: str) -> None:
-    new, grown = rules.lapsed(task), 0
+    new = rules.lapsed(task)
+    grown = 0
     if task.thread and await change.store.read("STRLEN", f"result:{task.id}"):
         # Part of the answer is on somebody's screen, and another can't be joined to it.
         new = replace(new, status="failed", reason=f"{task.holder} went away in the middle of its answer.")
@@ -117,7 +123,8 @@ async def lapse(change: Change, task: Task, why: str) -> None:
 
 async def withdraw(change: Change, task: Task, why: str) -> None:
     """Cancels it in its delegator's name, so that only its holder is told."""
-    cancelled = rules.updated(task, delegator := Actor(task.sender, task.sender_key), "cancelled", why, 0, change.now)
+    delegator = Actor(task.sender, task.sender_key)
+    cancelled = rules.updated(task, delegator, "cancelled", why, 0, change.now)
     await move(change, delegator, task, change.note(cancelled, THE_BOARD, why), why)
 
 
@@ -139,6 +146,6 @@ async def move(change: Change, actor: Actor, old: Task, new: Task, report: str, 
         change.send(actor.name, name, report, new)
     if new.status in FINISHED or old.status in FINISHED:
         for waiting in await change.store.tasks(await change.store.members(f"awaiting:{new.id}", 0, -1)):
-            if (moved := rules.following(waiting, new)) != waiting:
+            if (moved := rules.apply_prerequisite(waiting, new)) != waiting:
                 await move(change, THE_BOARD, waiting, moved, moved.reason)
     return new

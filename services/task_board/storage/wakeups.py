@@ -10,60 +10,61 @@ from bus_schema.calls import Resync
 from services.lib.bus import Bus
 
 
-class Ear:
+class Waiter:
     def __init__(self) -> None:
-        self._rung = asyncio.Event()
+        self._woken = asyncio.Event()
         self._offered: list[Task] = []
 
-    def ring(self, offered: Task | None) -> None:
-        self._offered += [offered] if offered else []
-        self._rung.set()
+    def wake(self, offered: Task | None) -> None:
+        if offered:
+            self._offered.append(offered)
+        self._woken.set()
 
     async def wait(self, seconds: float) -> list[Task]:
-        """Returns at a ring since the last wait, or after `seconds`, with the tasks that were offered meanwhile."""
+        """Returns the tasks that were offered since the last wait, once it is woken or `seconds` have passed."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._rung.wait()
-        self._rung.clear()
+                await self._woken.wait()
+        self._woken.clear()
         offered, self._offered = self._offered, []
         return offered
 
 
-class Bell:
+class Wakeups:
     """Topics are `ready:NAME` (`ready:` for anyone), `inbox:NAME`, a task's id, and `output:ID`."""
 
     def __init__(self, bus: Bus) -> None:
-        self._ears: defaultdict[str, set[Ear]] = defaultdict(set)
+        self._waiters: defaultdict[str, set[Waiter]] = defaultdict(set)
         bus.on(BoardChanged, self.announce)
-        bus.on(TaskOutputGrew, lambda grew: self._ring(f"output:{grew.id}"))
-        bus.on(Resync, self._ring_all)
+        bus.on(TaskOutputGrew, lambda grew: self._wake(f"output:{grew.id}"))
+        bus.on(Resync, self._wake_all)
 
     @contextmanager
-    def listening(self, *topics: str) -> Iterator[Ear]:
+    def listening(self, *topics: str) -> Iterator[Waiter]:
         """Listen first and look afterwards, so that nothing falls in between."""
-        ear = Ear()
+        waiter = Waiter()
         for topic in topics:
-            self._ears[topic].add(ear)
+            self._waiters[topic].add(waiter)
         try:
-            yield ear
+            yield waiter
         finally:
             for topic in topics:
-                self._ears[topic].discard(ear)
-                if not self._ears[topic]:
-                    del self._ears[topic]
+                self._waiters[topic].discard(waiter)
+                if not self._waiters[topic]:
+                    del self._waiters[topic]
 
     def announce(self, changed: BoardChanged) -> None:
         for task in changed.tasks:
-            self._ring(task.id)
+            self._wake(task.id)
             if task.ready:
-                self._ring(f"ready:{task.to}", task)
+                self._wake(f"ready:{task.to}", task)
         for name in changed.inboxes:
-            self._ring(f"inbox:{name}")
+            self._wake(f"inbox:{name}")
 
-    def _ring(self, topic: str, offered: Task | None = None) -> None:
-        for ear in self._ears.get(topic, ()):
-            ear.ring(offered)
+    def _wake(self, topic: str, offered: Task | None = None) -> None:
+        for waiter in self._waiters.get(topic, ()):
+            waiter.wake(offered)
 
-    def _ring_all(self, _: Resync) -> None:
-        for topic in self._ears:
-            self._ring(topic)
+    def _wake_all(self, _: Resync) -> None:
+        for topic in self._waiters:
+            self._wake(topic)
