@@ -20,8 +20,8 @@ _SIGNED_END = len(_SIGNATURE) + 128 + len(b'"}')
 _encode = msgspec.json.Encoder().encode
 
 
-class Link(msgspec.Struct):
-    """What a line says of its place."""
+class LineHeader(msgspec.Struct):
+    """The fields that give a line its place in the chain."""
 
     seq: int
     prev: str
@@ -44,11 +44,11 @@ def signing_key() -> SigningKey:
 
 
 def line_hash(line: bytes) -> str:
-    """Of a line without its newline."""
+    """`line` comes without its newline."""
     return hashlib.sha256(line).hexdigest()[:32]
 
 
-def opening(seq: int, prev: str) -> bytes:
+def line_prefix(seq: int, prev: str) -> bytes:
     return b'{"seq":%d,"prev":"%s",' % (seq, prev.encode())
 
 
@@ -67,28 +67,30 @@ def is_signed(line: bytes, key: VerifyKey) -> bool:
 
 
 def extend(head: Head, entries: Sequence[tuple[str, AuditRecord]], key: SigningKey) -> tuple[bytes, Head]:
-    """The lines that follow `head`, and the head after them."""
-    lines, prev, last = [], head.hash, head.seq + len(entries)
+    """Returns the lines that follow `head`, and the head after them."""
+    lines = []
+    prev = head.hash
+    last = head.seq + len(entries)
     for seq, (entry, record) in enumerate(entries, head.seq + 1):
-        line = b'%s"entry":"%s",%s' % (opening(seq, prev), entry.encode(), _encode(record)[1:])
+        line = b'%s"entry":"%s",%s' % (line_prefix(seq, prev), entry.encode(), _encode(record)[1:])
         lines.append(sign(line, key) if seq == last else line)
         prev = line_hash(lines[-1])
     return b"\n".join(lines) + b"\n", Head(first=head.first, seq=last, hash=prev, entry=entries[-1][0])
 
 
-def link_of(line: bytes) -> Link | None:
+def header_of(line: bytes) -> LineHeader | None:
     try:
-        return msgspec.json.decode(line, type=Link)
+        return msgspec.json.decode(line, type=LineHeader)
     except ValueError, RecursionError:
         return None
 
 
-def seal(head: Head, key: SigningKey) -> bytes:
+def sign_head(head: Head, key: SigningKey) -> bytes:
     return sign(_encode(head), key).ljust(HEAD_BYTES) + b"\n"
 
 
-def unseal(data: bytes, key: VerifyKey) -> Head | None:
-    """None unless this key signed it."""
+def verify_head(data: bytes, key: VerifyKey) -> Head | None:
+    """Returns None unless this key signed it."""
     if not is_signed(data.strip(), key):
         return None
     try:

@@ -11,8 +11,10 @@ MAX_SERIES = 2000
 
 class Counts:
     def __init__(self) -> None:
-        self._records, self._calls = Counter[str](), Counter[tuple[str, str]]()
-        self._durations, self._sum_ms = [0] * (len(DURATION_BOUNDS_MS) + 1), 0.0
+        self._records = Counter[str]()
+        self._calls = Counter[tuple[str, str]]()
+        self._durations = [0] * (len(DURATION_BOUNDS_MS) + 1)
+        self._sum_ms = 0.0
 
     def add(self, records: Iterable[AuditRecord]) -> None:
         for record in records:
@@ -20,9 +22,9 @@ class Counts:
             if record.kind == "refusal":  # Its tool's name is whatever the caller sent.
                 self._calls["", record.outcome] += 1
             elif record.kind == "result":
-                series, duration = (record.tool, record.outcome), max(record.duration_ms or 0, 0)
-                known = series in self._calls or len(self._calls) < MAX_SERIES
-                self._calls[series if known else ("", record.outcome)] += 1
+                has_room = (record.tool, record.outcome) in self._calls or len(self._calls) < MAX_SERIES
+                self._calls[record.tool if has_room else "", record.outcome] += 1
+                duration = max(record.duration_ms or 0, 0)
                 self._durations[bisect.bisect_left(DURATION_BOUNDS_MS, duration)] += 1
                 self._sum_ms += duration
 

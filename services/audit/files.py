@@ -11,11 +11,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from services.audit.chain import link_of
+from services.audit.chain import header_of
 from services.lib.config.home import home_dir
 
 DAY_SEC = 86_400
-STRAGGLER_SEC = 3600
+CLOCK_SKEW_SEC = 3600
 """A record from this shortly before a file's day stays in it, so that clocks that differ a little start no file."""
 BLOCK_BYTES = 1 << 18
 HEAD = "head.json"
@@ -29,7 +29,7 @@ class DayFile(NamedTuple):
     start: float  # of its day, in UTC
 
     def takes(self, when: float) -> bool:
-        return self.start - STRAGGLER_SEC <= when < self.start + DAY_SEC
+        return self.start - CLOCK_SKEW_SEC <= when < self.start + DAY_SEC
 
 
 def audit_dir() -> Path:
@@ -37,12 +37,12 @@ def audit_dir() -> Path:
 
 
 def day_files(folder: Path) -> list[DayFile]:
-    """Oldest first by the chain, which a wrong clock can't disorder."""
+    """Lists the oldest first, by the chain, which a wrong clock can't disorder."""
     found = []
     for path in folder.glob("audit-*.jsonl"):
         with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
             if named := _NAME.fullmatch(path.name):
-                first = next((link.seq for line in file if (link := link_of(line))), float("inf"))
+                first = next((header.seq for line in file if (header := header_of(line))), float("inf"))
                 found.append(DayFile(first, path, datetime.fromisoformat(named[1]).replace(tzinfo=UTC).timestamp()))
     return sorted(found)
 
@@ -55,9 +55,10 @@ def new_day_file(folder: Path, when: float, seq: int) -> DayFile:
 
 
 def blocks_backwards(path: Path) -> Iterator[bytes]:
-    """Runs of whole lines, last run first. Only the file's last line may lack its newline."""
+    """Yields runs of whole lines, the last run first. Only the file's last line may lack its newline."""
     with suppress(FileNotFoundError), path.open("rb") as file:
-        position, rest = file.seek(0, os.SEEK_END), b""
+        position = file.seek(0, os.SEEK_END)
+        rest = b""
         while position:
             size = min(position, max(BLOCK_BYTES, len(rest)))
             position = file.seek(position - size)

@@ -2,23 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
 from nacl.signing import SigningKey
 
 from bus_schema.audit import AuditRecord
-from services.audit.chain import Head, extend, is_signed, line_hash, link_of, seal, unseal
-from services.audit.files import (
-    DAY_SEC,
-    HEAD,
-    DayFile,
-    day_files,
-    lines_backwards,
-    locked,
-    new_day_file,
-    read_head,
-)
+from services.audit.chain import Head, extend, header_of, is_signed, line_hash, sign_head, verify_head
+from services.audit.files import DAY_SEC, HEAD, DayFile, day_files, lines_backwards, locked, new_day_file, read_head
 from services.lib.config.home import write_private
 
 HEAD_LOST = "head_lost"
@@ -28,19 +20,20 @@ class Log:
     def __init__(self, folder: Path, key: SigningKey, witness: bytes = b"") -> None:
         """`witness` is the copy of the head that Redis has. The chain goes on from the furthest point ever signed,
         so that lines which were cut off or changed meanwhile stay missing for `verify`."""
-        self._folder, self._key = folder, key
+        self._folder = folder
+        self._key = key
         self.findings: list[tuple[str, str]] = []
-        """Outcome and detail of the records that should tell what opening the files found."""
+        """The writer records each outcome and detail here, to tell what was wrong when the files were opened."""
         folder.mkdir(mode=0o700, exist_ok=True)
         with locked(folder):
-            heads = [head for data in (read_head(folder), witness) if (head := unseal(data, key.verify_key))]
+            heads = [head for data in (read_head(folder), witness) if (head := verify_head(data, key.verify_key))]
             self.head = max(heads, key=lambda head: (head.seq, head.first), default=Head())
-            self._file = next(reversed(files := day_files(folder)), None)
+            files = day_files(folder)
             if files and not heads:
                 self.findings.append((HEAD_LOST, f"{HEAD} was missing or forged, so lines may have been cut off."))
-            while files and not self._mend(files[-1].path, cut=bool(heads)):
+            while files and not self._repair(files[-1].path, cut=bool(heads)):
                 files.pop()
-                self._file = next(reversed(files), None)
+            self._file = files[-1] if files else None
             self._save_head()
 
     def append(self, entries: Sequence[tuple[str, AuditRecord]]) -> None:
@@ -54,16 +47,14 @@ class Log:
                 count = next((at for at, (_, each) in enumerate(entries) if not file.takes(each.time)), len(entries))
                 lines, head = extend(self.head, entries[:count], self._key)
                 _append_whole(file.path, lines, folder)
-                self._file, self.head, entries = file, head, entries[count:]
+                self._file = file
+                self.head = head
                 self._save_head()
+                entries = entries[count:]
 
     def expired(self, keep_days: int, now: float) -> list[DayFile]:
-        """The oldest files whose day ended over `keep_days` ago, up to the last whose end is as it was signed."""
-        old = []
-        for file in day_files(self._folder)[:-1]:
-            if file.start + DAY_SEC * (keep_days + 1) > now:
-                break
-            old.append(file)
+        """Lists the oldest files whose day ended over `keep_days` ago, up to the last whose end is as it was signed."""
+        old = list(takewhile(lambda file: file.start + DAY_SEC * (keep_days + 1) <= now, day_files(self._folder)[:-1]))
         while old and not is_signed(_last_line(old[-1].path), self._key.verify_key):
             old.pop()
         return old
@@ -71,32 +62,32 @@ class Log:
     def remove(self, files: list[DayFile]) -> None:
         """Signs where the chain now begins, before the files go."""
         with locked(self._folder):
-            if last := link_of(_last_line(files[-1].path)):
+            if last := header_of(_last_line(files[-1].path)):
                 self.head = msgspec.structs.replace(self.head, first=max(self.head.first, last.seq + 1))
-                self.sealed = seal(self.head, self._key)
-                write_private(self._folder / HEAD, self.sealed)
+                self.signed_head = sign_head(self.head, self._key)
+                write_private(self._folder / HEAD, self.signed_head)
                 for file in files:
                     file.path.unlink()
 
     def _save_head(self) -> None:
-        # No fsync: after a power cut it is only behind the last signed line, from which it is made again.
-        self.sealed = seal(self.head, self._key)
+        # It needs no fsync: after a power cut it is only behind the last signed line, from which it is made again.
+        self.signed_head = sign_head(self.head, self._key)
         try:
             with (self._folder / HEAD).open("r+b") as file:
-                file.write(self.sealed)
+                file.write(self.signed_head)
                 file.truncate()
         except FileNotFoundError:
-            write_private(self._folder / HEAD, self.sealed)
+            write_private(self._folder / HEAD, self.signed_head)
 
-    def _mend(self, path: Path, cut: bool) -> bool:
-        """Cuts off a batch that a crash left unfinished, which the stream still has. False if no file is left."""
+    def _repair(self, path: Path, cut: bool) -> bool:
+        """Cuts off a batch that a crash left unfinished, which the stream still has. Says whether the file is left."""
         torn: list[bytes] = []
         for line in lines_backwards(path):
             bare = line.removesuffix(b"\n")
-            if (link := link_of(bare)) and link.seq <= self.head.seq:
+            if (header := header_of(bare)) and header.seq <= self.head.seq:
                 break
-            if link and (not cut or is_signed(bare, self._key.verify_key)):
-                self.head = Head(first=self.head.first, seq=link.seq, hash=line_hash(bare), entry=link.entry)
+            if header and (not cut or is_signed(bare, self._key.verify_key)):
+                self.head = Head(first=self.head.first, seq=header.seq, hash=line_hash(bare), entry=header.entry)
                 break
             torn.append(line)
         if data := b"".join(reversed(torn)):
@@ -130,7 +121,10 @@ def _append_whole(path: Path, data: bytes, folder: int) -> None:
         if not size:
             os.fsync(folder)
     except OSError:
-        os.ftruncate(descriptor, size) if size else path.unlink()
+        if size:
+            os.ftruncate(descriptor, size)
+        else:
+            path.unlink()
         raise
     finally:
         os.close(descriptor)

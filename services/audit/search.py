@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from bus_schema.audit import FAILURE_KINDS, AuditPage, AuditRecord, LoggedRecord, SearchAudit, is_failure
-from services.audit.chain import link_of
-from services.audit.files import DAY_SEC, STRAGGLER_SEC, blocks_backwards, day_files
+from services.audit.chain import header_of
+from services.audit.files import CLOCK_SKEW_SEC, DAY_SEC, blocks_backwards, day_files
 
 MAX_PAGE = 2000
 MAX_PAGE_BYTES = 8 << 20
@@ -38,19 +38,19 @@ def matches(query: SearchAudit, record: AuditRecord) -> bool:
 
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+        members = value.values() if isinstance(value, dict) else value
+        yield from (*_texts(each) for each in members)
     elif value is not None:
         yield str(value)
 
 
 def search(folder: Path, query: SearchAudit) -> Iterator[LoggedRecord]:
-    """All that fit, whatever `limit` says."""
+    """Yields every record that fits, whatever `limit` says."""
     for line in _likely_lines(folder, query):
         try:
             record = _decode(line)
         except ValueError, RecursionError:
-            continue  # Half written, or `verify` has something to say.
+            continue  # The line is half written, or `verify` has something to say.
         if (not query.before or record.seq < query.before) and matches(query, record):
             yield record
 
@@ -58,18 +58,21 @@ def search(folder: Path, query: SearchAudit) -> Iterator[LoggedRecord]:
 def page(folder: Path, query: SearchAudit) -> AuditPage:
     if query.before_entry:
         query = msgspec.structs.replace(query, before=_seq_of(folder, query.before_entry))
-    records, size, found = [], 0, search(folder, query)
-    for record in itertools.islice(found, max(1, min(query.limit, MAX_PAGE))):
+    limit = max(1, min(query.limit, MAX_PAGE))
+    records = []
+    size = 0
+    for record in itertools.islice(search(folder, query), limit):
         records.append(record)
-        if (size := size + len(_encode(record))) > MAX_PAGE_BYTES:
+        size += len(_encode(record))
+        if size > MAX_PAGE_BYTES:
             break
-    more = size > MAX_PAGE_BYTES or len(records) >= min(query.limit, MAX_PAGE)
+    more = size > MAX_PAGE_BYTES or len(records) == limit
     before = records[-1].seq if more else 0
     return AuditPage(_with_their_calls(folder, records) if query.whole_calls else records, before)
 
 
 def _seq_of(folder: Path, entry: str) -> int:
-    """0 for an entry that is not on disk yet."""
+    """Returns 0 for an entry that is not on disk yet."""
     mark = b'"entry":%s,"version"' % _encode(entry)
     for block in _blocks(folder, SearchAudit()):
         if (at := block.find(mark)) >= 0:
@@ -83,12 +86,12 @@ def _with_their_calls(folder: Path, found: list[LoggedRecord]) -> list[LoggedRec
     wanted = {(call, "result" if kind == "call" else "call") for call, kind in halves} - halves
     if not wanted:
         return found
-    names, whole = {call.encode() for call, _ in wanted}, list(found)
-    nearby = SearchAudit(before=found[0].seq + _NEARBY)
-    for block in _blocks(folder, nearby):
+    names = {call.encode() for call, _ in wanted}
+    whole = list(found)
+    for block in _blocks(folder, SearchAudit(before=found[0].seq + _NEARBY)):
         if not names.isdisjoint(_CALL.findall(block)):
             for line in block.splitlines():
-                if (named := _CALL.search(line)) and named[1] in names and link_of(line):
+                if (named := _CALL.search(line)) and named[1] in names and header_of(line):
                     record = _decode(line)
                     if (record.call, record.kind) in wanted:
                         wanted.remove((record.call, record.kind))
@@ -99,13 +102,13 @@ def _with_their_calls(folder: Path, found: list[LoggedRecord]) -> list[LoggedRec
 
 
 def _first_seq(block: bytes) -> int:
-    link = link_of(block[: block.find(b"\n")])
-    return link.seq if link else 0
+    header = header_of(block[: block.find(b"\n")])
+    return header.seq if header else 0
 
 
 def _blocks(folder: Path, query: SearchAudit) -> Iterator[bytes]:
     for file in reversed(day_files(folder)):
-        too_new = (query.before and file.first_seq >= query.before) or 0 < query.until < file.start - STRAGGLER_SEC
+        too_new = (query.before and file.first_seq >= query.before) or 0 < query.until < file.start - CLOCK_SKEW_SEC
         if not too_new and file.start + DAY_SEC > query.since:
             blocks = blocks_backwards(file.path)
             yield from (block for block in blocks if not query.before or _first_seq(block) < query.before)

@@ -8,7 +8,7 @@ import msgspec
 from nacl.signing import VerifyKey
 
 from bus_schema.audit import AUDIT
-from services.audit.chain import Head, is_signed, line_hash, link_of, opening, unseal
+from services.audit.chain import Head, header_of, is_signed, line_hash, line_prefix, verify_head
 from services.audit.files import HEAD, DayFile, day_files, locked, read_head
 from services.audit.log import HEAD_LOST
 
@@ -34,35 +34,40 @@ def verify(folder: Path, key: VerifyKey, witness: bytes = b"") -> Report:
 
 
 def _verify(folder: Path, key: VerifyKey, witness: bytes) -> Report:
-    files, sealed = [], b""
+    files = []
+    signed_head = b""
     if folder.is_dir():
         with locked(folder):
-            files, sealed = [(file, file.path.stat().st_size) for file in day_files(folder)], read_head(folder)
-    own = unseal(sealed, key)
-    walk = _Walk(key, [head for head in (own, unseal(witness, key)) if head])
-    if not own and (files or sealed):
-        walk.problems.append(f"{HEAD} is missing or not signed by this key, so a cut-off end would not show.")
+            files = [(file, file.path.stat().st_size) for file in day_files(folder)]
+            signed_head = read_head(folder)
+    own = verify_head(signed_head, key)
+    chain = _ChainCheck(key, [head for head in (own, verify_head(witness, key)) if head])
+    if not own and (files or signed_head):
+        chain.problems.append(f"{HEAD} is missing or not signed by this key, so a cut-off end would not show.")
     for file, size in files:
-        walk.check(file, size)
-    walk.finish()
-    problems = walk.problems[:MAX_PROBLEMS]
-    return Report(not problems, walk.records, len(files), walk.first, bytes(key).hex(), problems)
+        chain.check(file, size)
+    chain.finish()
+    problems = chain.problems[:MAX_PROBLEMS]
+    return Report(not problems, chain.records, len(files), chain.first, bytes(key).hex(), problems)
 
 
-class _Walk:
+class _ChainCheck:
     def __init__(self, key: VerifyKey, heads: list[Head]) -> None:
-        self._key, self._ends = key, {head.seq: head.hash for head in heads}
+        self._key = key
+        self._ends = {head.seq: head.hash for head in heads}
         self.first = max((head.first for head in heads), default=1)
         self._seq, self._hash = 0, Head().hash
-        self.records, self.problems = 0, list[str]()
+        self.records = 0
+        self.problems: list[str] = []
 
     def check(self, file: DayFile, size: int) -> None:
         """A file's last signature covers all its lines, through the chain."""
-        name, number, line = file.path.name, 0, b""
+        name = file.path.name
+        number, line = 0, b""
         for number, line in enumerate(_lines(file.path, size), 1):
-            if not line.startswith(opening(self._seq + 1, self._hash)):
+            if not line.startswith(line_prefix(self._seq + 1, self._hash)):
                 self._explain(line, name, number)
-            if number == 1 and (link := link_of(line)) and not file.takes(link.time):
+            if number == 1 and (header := header_of(line)) and not file.takes(header.time):
                 self.problems.append(f"{name} holds another day's records: it was renamed.")
             self._seq, self._hash = self._seq + 1, line_hash(line)
             if self._ends.get(self._seq, self._hash) != self._hash:
@@ -83,22 +88,23 @@ class _Walk:
 
     def _explain(self, line: bytes, name: str, number: int) -> None:
         """Says why a line does not follow the one before, and goes on from it."""
-        link, wanted, problem = link_of(line), self._seq + 1, ""
-        if not link:
+        header = header_of(line)
+        wanted = self._seq + 1
+        if not header:
             problem = "it is not a record; it was changed or added."
-        elif not self._seq and 1 < link.seq <= self.first:
-            pass  # What came before was removed under `audit.keep_days`.
-        elif link.seq > wanted:
+        elif not self._seq and 1 < header.seq <= self.first:
+            problem = ""  # What came before was removed under `audit.keep_days`.
+        elif header.seq > wanted:
             how = "the lines or days before it were removed" if number == 1 else "lines were removed or moved"
-            problem = f"{_span(max(wanted, self.first), link.seq - 1)} missing here: {how}."
-        elif link.seq < wanted:
-            problem = f"record {link.seq} comes after {self._seq}: lines were moved, repeated or added."
+            problem = f"{_span(max(wanted, self.first), header.seq - 1)} missing here: {how}."
+        elif header.seq < wanted:
+            problem = f"record {header.seq} comes after {self._seq}: lines were moved, repeated or added."
         else:
             problem = "it does not chain to the line before: one of the two was changed."
         if problem and len(self.problems) < MAX_PROBLEMS:
             self.problems.append(f"{name}, line {number}: {problem}")
-        if link:
-            self._seq = link.seq - 1
+        if header:
+            self._seq = header.seq - 1
 
 
 def _span(first: int, last: int) -> str:

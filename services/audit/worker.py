@@ -14,10 +14,12 @@ from services.lib.tools import Call, Toolbox
 
 
 async def run(settings: LiveSettings) -> None:
-    toolbox, counts, searching = Toolbox(), Counts(), asyncio.Semaphore(2)
+    toolbox = Toolbox()
+    counts = Counts()
+    searching = asyncio.Semaphore(2)  # The other threads are left for the writer.
 
     async def search(query: SearchAudit, call: Call) -> AuditPage:
-        async with searching:  # Leaves threads for the writer.
+        async with searching:
             return await asyncio.to_thread(page, audit_dir(), query)
 
     async def count(request: CountAudit, call: Call) -> AuditCounts:

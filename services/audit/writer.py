@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from dataclasses import dataclass, field
 
 from bus_schema.audit import AUDIT
 from services.audit.chain import signing_key
@@ -19,9 +19,7 @@ from services.lib.tools import Failed
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-GATHER_SEC = 0.2
+BATCH_DELAY_SEC = 0.2
 """Each batch costs a sync, which holds up those of Redis on the same disk."""
 ACKNOWLEDGE_SEC = 1
 RETRY_SEC = 0.5
@@ -29,15 +27,20 @@ DRAIN_SEC = 3
 PRUNE_SEC = 3600
 CLOCK_JUMP_SEC = 600
 TAIL_SHARE = 1 / 16
-"""Of Redis's memory, for records that are on disk already."""
+"""Records that are on disk already may fill this share of Redis's memory."""
 
 
+@dataclass
 class Writer:
-    def __init__(self, bus: Bus, settings: LiveSettings, counts: Counts) -> None:
-        self._bus, self._settings, self._counts = bus, settings, counts
-        self._acknowledged, self._acknowledged_at = b"", 0.0
-        self._break_told = 0
-        self._pruned: tuple[int | None, float, float] = (None, time.monotonic(), time.time())
+    _bus: Bus
+    _settings: LiveSettings
+    _counts: Counts
+    _acknowledged: bytes = b""
+    _acknowledged_at: float = 0
+    _loss_recorded_at_seq: int = 0
+    _pruned_keep_days: int | None = None
+    _pruned_at: float = field(default_factory=time.monotonic)
+    _pruned_at_wall: float = field(default_factory=time.time)
 
     async def run(self) -> None:
         """Any fault leads back to the files and Redis, which know how far the work had come."""
@@ -60,17 +63,18 @@ class Writer:
         # A stream without the files' last entry is another one, such as after Redis's data was lost.
         known = [entry for entry in (files.head.entry, acknowledged) if await audit_feed.holds(bus, entry)]
         written = known[0] if known else audit_feed.START
-        if not known and files.head.seq > self._break_told:
+        if not known and files.head.seq > self._loss_recorded_at_seq:
             detail = "Redis no longer has the last entry on disk, so records may be missing here."
             await bus.record(AUDIT, outcome="stream_lost", detail=detail)
-            self._break_told = files.head.seq
+            self._loss_recorded_at_seq = files.head.seq
         async with Feed(bus, written) as feed:
             try:
                 while (entries := await feed.read()) is not None:
                     await self._append(files, entries)
-                    await self._tidy(files, feed.after)
+                    await self._acknowledge_if_due(files, feed.after)
+                    await self._prune_if_due(files)
                     if 0 < len(entries) < BATCH:
-                        await asyncio.sleep(GATHER_SEC)
+                        await asyncio.sleep(BATCH_DELAY_SEC)
             except asyncio.CancelledError:
                 with suppress(OSError, Failed):
                     async with asyncio.timeout(DRAIN_SEC):
@@ -93,23 +97,27 @@ class Writer:
     async def _acknowledge(self, files: Log, written: str) -> None:
         now = self._settings.now
         room = int((now.redis_max_mb << 20) * TAIL_SHARE)
-        await audit_feed.acknowledge(self._bus, written, files.sealed, now.audit.stream_tail, room)
+        await audit_feed.acknowledge(self._bus, written, files.signed_head, now.audit.stream_tail, room)
 
-    async def _tidy(self, files: Log, written: str) -> None:
+    async def _acknowledge_if_due(self, files: Log, written: str) -> None:
         now = time.monotonic()
-        if files.sealed != self._acknowledged and now - self._acknowledged_at >= ACKNOWLEDGE_SEC:
+        if files.signed_head != self._acknowledged and now - self._acknowledged_at >= ACKNOWLEDGE_SEC:
             self._acknowledged_at = now
             with suppress(Failed):  # A Redis that refuses writes can still be read.
                 await self._acknowledge(files, written)
-                self._acknowledged = files.sealed
-        keep_days, (kept_days, then, wall_then) = self._settings.now.audit.keep_days, self._pruned
-        if keep_days != kept_days or now - then > PRUNE_SEC:
-            self._pruned = keep_days, now, time.time()
-            # A clock that just jumped ahead must hold for an hour before it costs any file.
-            if keep_days and time.time() - wall_then - (now - then) < CLOCK_JUMP_SEC:
-                await self._prune(files, keep_days)
+                self._acknowledged = files.signed_head
 
-    async def _prune(self, files: Log, keep_days: int) -> None:
+    async def _prune_if_due(self, files: Log) -> None:
+        keep_days = self._settings.now.audit.keep_days
+        elapsed = time.monotonic() - self._pruned_at
+        if keep_days == self._pruned_keep_days and elapsed <= PRUNE_SEC:
+            return
+        clock_jump = time.time() - self._pruned_at_wall - elapsed
+        self._pruned_keep_days = keep_days
+        self._pruned_at, self._pruned_at_wall = time.monotonic(), time.time()
+        # A clock that just jumped ahead must hold for an hour before it costs any file.
+        if not keep_days or clock_jump >= CLOCK_JUMP_SEC:
+            return
         if old := await _uninterrupted(lambda: files.expired(keep_days, time.time())):
             detail = f"{old[0].path.name} to {old[-1].path.name}, under audit.keep_days: {keep_days}"
             await self._bus.record(AUDIT, outcome="removed", detail=detail)

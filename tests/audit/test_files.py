@@ -9,7 +9,7 @@ from nacl.signing import SigningKey
 
 from bus_schema.audit import AuditRecord, SearchAudit
 from services.audit import files
-from services.audit.chain import Head, extend, seal, unseal
+from services.audit.chain import Head, extend, sign_head, verify_head
 from services.audit.log import Log
 from services.audit.search import matches, page, search
 from services.audit.verify import verify
@@ -87,7 +87,7 @@ def test_the_witness_shows_a_folder_that_was_put_back(days, tmp_path):
     log.append(entries(19, 2, NOON + 2 * DAY))
     for path, data in earlier.items():
         path.write_bytes(data)
-    assert "records 19 to 20 are missing" in problems(tmp_path, log.sealed)
+    assert "records 19 to 20 are missing" in problems(tmp_path, log.signed_head)
 
 
 @settings(max_examples=40)
@@ -140,18 +140,18 @@ def test_old_days_go_verifiably(days, tmp_path):
 def test_days_that_go_while_it_verifies_are_no_fault(days, tmp_path, monkeypatch):
     log = Log(tmp_path, KEY)
 
-    def remove_and_unseal(*given):
+    def remove_and_verify(*given):
         """Runs once the files are listed, and before they are read."""
         if old := log.expired(1, NOON + 2 * DAY):
             log.remove(old)
-        return unseal(*given)
+        return verify_head(*given)
 
-    monkeypatch.setattr("services.audit.verify.unseal", remove_and_unseal)
+    monkeypatch.setattr("services.audit.verify.verify_head", remove_and_verify)
     assert not problems(tmp_path) and not days[0].exists()
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "head.json").write_bytes(seal(Head(version=2), KEY))
+    (tmp_path / "head.json").write_bytes(sign_head(Head(version=2), KEY))
     with pytest.raises(Failed, match="version 2"):
         Log(tmp_path, KEY)
 
