@@ -23,13 +23,13 @@ from services.lib.tools import Failed, Invalid
 
 ANSWER_SEC = 30
 WAIT_SEC = 610  # a little more than a tool may wait on purpose
-NAMED_BY_THE_PAGE = ""
+CHOSEN_BY_THE_PAGE = ""
 
 # The requests that the page may send as they are, and who serves each.
 _TARGETS: dict[type[Request[Any]], str] = {
     SearchAudit: AUDIT,
     SetTunnel: TUNNEL,
-    **dict.fromkeys((Undo, RefreshServers), NAMED_BY_THE_PAGE),
+    **dict.fromkeys((Undo, RefreshServers), CHOSEN_BY_THE_PAGE),
     **dict.fromkeys((ReconnectMachine, ForgetMachine), HUB),
     calls.ListTools: GATEWAY,
     **dict.fromkeys((approvals.Approve, approvals.Deny, approvals.SetPaused), GATEWAY),
@@ -66,14 +66,15 @@ async def ask(console: Console, question: Question) -> Reply:
 
 
 async def state(console: Console, _: Nothing) -> dict[str, Any]:
-    """What is always in sight."""
-    bus, settings, waiting = console.bus, console.settings.now, None
+    """Returns what the page shows around every view."""
+    settings = console.settings.now
+    waiting = None
     with suppress(Failed):
-        waiting = await bus.call(GATEWAY, approvals.ListApprovals(), timeout=3)
+        waiting = await console.bus.call(GATEWAY, approvals.ListApprovals(), timeout=3)
     offers = console.catalogue.offers
     problems = [console.settings.problem, "" if waiting else "The gateway does not answer. Run `hawser doctor`."]
     return {
-        "paused": await is_paused(bus),
+        "paused": await is_paused(console.bus),
         "approvals": waiting,
         "problems": list(filter(None, problems)),
         "offers": [msgspec.structs.replace(offer, tools=[], extras={}) for offer in offers.values()],

@@ -53,7 +53,7 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         try:
-            response = _turn_away(request) or await self._answer(request)
+            response = _check_host_and_origin(request) or await self._answer(request)
         except (Failed, ConfigError, OSError) as error:
             # The request was served, and this is its answer; a browser would log another status as a fault.
             response = _json({"error": str(error)})
@@ -64,7 +64,8 @@ class App:
         await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
-        path, logins = request.scope["path"], self._console.logins
+        path = request.scope["path"]
+        logins = self._console.logins
         if request.method in ("GET", "HEAD") and (file := _static_files().get(path)):
             return Response(file.read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[file.suffix])
         if request.method != "POST" or not path.startswith("/api/"):
@@ -72,18 +73,20 @@ class App:
         if path == "/api/login":
             login = msgspec.json.decode(await _body(request, MAX_LOGIN_BODY), type=_Login)
             return _json({"value": await logins.log_in(login.code)})
-        if not await logins.is_valid(token := bearer(request.headers.get("authorization", ""))):
+        token = bearer(request.headers.get("authorization", ""))
+        if not await logins.is_valid(token):
             return _json({"error": "Log in with a link from `hawser console`."}, 401)
         if path == "/api/logout":
             await logins.log_out(token)
             return _json({"value": None})
         if not (endpoint := ENDPOINTS.get(path.removeprefix("/api/"))):
             return _json({"error": "There is no such request."}, 404)
-        arguments: object = msgspec.json.decode(await _body(request, MAX_BODY), type=endpoint[0])
-        return _json({"value": await endpoint[1](self._console, arguments)})
+        argument_type, handler = endpoint
+        arguments: object = msgspec.json.decode(await _body(request, MAX_BODY), type=argument_type)
+        return _json({"value": await handler(self._console, arguments)})
 
 
-def _turn_away(request: Request) -> Response | None:
+def _check_host_and_origin(request: Request) -> Response | None:
     host = request.headers.get("host", "")
     if not _LOOPBACK.fullmatch(host) or any(name in request.headers for name in _PROXY_HEADERS):
         return _json({"error": "The console answers only on 127.0.0.1. From elsewhere, use `ssh -L`."}, 421)

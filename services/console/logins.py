@@ -4,10 +4,12 @@ A login is a token in the page's own storage, sent as a header. A cookie would a
 """
 
 import time
+from contextlib import suppress
 
 from bus_schema.base import OWNER
 from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
 from services.lib.bus import Bus, Conflict, Delivery, Step
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.secrets.tokens import hash_secret, new_secret
 from services.lib.tools import Refused, Toolbox
 
@@ -18,13 +20,17 @@ FAILURES_RECORDED_PER_MINUTE = 20
 
 class Logins:
     def __init__(self, bus: Bus, port: int) -> None:
-        self._bus, self._port = bus, port
-        self._links, self._logins = bus.key("links"), bus.key("logins")
-        self._minute, self._failures = 0, 0
+        self._bus = bus
+        self._port = port
+        self._links = bus.key("links")
+        self._logins = bus.key("logins")
+        self._failure_records = TokenBucket.per_minute(FAILURES_RECORDED_PER_MINUTE)
 
-    def install(self, toolbox: Toolbox) -> None:
+    def toolbox(self) -> Toolbox:
+        toolbox = Toolbox()
         toolbox.on(MakeConsoleLink, self._make_link)
         toolbox.on(EndConsoleLogins, self._end_all)
+        return toolbox
 
     async def log_in(self, code: str) -> str:
         """Trades a link's code for a token."""
@@ -34,12 +40,11 @@ class Logins:
             step.write("ZREM", self._links, hash_secret(code))
             step.record(CONSOLE, OWNER, outcome="logged in")
             token = _issue(step, self._logins, LOGIN_SEC)
-            try:
+            with suppress(Conflict):  # Another request used the link first.
                 await self._bus.commit(step)
                 return token
-            except Conflict:
-                pass
-        await self._record_failure()
+        if self._failure_records.take():
+            await self._bus.record("login_failed", detail="A console link that is used, old or made up.")
         raise Refused("This link was already used, or is over 15 minutes old.")
 
     async def is_valid(self, token: str) -> bool:
@@ -63,15 +68,10 @@ class Logins:
         call.step.record(CONSOLE, OWNER, outcome="logged out everywhere")
         return "Every browser is logged out."
 
-    async def _record_failure(self) -> None:
-        minute = int(time.monotonic() // 60)
-        self._minute, self._failures = minute, self._failures + 1 if minute == self._minute else 1
-        if self._failures <= FAILURES_RECORDED_PER_MINUTE:
-            await self._bus.record("login_failed", detail="A console link that is used, old or made up.")
-
 
 def _issue(step: Step, index: str, seconds: int) -> str:
-    secret, now = new_secret(), int(time.time())
+    secret = new_secret()
+    now = int(time.time())
     step.write("ZREMRANGEBYSCORE", index, 0, now)
     step.write("ZADD", index, now + seconds, hash_secret(secret))
     return secret

@@ -28,7 +28,7 @@ class Edit(msgspec.Struct):
 
 
 async def show(console: Console, _: object) -> dict[str, Any]:
-    """Of a secret, only whether it is set."""
+    """A secret is shown only as whether it is set."""
     values = {name: functools.reduce(getattr, name.split("."), console.settings.now) for name in EDITABLE}
     return {
         "file": str(config_path()),

@@ -24,7 +24,7 @@ _EVENTS = {
 
 class Changes:
     def __init__(self, bus: Bus, catalogue: Catalogue, settings: LiveSettings) -> None:
-        # From a random start, so that a page sees a new worker as a change of everything.
+        # Versions start at random, so that a page sees a new worker as a change of everything.
         self.versions = dict.fromkeys((*_EVENTS, "settings"), secrets.randbits(40))
         self._waiting: set[asyncio.Future[None]] = set()
         for topic, events in _EVENTS.items():
@@ -39,8 +39,9 @@ class Changes:
                 future.set_result(None)
 
     async def read(self, feed: Feed, seen: dict[str, int]) -> list[Entry] | None:
-        """Like `feed.read`, but a change ends the wait."""
-        changed, reading = asyncio.get_running_loop().create_future(), asyncio.ensure_future(feed.read())
+        """Reads as `feed.read` does, but a change ends the wait."""
+        changed = asyncio.get_running_loop().create_future()
+        reading = asyncio.create_task(feed.read())
         self._waiting.add(changed)
         try:
             if seen == self.versions:

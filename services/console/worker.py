@@ -1,7 +1,5 @@
 """The console's process."""
 
-import asyncio
-
 from bus_schema.console import CONSOLE
 from services.console.app import App
 from services.console.context import Console
@@ -11,7 +9,6 @@ from services.lib.bus import Bus, Catalogue, serve_toolbox
 from services.lib.config.live import LiveSettings
 from services.lib.config.settings import Settings
 from services.lib.net.http_server import listen, serve_http
-from services.lib.tools import Toolbox
 
 
 def wanted(settings: Settings) -> bool:
@@ -19,12 +16,11 @@ def wanted(settings: Settings) -> bool:
 
 
 async def run(settings: LiveSettings) -> None:
-    port, toolbox = settings.now.console.port, Toolbox()
+    port = settings.now.console.port
     listener = listen("127.0.0.1", port, "--console-port")
     async with Bus.of(settings.now, CONSOLE) as bus:
-        catalogue, logins = await Catalogue(bus).open(), Logins(bus, port)
-        logins.install(toolbox)
-        console = Console(bus, settings, catalogue, logins, changes := Changes(bus, catalogue, settings))
-        async with asyncio.TaskGroup() as group:
-            group.create_task(serve_toolbox(bus, CONSOLE, toolbox))
-            group.create_task(serve_http(App(console), listener, changes.wake))
+        catalogue = await Catalogue(bus).open()
+        changes = Changes(bus, catalogue, settings)
+        logins = Logins(bus, port)
+        bus.supervise(serve_toolbox(bus, CONSOLE, logins.toolbox()))
+        await serve_http(App(Console(bus, settings, catalogue, logins, changes)), listener, changes.wake)

@@ -1,9 +1,12 @@
 """Who gets in, without a browser."""
 
+import time
+
 import httpx2
 import pytest
 
 from services.console.api import ENDPOINTS
+from services.console.logins import FAILURES_RECORDED_PER_MINUTE
 from tests.console.support import login_link
 
 
@@ -66,3 +69,12 @@ def test_a_link_is_spent_and_a_login_lasts_until_it_is_ended(bridge, http):
 )
 def test_a_bad_request_gets_its_reason(bridge, http, name, body, said):
     assert said in http.post(f"/api/{name}", content=body, headers=log_in(bridge, http)[1]).json()["error"]
+
+
+def test_a_flood_of_bad_links_leaves_few_records(bridge, http):
+    before = len(bridge.records(kind="login_failed"))
+    began = time.monotonic()
+    for _ in range(10 * FAILURES_RECORDED_PER_MINUTE):
+        assert "already used" in http.post("/api/login", json={"code": "made up"}).json()["error"]
+    allowed = FAILURES_RECORDED_PER_MINUTE * (1 + (time.monotonic() - began) / 60)
+    assert 0 < len(bridge.records(kind="login_failed")) - before <= allowed

@@ -44,13 +44,9 @@ function exposure() {
   const outside = (tunnel.state === "up" && tunnel.gateway) || url || (LOOPBACK.includes(host) ? "" : host);
   const reach =
     outside.replace("https://", "") || (tunnel.state === "off" ? "this machine only" : `tunnel ${tunnel.state}`);
+  const roots = facts.access === "none" ? "none" : facts.roots;
   const chips = [
-    [
-      "folder",
-      facts.access === "read-only" ? "Read-only" : "Roots",
-      facts.access === "none" ? "none" : facts.roots,
-      false,
-    ],
+    ["folder", facts.access === "read-only" ? "Read-only" : "Roots", roots, false],
     ["tools", "Shell", facts.mode ?? facts.shell, false],
     ["box", "Sandbox", facts.sandbox, /^none/.test(facts.sandbox)],
     ["globe", "Reach", reach, Boolean(outside) || tunnel.state !== "off"],
@@ -85,19 +81,16 @@ function drawSwitches({ tunnel, paused }) {
 
 function banners() {
   if (!store.online) return [["bad", "The bridge does not answer, so this page is out of date. Trying again…"]];
-  const paused = store.state.paused
-    ? [["warn", "Paused. Running calls were stopped, and new ones are refused until you resume."]]
-    : [];
-  return [...paused, ...store.state.problems.map((problem) => ["bad", problem])];
+  const problems = store.state.problems.map((problem) => ["bad", problem]);
+  const paused = ["warn", "Paused. Running calls were stopped, and new ones are refused until you resume."];
+  return store.state.paused ? [paused, ...problems] : problems;
 }
 
 export function showFrame() {
-  const [main, chips, switches, alerts] = [
-    h("main", { tabindex: "-1" }),
-    h(".chips"),
-    h(".actions"),
-    h("div", { role: "status" }),
-  ];
+  const main = h("main", { tabindex: "-1" });
+  const chips = h(".chips");
+  const switches = h(".actions");
+  const alerts = h("div", { role: "status" });
   const badge = h("span.badge");
   const links = Object.entries(VIEWS).map(([name, view]) =>
     h("a", { href: `#${name}` }, icon(name), h("span", view.title), name === "approvals" && badge),
@@ -126,15 +119,8 @@ export function showFrame() {
 
   const brand = h(".brand", h("img", { src: "/mark.svg", alt: "", width: 26, height: 26 }), "Hawser");
   const extras = h(".extras", iconButton("theme", "Switch theme", switchTheme), iconButton("leave", "Log out", logOut));
-  fill(
-    document.body,
-    h(
-      ".app",
-      h("header.top", brand, chips, switches, extras, alerts),
-      h("nav", { "aria-label": "Views" }, links),
-      main,
-    ),
-  );
+  const top = h("header.top", brand, chips, switches, extras, alerts);
+  fill(document.body, h(".app", top, h("nav", { "aria-label": "Views" }, links), main));
   on("state", draw);
   on("state", approvals.announce);
   addEventListener("hashchange", () => {
@@ -147,7 +133,8 @@ export function showFrame() {
 
 function onShortcut(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select, dialog")) return;
-  const [view, search] = [Object.keys(VIEWS)[event.key - 1], document.querySelector("input[type=search]")];
+  const view = Object.keys(VIEWS)[event.key - 1];
+  const search = document.querySelector("input[type=search]");
   if (view) location.hash = view;
   if (event.key === "/" && search) {
     event.preventDefault();

@@ -6,17 +6,17 @@ import { follow, refreshState } from "./lib/store.js";
 import { copyable, notice } from "./lib/widgets.js";
 import { applyTheme, showFrame } from "./frame.js";
 
-function showDoor(problem = "") {
+function showLogin(problem = "") {
   document.title = "Log in · Hawser";
   const card = h(
-    ".door-card",
+    ".login-card",
     h("img", { src: "/mark.svg", alt: "", width: 44, height: 44 }),
     h("h1", "Log in to Hawser"),
     h("p", "Run this on the bridge's machine, and open the link that it prints."),
     copyable("hawser console"),
     problem && notice(problem),
   );
-  fill(document.body, h("main.door", card));
+  fill(document.body, h("main.login", card));
 }
 
 const linkCode = () => new URLSearchParams(location.hash.slice(1)).get("login");
@@ -28,16 +28,16 @@ async function start() {
     history.replaceState(null, "", "/");
     await logIn(code).catch((error) => (problem = error.message));
   }
-  if (!hasLogin()) return showDoor(problem);
+  if (!hasLogin()) return showLogin(problem);
   try {
     await refreshState();
   } catch (error) {
     if (!(error instanceof LoggedOut)) {
       setTimeout(start, 2000);
-      return fill(document.body, h("main.door", notice(error.message)));
+      return fill(document.body, h("main.login", notice(error.message)));
     }
     forgetLogin();
-    return showDoor(problem);
+    return showLogin(problem);
   }
   showFrame();
   await follow();

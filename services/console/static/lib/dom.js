@@ -47,7 +47,8 @@ export function svg(selector, ...rest) {
   return build(document.createElementNS(SVG, tag), classes, rest);
 }
 
-const [drawn, postponed] = [new WeakMap(), new WeakMap()];
+const drawn = new WeakMap();
+const postponed = new WeakMap();
 const PRESSED_MS = 100;
 
 /** Makes the children match `items`. One whose `stamp` is the same is left alone, with its focus and selection. */
@@ -57,7 +58,8 @@ export function sync(parent, items, render, stamp = JSON.stringify) {
   const after = new Map();
   const focused = [...before].find(([, old]) => old.node.contains(document.activeElement))?.[0];
   for (const item of items) {
-    const [old, mark] = [before.get(item.id), stamp(item)];
+    const old = before.get(item.id);
+    const mark = stamp(item);
     // A click is lost if its element is replaced between the press and the release.
     const pressed = old && old.mark !== mark && old.node.matches(":active");
     if (pressed) postponed.set(parent, setTimeout(sync, PRESSED_MS, parent, items, render, stamp));
@@ -69,9 +71,9 @@ export function sync(parent, items, render, stamp = JSON.stringify) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
-  const heir = after.get(focused)?.node;
-  if (heir && !heir.contains(document.activeElement))
-    (heir.querySelector("button") ?? heir).focus({ preventScroll: true });
+  const replacement = after.get(focused)?.node;
+  if (replacement && !replacement.contains(document.activeElement))
+    (replacement.querySelector("button") ?? replacement).focus({ preventScroll: true });
   drawn.set(parent, after);
 }
 

@@ -23,11 +23,7 @@ export function moment(time) {
 }
 
 export function span(seconds) {
-  for (const [unit, length] of [
-    ["days", 86400],
-    ["h", 3600],
-    ["min", 60],
-  ]) {
+  for (const [unit, length] of Object.entries({ days: 86400, h: 3600, min: 60 })) {
     if (seconds >= 2 * length) return `${Math.round(seconds / length)} ${unit}`;
   }
   return `${Math.max(0, Math.round(seconds))} s`;
@@ -45,9 +41,5 @@ export function size(bytes) {
   return `${(bytes / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
-export const lines = (text) =>
-  text
-    .split("\n")
-    .map((line) => line.trim())
-    .filter(Boolean);
+export const lines = (text) => text.split("\n").flatMap((line) => line.trim() || []);
 export const names = (text) => lines(text.replaceAll(",", "\n"));

@@ -2,7 +2,7 @@
 
 import { LoggedOut, post } from "./api.js";
 import { now } from "./format.js";
-import { failed, Ledger, Row } from "./ledger.js";
+import { failed, Row, RowSet } from "./rows.js";
 
 const LIVE_ROWS = 2000;
 export const CHART_SEC = 1800;
@@ -12,7 +12,7 @@ const RETRY_MS = 700;
 export const store = {
   state: null,
   online: true,
-  live: new Ledger(), // the newest rows, without a gap
+  live: new RowSet(), // the newest rows, without a gap
   older: null, // the query for what lies before them, if anything does
   open: new Map(), // calls that have not ended, however old
   seconds: new Map(), // for the chart: what ended in each second
@@ -20,17 +20,18 @@ export const store = {
 };
 
 const topics = new EventTarget();
-const tell = (topic, detail) => topics.dispatchEvent(new CustomEvent(topic, { detail }));
+const emit = (topic, detail) => topics.dispatchEvent(new CustomEvent(topic, { detail }));
 const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
 
-/** Topics: state, keys, board, settings, rows (with those that changed), restart, tick (each second). */
+/** The topics are state, keys, board, settings, rows (with those that changed), restart, tick (each second). */
 export function on(topic, listener, signal) {
   topics.addEventListener(topic, (event) => listener(event.detail), { signal });
 }
 
 /** Runs `load` now and after each change: one at a time, and again if a change came meanwhile. */
 export function watch(names, load, signal, onError = () => {}) {
-  let [busy, stale] = [false, false];
+  let busy = false;
+  let stale = false;
   async function run() {
     stale = true;
     if (busy) return;
@@ -70,7 +71,7 @@ function take(records) {
   }
   const oldest = store.live.trim(LIVE_ROWS);
   if (oldest) store.older = { before_entry: oldest.records[0].entry };
-  if (changed.size) tell("rows", [...changed]);
+  if (changed.size) emit("rows", [...changed]);
 }
 
 function tally(record) {
@@ -84,10 +85,10 @@ function tally(record) {
 
 async function startOver() {
   const recent = await post("recent");
-  // After `recent`, so that the end of each of these jobs is still to come.
+  // This follows `recent`, so that the end of each of these jobs is still to come.
   const jobs = await post("running").catch(() => []);
   const first = recent.records[0];
-  Object.assign(store, { live: new Ledger(), open: new Map(), seconds: new Map() });
+  Object.assign(store, { live: new RowSet(), open: new Map(), seconds: new Map() });
   store.older = recent.more && first ? { before_entry: first.entry } : null;
   store.knownSince = store.older ? first.time : 0;
   take(recent.records);
@@ -96,27 +97,29 @@ async function startOver() {
     row.add({ ...job, kind: "call", call: job.id, time: job.sent, label, args: { title: job.title } });
     if (!store.live.rows.get(job.id)?.result) store.open.set(job.id, row);
   }
-  tell("restart");
+  emit("restart");
   return recent.after;
 }
 
 function setOnline(online) {
   if (store.online === online) return;
   store.online = online;
-  tell("state");
+  emit("state");
 }
 
 export async function refreshState() {
   store.state = await post("state");
-  tell("state");
+  emit("state");
 }
 
 /** Follows the bridge until the login ends. */
 export async function follow() {
-  let [after, versions, gather] = [null, {}, false];
+  let after = null;
+  let versions = {};
+  let gather = false;
   const ticking = setInterval(() => {
     for (const second of store.seconds.keys()) if (second < now() - CHART_SEC) store.seconds.delete(second);
-    if (!document.hidden) tell("tick");
+    if (!document.hidden) emit("tick");
   }, 1000);
   for (;;) {
     try {
@@ -127,7 +130,7 @@ export async function follow() {
       const changed = Object.keys(news.versions).filter((topic) => news.versions[topic] !== versions[topic]);
       if (changed.includes("state") || !store.state.approvals) await refreshState();
       versions = news.versions;
-      changed.filter((topic) => topic !== "state").forEach((topic) => tell(topic));
+      changed.filter((topic) => topic !== "state").forEach((topic) => emit(topic));
       setOnline(true);
       // The worker does the waiting: a hidden tab's own timers may take a minute, too long for an approval.
       gather = !news.behind;

@@ -4,6 +4,7 @@ import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 
 const TOAST_MS = 6000;
+const DIFF_KINDS = { "+": "added", "-": "removed" };
 const TONES = {
   good: ["ok", "approved", "allowed", "ready", "done", "online", "connected", "up", "resumed"],
   busy: ["running", "starting"],
@@ -53,7 +54,7 @@ export const iconButton = (name, label, action) =>
   button(icon(name), action, "quiet.square", { "aria-label": label, title: label });
 export const submit = (label, style = "primary") => h(`button.button.${style}`, { type: "submit" }, label);
 
-/** A form that shows a failure beside its last child, and keeps what was typed. */
+/** Makes a form that shows a failure beside its last child, and keeps what was typed. */
 export function form(action, ...children) {
   const problem = h("div", { role: "alert" });
   const onsubmit = (event) => {
@@ -82,41 +83,26 @@ export function select(attributes, options, chosen) {
 }
 
 export function check(label, attributes, hint = "") {
-  return h(
-    "label.check",
-    h("input", { type: "checkbox", ...attributes }),
-    h("span", label, hint && h("span.hint", hint)),
-  );
+  const box = h("input", { type: "checkbox", ...attributes });
+  return h("label.check", box, h("span", label, hint && h("span.hint", hint)));
 }
 
 export const heading = (title, about, ...actions) =>
   h("header.heading", h("div", h("h1", title), h("p", about)), h(".actions", actions));
 export const section = (title, ...children) => h("section.section", h("h2", title), children);
 export const empty = (name, title, next, ...more) => h(".empty", icon(name), h("h2", title), h("p", next), more);
+export const emptyCard = (...parts) => h(".card", empty(...parts));
 export const code = (text) => h("pre.code", text);
 
 export function facts(pairs) {
-  return h(
-    "dl.facts",
-    pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]),
-  );
+  const rows = pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]);
+  return h("dl.facts", rows);
 }
 
+/** Every row ends with a cell for its buttons, which `heads` does not name. */
 export function table(heads, body) {
-  return h(
-    ".card",
-    h(
-      "table.table",
-      h(
-        "thead",
-        h(
-          "tr",
-          heads.map((head) => h("th", head)),
-        ),
-      ),
-      body,
-    ),
-  );
+  const cells = [...heads, h("span.offscreen", "Actions")].map((head) => h("th", head));
+  return h(".card", h("table.table", h("thead", h("tr", cells)), body));
 }
 
 export function copyable(text) {
@@ -131,16 +117,17 @@ export function diff(text) {
   let inHunk = false;
   const line = (content) => {
     inHunk ||= content.startsWith("@@");
-    const kind =
-      !inHunk || content.startsWith("@@") ? "place" : ({ "+": "added", "-": "removed" }[content[0]] ?? "same");
+    const kind = inHunk && !content.startsWith("@@") ? (DIFF_KINDS[content[0]] ?? "same") : "place";
     return h(`span.${kind}`, content || " ");
   };
   return h("pre.code.diff", text.replace(/\n$/, "").split("\n").map(line));
 }
 
-/** A modal panel: a "dialog" in the middle or a "drawer" at the side. Its `signal` ends with it. */
+/** Opens a modal panel: a "dialog" in the middle or a "drawer" at the side. Its `signal` ends with it. */
 export function panel(kind, title) {
-  const [body, head, ended] = [h(".panel-body"), h("h2", { id: crypto.randomUUID() }, title), new AbortController()];
+  const body = h(".panel-body");
+  const head = h("h2", { id: crypto.randomUUID() }, title);
+  const ended = new AbortController();
   const close = () => element.close();
   const element = h(
     `dialog.panel.${kind}`,
@@ -155,25 +142,26 @@ export function panel(kind, title) {
   document.body.append(element);
   element.showModal();
   const show = (...children) => fill(body, children).querySelector("[autofocus]")?.focus();
-  return { body, head, show, close, signal: ended.signal };
+  const buttons = (label, style) => h(".actions.end", button("Cancel", close), submit(label, style));
+  return { show, close, buttons, signal: ended.signal };
 }
 
 /** Asks before something that can't be taken back. */
 export function confirm(title, text, label, action) {
-  const { show, close } = panel("dialog", title);
+  const { show, close, buttons } = panel("dialog", title);
   const agreed = async () => {
     const said = await action();
     close();
     return said;
   };
-  show(form(agreed, h("p", text), h(".actions.end", button("Cancel", close), submit(label, "destructive"))));
+  show(form(agreed, h("p", text), buttons(label, "destructive")));
 }
 
-/** A place for the failure of a view's loading, and the function that reports to it. */
-export function problemPlace() {
-  const place = h("div", { role: "alert" });
-  return [
-    place,
-    (error) => place.textContent === (error?.message ?? "") || fill(place, error && notice(error.message, "bad")),
-  ];
+/** Returns an element for the failure of a view's loading, and the function that reports to it. */
+export function errorArea() {
+  const area = h("div", { role: "alert" });
+  const report = (error) => {
+    if (area.textContent !== (error?.message ?? "")) fill(area, error && notice(error.message, "bad"));
+  };
+  return [area, report];
 }

@@ -4,9 +4,9 @@ import { ask } from "../lib/api.js";
 import { fill, h, redraw, sync } from "../lib/dom.js";
 import { clock, count, machineOf, now, span, took } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { Ledger } from "../lib/ledger.js";
+import { RowSet } from "../lib/rows.js";
 import { machines, on, store, watch } from "../lib/store.js";
-import { button, check, empty, heading, input, problemPlace, select, status } from "../lib/widgets.js";
+import { button, check, empty, errorArea, heading, input, select, status } from "../lib/widgets.js";
 import { gist, nameOf, openCall, stopButton } from "./call.js";
 import { drawChart, measure } from "./chart.js";
 
@@ -22,30 +22,30 @@ const HEADS = ["Time", "Agent", "Machine", "Tool", "Details", "Outcome", "Took"]
 class Listing {
   constructor(filter) {
     this.filter = filter;
-    this.ledger = new Ledger();
+    this.loaded = new RowSet();
     this.filtered = Object.values(filter).some(Boolean);
     this.older = this.filtered ? {} : store.older;
     this.take(store.live.rows.values());
   }
 
-  /** How many rows are new. */
+  /** Returns how many rows are new. */
   take(rows) {
-    const before = this.ledger.rows.size;
+    const before = this.loaded.rows.size;
     for (const row of rows) {
-      if (this.ledger.rows.has(row.id) || row.fits(this.filter))
-        row.records.forEach((record) => this.ledger.add(record));
+      if (this.loaded.rows.has(row.id) || row.fits(this.filter))
+        row.records.forEach((record) => this.loaded.add(record));
     }
-    return this.ledger.rows.size - before;
+    return this.loaded.rows.size - before;
   }
 
   trim(shown) {
-    const oldest = this.ledger.trim(KEPT + shown);
+    const oldest = this.loaded.trim(KEPT + shown);
     if (oldest) this.older = { before_entry: oldest.records[0].entry };
   }
 
   async loadOlder() {
     const page = await ask("SearchAudit", { ...this.filter, ...this.older, limit: 4 * PAGE, whole_calls: true });
-    for (const record of page.records ?? []) this.ledger.add(record);
+    for (const record of page.records ?? []) this.loaded.add(record);
     this.older = page.before ? { before: page.before } : null;
   }
 }
@@ -70,11 +70,8 @@ function drawRunning(row) {
   const about = [status(row.outcome), h("b", row.first.label), h("span.gist", gist(row)), h("span.hint.age")];
   const waits = row.outcome === "waiting";
   const action = waits ? h("a.button.small", { href: "#approvals" }, "Review") : stopButton(row, "small");
-  return h(
-    `.job.${waits ? "warn" : "busy"}`,
-    h("button", { type: "button", onclick: () => openCall(row) }, about),
-    action,
-  );
+  const open = h("button", { type: "button", onclick: () => openCall(row) }, about);
+  return h(`.job.${waits ? "warn" : "busy"}`, open, action);
 }
 
 function onArrow(event) {
@@ -85,30 +82,34 @@ function onArrow(event) {
 }
 
 export function mount(signal) {
-  const [chart, running, foot, rows] = [h(".tiles.card"), h(".jobs"), h("div"), h(".rows", { onkeydown: onArrow })];
-  const [problem, report] = problemPlace();
+  const chart = h(".tiles.card");
+  const running = h(".jobs");
+  const foot = h("div");
+  const rows = h(".rows", { onkeydown: onArrow });
+  const [problem, report] = errorArea();
   const fresh = h("button.fresh", { type: "button", hidden: true, onclick: catchUp });
-  const [agent, machine] = [
-    select({ name: "key", "aria-label": "Agent" }, []),
-    select({ name: "target", "aria-label": "Machine" }, []),
-  ];
-  const search = input({
-    type: "search",
-    name: "text",
-    placeholder: "Search the whole record",
-    "aria-label": "Search",
-  });
+  const agent = select({ name: "key", "aria-label": "Agent" }, []);
+  const machine = select({ name: "target", "aria-label": "Machine" }, []);
+  const placeholder = "Search the whole record";
+  const search = input({ type: "search", name: "text", placeholder, "aria-label": "Search" });
   const onlyFailed = check("Failed only", { name: "failed" });
-  let [listing, shown, visible, unseen, searching, typing] = [null, PAGE, [], 0, false, 0];
+  let listing, typing;
+  let shown = PAGE;
+  let visible = [];
+  let unseen = 0;
+  let searching = false;
 
   // Rows hold still while someone reads further down, or moves among them by keyboard.
   const isHeld = () => scrollY > 200 || rows.querySelector(":focus-visible");
 
   function drawRows(reorder = true) {
-    if (reorder) [visible, unseen] = [listing.ledger.newestFirst().slice(0, shown), 0];
+    if (reorder) {
+      visible = listing.loaded.newestFirst().slice(0, shown);
+      unseen = 0;
+    }
     sync(rows, visible, drawRow, (row) => row.version);
     fill(fresh, `↑ ${count(unseen)} new`).hidden = !unseen;
-    const more = Boolean(listing.older) || listing.ledger.rows.size > visible.length + unseen;
+    const more = Boolean(listing.older) || listing.loaded.rows.size > visible.length + unseen;
     redraw(foot, [visible.length > 0, visible.some((row) => row.isCall), more, searching, listing.filtered], drawFoot);
   }
 
@@ -116,21 +117,14 @@ export function mount(signal) {
     if (busy) return h("p.more.hint", "Searching the audit files…");
     if (more) return h(".more", button("Show older", showOlder));
     if (filtered) return !any && empty("search", "No record fits", "Try fewer words, or clear a filter.");
-    return (
-      !anyCall &&
-      empty(
-        "activity",
-        "No agent has called yet",
-        "Each call shows here as it happens.",
-        h("a.button.primary", { href: "#agents" }, "Connect an agent"),
-      )
-    );
+    const connect = h("a.button.primary", { href: "#agents" }, "Connect an agent");
+    return !anyCall && empty("activity", "No agent has called yet", "Each call shows here as it happens.", connect);
   }
 
   async function showOlder() {
     shown += PAGE + unseen;
-    // A page ahead, since the oldest rows in hand may lack their other half.
-    if (listing.older && listing.ledger.rows.size < shown + PAGE) await listing.loadOlder();
+    // It loads a page ahead, since the oldest rows in hand may lack their other half.
+    if (listing.older && listing.loaded.rows.size < shown + PAGE) await listing.loadOlder();
     drawRows();
   }
 
@@ -141,14 +135,11 @@ export function mount(signal) {
   }
 
   async function applyFilter() {
-    const filter = {
-      text: search.value.trim(),
-      key: agent.value,
-      target: machine.value,
-      failed: onlyFailed.control.checked,
-    };
-    const mine = (listing = new Listing(filter));
-    [shown, searching] = [PAGE, mine.filtered];
+    const failed = onlyFailed.control.checked;
+    const mine = new Listing({ text: search.value.trim(), key: agent.value, target: machine.value, failed });
+    listing = mine;
+    shown = PAGE;
+    searching = mine.filtered;
     sync(rows, [], drawRow);
     drawRows();
     const error = mine.filtered ? await mine.loadOlder().catch((failure) => failure) : null;
@@ -158,61 +149,52 @@ export function mount(signal) {
     drawRows();
   }
 
-  function drawMoment() {
+  function drawCurrent() {
     redraw(chart, measure(), drawChart);
     const slow = [...store.open.values()].filter((row) => now() - row.time > 1).slice(-RUNNING_SHOWN);
     sync(running, slow, drawRunning, (row) => row.version);
     running.querySelectorAll(".age").forEach((age, index) => fill(age, span(now() - slow[index].time)));
   }
 
-  function offer(control, all, pairs) {
+  function setOptions(control, all, pairs) {
     const chosen = control.value;
     if (control.options.length !== pairs.length + 1)
       fill(control, ...select({}, [["", all], ...pairs]).options).value = chosen;
   }
 
   async function loadChoices() {
-    offer(
-      machine,
-      "All machines",
-      machines().map(({ target }) => [target, machineOf(target)]),
-    );
+    const targets = machines().map(({ target }) => [target, machineOf(target)]);
+    setOptions(machine, "All machines", targets);
     const { keys = [] } = await ask("ListKeys", { include_revoked: true });
-    offer(
-      agent,
-      "All agents",
-      keys.map((key) => [key.id, key.revoked ? `${key.label} (ended)` : key.label]),
-    );
+    const labels = keys.map((key) => [key.id, key.revoked ? `${key.label} (ended)` : key.label]);
+    setOptions(agent, "All agents", labels);
   }
 
-  on(
-    "rows",
-    (changed) => {
-      unseen += listing.take(changed);
-      listing.trim(shown);
-      drawRows(!isHeld());
-      if (changed.some((row) => row.first.kind === "key")) reloadChoices();
-    },
-    signal,
-  );
+  function onRows(changed) {
+    unseen += listing.take(changed);
+    listing.trim(shown);
+    drawRows(!isHeld());
+    if (changed.some((row) => row.first.kind === "key")) reloadChoices();
+  }
+
+  function onTick() {
+    drawCurrent();
+    if (unseen && !isHeld()) drawRows();
+  }
+
+  on("rows", onRows, signal);
   on("restart", applyFilter, signal);
-  on(
-    "tick",
-    () => {
-      drawMoment();
-      if (unseen && !isHeld()) drawRows();
-    },
-    signal,
-  );
-  offer(agent, "All agents", []);
+  on("tick", onTick, signal);
+  setOptions(agent, "All agents", []);
   const reloadChoices = watch(["state"], loadChoices, signal);
   applyFilter();
-  drawMoment();
+  drawCurrent();
 
   const oninput = () => {
     clearTimeout(typing);
     typing = setTimeout(applyFilter, TYPING_MS);
   };
+  const heads = HEADS.map((head) => h("span", head));
   return [
     heading("Activity", "Every call and change, as it happens."),
     chart,
@@ -220,15 +202,6 @@ export function mount(signal) {
     h(".filters", { role: "search", oninput }, h(".search", icon("search"), search), agent, machine, onlyFailed),
     problem,
     fresh,
-    h(
-      ".card.log",
-      h(
-        ".row.heads",
-        { "aria-hidden": "true" },
-        HEADS.map((head) => h("span", head)),
-      ),
-      rows,
-      foot,
-    ),
+    h(".card.log", h(".row.heads", { "aria-hidden": "true" }, heads), rows, foot),
   ];
 }

@@ -10,16 +10,15 @@ import {
   check,
   confirm,
   copyable,
-  empty,
+  emptyCard,
+  errorArea,
   field,
   form,
   heading,
   input,
   notice,
   panel,
-  problemPlace,
   select,
-  submit,
   table,
   tag,
   textarea,
@@ -77,79 +76,57 @@ function keyRequest(values) {
 }
 
 function drawSteps(intro, steps, notes, close) {
+  const drawStep = ({ text, paste }) => h("li", h("p", text), paste && copyable(paste));
   return [
     h("p", `${intro} The key is shown only now.`.trim()),
-    h(
-      "ol.steps",
-      steps.map(({ text, paste }) => h("li", h("p", text), paste && copyable(paste))),
-    ),
+    h("ol.steps", steps.map(drawStep)),
     notes.map((note) => notice(note)),
     h(".actions.end", button("Done", close, "primary", { autofocus: true })),
   ];
 }
 
 function connect() {
-  const { show, close } = panel("dialog", "Connect an agent");
-  const [{ clients }, fields] = [store.state, h(".stack")];
+  const { show, close, buttons } = panel("dialog", "Connect an agent");
+  const { clients } = store.state;
+  const fields = h(".stack");
   const choose = () => fill(fields, keyFields(client.value, clients.find((each) => each.name === client.value).grants));
-  const client = select(
-    { name: "client", autofocus: true, onchange: choose },
-    clients.map((each) => [each.name, each.title]),
-  );
+  const titles = clients.map((each) => [each.name, each.title]);
+  const client = select({ name: "client", autofocus: true, onchange: choose }, titles);
   const invite = async (values) => {
-    const guide = await post("connect", {
-      client: client.value,
-      key: keyRequest(values),
-      remote: values.has("remote"),
-    });
+    const key = keyRequest(values);
+    const guide = await post("connect", { client: client.value, key, remote: values.has("remote") });
     show(drawSteps(guide.allows, guide.steps, guide.notes, close));
   };
   choose();
   const remote = check("It runs on another machine", { name: "remote" });
-  show(
-    form(
-      invite,
-      field("Client", client),
-      fields,
-      remote,
-      h(".actions.end", button("Cancel", close), submit("Show the steps")),
-    ),
-  );
+  show(form(invite, field("Client", client), fields, remote, buttons("Show the steps")));
 }
 
 function createKey() {
-  const { show, close } = panel("dialog", "Create a key");
+  const { show, close, buttons } = panel("dialog", "Create a key");
   const create = async (values) => {
     const { secret, bundle, warnings = [] } = await ask("CreateKey", keyRequest(values));
-    const login = bundle
-      ? [{ text: "Or, to use it from another machine, run there:", paste: `hawser login ${bundle}` }]
-      : [];
-    show(drawSteps("", [{ text: "Send it as a bearer token:", paste: secret }, ...login], warnings, close));
+    const steps = [{ text: "Send it as a bearer token:", paste: secret }];
+    if (bundle) steps.push({ text: "Or, to use it from another machine, run there:", paste: `hawser login ${bundle}` });
+    show(drawSteps("", steps, warnings, close));
   };
-  show(form(create, keyFields("", ["chat"]), h(".actions.end", button("Cancel", close), submit("Create key"))));
+  show(form(create, keyFields("", ["chat"]), buttons("Create key")));
 }
 
 function revoke(key) {
   const text = "Its running calls stop at once, and every key made from it ends too. This can't be undone.";
-  confirm(`Revoke ${key.label}?`, text, "Revoke", () =>
-    ask("RevokeKey", { id: key.id }).then(() => `Revoked ${key.label}.`),
-  );
+  const action = () => ask("RevokeKey", { id: key.id }).then(() => `Revoked ${key.label}.`);
+  confirm(`Revoke ${key.label}?`, text, "Revoke", action);
 }
 
 function drawKey({ key, use, seen, active, ended }) {
   const limits = [...(key.machines ?? []), ...(key.roots ?? []), ...(key.tools ?? [])];
+  const grants = key.grants.map((grant) => tag(grant));
+  const offers = key.offers?.map((offer) => tag(`offers ${offer}`, "busy"));
   return h(
     `tr.${ended ? "ended" : ""}`,
     h("td.lead", h("b", key.label), h("code.hint", key.id, key.parent && ` of ${key.parent}`)),
-    h(
-      "td.wide",
-      h(
-        ".tags",
-        key.grants.map((grant) => tag(grant)),
-        key.offers?.map((offer) => tag(`offers ${offer}`, "busy")),
-      ),
-      limits.length > 0 && h("span.hint", `only ${limits.join(", ")}`),
-    ),
+    h("td.wide", h(".tags", grants, offers), limits.length > 0 && h("span.hint", `only ${limits.join(", ")}`)),
     h("td", { "data-name": "Client" }, use.client || h("span.soft", "–"), h("span.hint", use.address)),
     h("td.tight", { "data-name": "Last seen" }, h(`span.status.${active ? "good" : "plain"}`, seen)),
     h("td.tight", { "data-name": "Calls" }, count(use.uses ?? 0), h("span.hint", size(use.bytes ?? 0))),
@@ -159,27 +136,19 @@ function drawKey({ key, use, seen, active, ended }) {
 }
 
 export function mount(signal) {
-  const [body, [problem, report]] = [h("tbody"), problemPlace()];
+  const body = h("tbody");
+  const [problem, report] = errorArea();
   const all = check("Show ended keys", { onchange: () => reload() });
-  const listing = table(
-    ["Agent", "May use", "Client", "Last seen", "Calls", "Ends", h("span.offscreen", "Actions")],
-    body,
-  );
-  const none = h(".card", empty("agents", "No agent has a key yet", "Connect one: you get a line to paste into it."));
+  const listing = table(["Agent", "May use", "Client", "Last seen", "Calls", "Ends"], body);
+  const none = emptyCard("agents", "No agent has a key yet", "Connect one: you get a line to paste into it.");
   let found = {};
 
   function draw() {
     const rows = (found.keys ?? []).map((key) => {
       const use = found.use?.[key.id] ?? {};
       const ended = Boolean(key.revoked) || key.expires < now();
-      return {
-        id: key.id,
-        key,
-        use,
-        ended,
-        seen: use.last ? ago(use.last) : "never",
-        active: !ended && now() - use.last < ACTIVE_SEC,
-      };
+      const seen = use.last ? ago(use.last) : "never";
+      return { id: key.id, key, use, ended, seen, active: !ended && now() - use.last < ACTIVE_SEC };
     });
     sync(body, rows, drawKey);
     return rows.length;
@@ -194,11 +163,6 @@ export function mount(signal) {
   const reload = watch(["keys"], load, signal, report);
   on("tick", draw, signal);
   const actions = [button("Create key", createKey), button([icon("plus"), "Connect an agent"], connect, "primary")];
-  return [
-    heading("Agents and keys", "Each agent has a key of its own, which you can take back at once.", actions),
-    problem,
-    listing,
-    none,
-    all,
-  ];
+  const about = "Each agent has a key of its own, which you can take back at once.";
+  return [heading("Agents and keys", about, actions), problem, listing, none, all];
 }

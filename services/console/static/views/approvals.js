@@ -9,7 +9,7 @@ import {
   button,
   code,
   diff,
-  empty,
+  emptyCard,
   form,
   heading,
   input,
@@ -53,16 +53,12 @@ export function announce() {
 }
 
 function drawRequest({ id, label, key, machine, tool, reason, preview, kind, expires }) {
-  const covers = h("p.hint", { hidden: true }, `${label} could then do this unasked on ${machine}: `, h("code", kind));
-  const length = select({ "aria-label": "Allow", onchange: () => (covers.hidden = length.value === "0") }, LENGTHS);
+  const scope = h("p.hint", { hidden: true }, `${label} could then do this unasked on ${machine}: `, h("code", kind));
+  const length = select({ "aria-label": "Allow", onchange: () => (scope.hidden = length.value === "0") }, LENGTHS);
   const approve = () => ask("Approve", { id, for_sec: Number(length.value) }).then(() => "Approved.");
   const deny = (values) => ask("Deny", { id, reason: values.get("reason") }).then(() => "Denied.");
-  const why = input({
-    name: "reason",
-    placeholder: "Reason for the agent (optional)",
-    "aria-label": "Reason",
-    maxlength: 2000,
-  });
+  const placeholder = "Reason for the agent (optional)";
+  const why = input({ name: "reason", placeholder, "aria-label": "Reason", maxlength: 2000 });
   return h(
     "article.card.request",
     h(
@@ -73,7 +69,7 @@ function drawRequest({ id, label, key, machine, tool, reason, preview, kind, exp
     h("p", reason),
     /^--- .*\n\+\+\+ .*\n@@ /.test(preview) ? diff(preview) : code(preview),
     hasUnseen(preview) && notice("This holds characters that are normally invisible. Each is shown as a mark."),
-    covers,
+    scope,
     h(
       "footer",
       h(".actions", button("Approve", approve, "primary.approve"), length),
@@ -83,6 +79,7 @@ function drawRequest({ id, label, key, machine, tool, reason, preview, kind, exp
 }
 
 function drawAllowances(allowances) {
+  const withdraw = (id) => button("Withdraw", () => ask("Deny", { id }).then(() => "Withdrawn."), "small");
   const row = ({ id, label, machine, kind, expires }) =>
     h(
       "tr",
@@ -90,18 +87,18 @@ function drawAllowances(allowances) {
       h("td", machine),
       h("td", h("code", kind)),
       h("td.soft", { "data-expires": expires }),
-      h(
-        "td.end",
-        button("Withdraw", () => ask("Deny", { id }).then(() => "Withdrawn."), "small"),
-      ),
+      h("td.end", withdraw(id)),
     );
-  const heads = ["Agent", "Machine", "May do unasked", "Time", h("span.offscreen", "Actions")];
+  const heads = ["Agent", "Machine", "May do unasked", "Time"];
   return allowances.length > 0 && section("Allowed for a while", table(heads, h("tbody", allowances.map(row))));
 }
 
 export function mount(signal) {
-  const [list, none, allowed] = [h(".stack"), h("div"), h("div")];
-  let [order, arming] = [[], 0];
+  const list = h(".stack");
+  const none = h("div");
+  const allowed = h("div");
+  let order = [];
+  let arming;
 
   // A request that slides under the pointer must not get the click that was meant for another.
   function disarm() {
@@ -123,7 +120,7 @@ export function mount(signal) {
     order = waiting().map((each) => each.id);
     const next = "When an agent wants to delete, reach the network or leave the sandbox, it asks here first.";
     const rules = h("a.button", { href: "#settings" }, "Choose what asks");
-    redraw(none, !order.length, (idle) => idle && h(".card", empty("approvals", "Nothing waits for you", next, rules)));
+    redraw(none, !order.length, (idle) => idle && emptyCard("approvals", "Nothing waits for you", next, rules));
     redraw(allowed, store.state.approvals?.allowances ?? [], drawAllowances);
     countDown();
   }

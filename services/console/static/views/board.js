@@ -8,14 +8,14 @@ import { on, store, watch } from "../lib/store.js";
 import {
   button,
   code,
-  empty,
+  emptyCard,
+  errorArea,
   facts,
   field,
   form,
   heading,
   input,
   panel,
-  problemPlace,
   section,
   status,
   submit,
@@ -30,7 +30,7 @@ const PAGE = 20;
 
 const lease = (task) => (task.status === "running" && task.lease_ends ? `lease ${span(task.lease_ends - now())}` : "");
 
-/** The newest `wanted` tasks of one status. */
+/** Loads the newest `wanted` tasks of one status. */
 async function tasksOf(status, wanted) {
   let page = await ask("ListTasks", { status });
   const tasks = page.tasks ?? [];
@@ -43,6 +43,7 @@ async function tasksOf(status, wanted) {
 
 function drawCard(task) {
   const who = task.holder || (task.to ? `for ${task.to}` : `from ${task.sender}`);
+  const notes = task.notes > 0 && ` · ${plural(task.notes, "note")}`;
   return h(
     "button.card.task",
     { type: "button", onclick: () => openTask(task.id) },
@@ -56,11 +57,7 @@ function drawCard(task) {
     ),
     h("span.task-title", task.title),
     task.reason && h("span.reason", task.reason),
-    h(
-      "span.actions.spread.hint",
-      h("span", who, task.notes > 0 && ` · ${plural(task.notes, "note")}`),
-      h("span", task.age),
-    ),
+    h("span.actions.spread.hint", h("span", who, notes), h("span", task.age)),
   );
 }
 
@@ -86,7 +83,9 @@ function drawTask({ task, texts }) {
 
 function openTask(id) {
   const { show, signal } = panel("drawer", `Task ${id}`);
-  const [details, actions, [problem, report]] = [h(".stack"), h(".actions"), problemPlace()];
+  const details = h(".stack");
+  const actions = h(".actions");
+  const [problem, report] = errorArea();
   const reply = textarea({ name: "note", required: true });
   const change = async (status) => {
     await ask("ChangeTask", { id, status, note: reply.value });
@@ -97,11 +96,8 @@ function openTask(id) {
     ["blocked", "failed", "cancelled"].includes(status) && button("Offer again", () => change("open")),
     !COLUMNS.done.includes(status) && button("Cancel task", () => change("cancelled"), "danger"),
   ];
-  show(
-    problem,
-    details,
-    form(() => change(null), field("Reply", reply), actions),
-  );
+  const addNote = () => change(null);
+  show(problem, details, form(addNote, field("Reply", reply), actions));
   const load = async () => {
     const shown = await ask("ShowTask", { id });
     redraw(details, shown, drawTask);
@@ -111,14 +107,10 @@ function openTask(id) {
 }
 
 function addTask() {
-  const { show, close } = panel("dialog", "Add a task");
+  const { show, close, buttons } = panel("dialog", "Add a task");
   const add = async (values) => {
-    const fields = {
-      ...Object.fromEntries(values),
-      priority: Number(values.get("priority")),
-      after: names(values.get("after")),
-    };
-    const { task } = await ask("AddTask", fields);
+    const parsed = { priority: Number(values.get("priority")), after: names(values.get("after")) };
+    const { task } = await ask("AddTask", { ...Object.fromEntries(values), ...parsed });
     close();
     return `Added ${task.id}.`;
   };
@@ -128,30 +120,19 @@ function addTask() {
     field("After", input({ name: "after", placeholder: "T1, T2" })),
     field("Priority", input({ name: "priority", type: "number", placeholder: "0" })),
   );
-  show(
-    form(
-      add,
-      field("Instruction", textarea({ name: "instruction", required: true, autofocus: true, rows: 4 })),
-      field(
-        "Context",
-        textarea({ name: "context" }),
-        "What the agent needs to know, such as files or earlier findings.",
-      ),
-      where,
-      h(".actions.end", button("Cancel", close), submit("Add task")),
-    ),
-  );
+  const what = field("Instruction", textarea({ name: "instruction", required: true, autofocus: true, rows: 4 }));
+  const hint = "What the agent needs to know, such as files or earlier findings.";
+  show(form(add, what, field("Context", textarea({ name: "context" }), hint), where, buttons("Add task")));
 }
 
 function column(name, reload) {
-  const [total, cards, foot] = [h("span.hint"), h(".cards"), h("div")];
-  let [wanted, tasks] = [PAGE, []];
-  const draw = () =>
-    sync(
-      cards,
-      tasks.map((task) => ({ ...task, age: lease(task) || ago(task.updated) })),
-      drawCard,
-    );
+  const total = h("span.hint");
+  const cards = h(".cards");
+  const foot = h("div");
+  let wanted = PAGE;
+  let tasks = [];
+  const withAge = (task) => ({ ...task, age: lease(task) || ago(task.updated) });
+  const draw = () => sync(cards, tasks.map(withAge), drawCard);
   const showMore = () => {
     wanted += PAGE;
     reload();
@@ -168,14 +149,8 @@ function column(name, reload) {
     draw();
     return all;
   }
-  const head = h(
-    "h2",
-    h(
-      `span.status.${{ running: "busy", blocked: "warn", done: "good" }[name] ?? "plain"}`,
-      name === "done" ? "Finished" : capital(name),
-    ),
-    total,
-  );
+  const tone = { running: "busy", blocked: "warn", done: "good" }[name] ?? "plain";
+  const head = h("h2", h(`span.status.${tone}`, name === "done" ? "Finished" : capital(name)), total);
   return { load, draw, element: h("section.column", head, cards, foot) };
 }
 
@@ -208,23 +183,15 @@ function messages() {
 export function mount(signal) {
   const about = "Tasks that your agents hand to each other, and to you.";
   if (!store.state.board) {
-    return [
-      heading("Board", about),
-      h(".card", empty("board", "The board is off", "Set board.enabled to true in the config file.")),
-    ];
+    const off = emptyCard("board", "The board is off", "Set board.enabled to true in the config file.");
+    return [heading("Board", about), off];
   }
-  const [columns, mail, [problem, report]] = [
-    Object.keys(COLUMNS).map((name) => column(name, () => reload())),
-    messages(),
-    problemPlace(),
-  ];
-  const lanes = h(
-    ".lanes",
-    { hidden: true },
-    columns.map((each) => each.element),
-  );
-  const next = "Add one, and any agent with the board grant can take it.";
-  const none = h(".card", { hidden: true }, empty("board", "No tasks yet", next));
+  const columns = Object.keys(COLUMNS).map((name) => column(name, () => reload()));
+  const mail = messages();
+  const [problem, report] = errorArea();
+  const lanes = h(".lanes", ...columns.map((each) => each.element));
+  const none = emptyCard("board", "No tasks yet", "Add one, and any agent with the board grant can take it.");
+  lanes.hidden = none.hidden = true;
   const load = async () => {
     const [totals] = await Promise.all([Promise.all(columns.map((each) => each.load())), mail.load()]);
     none.hidden = totals.some(Boolean);
@@ -232,11 +199,6 @@ export function mount(signal) {
   };
   const reload = watch(["board"], load, signal, report);
   on("tick", () => columns.forEach((each) => each.draw()), signal);
-  return [
-    heading("Board", about, button([icon("plus"), "Add task"], addTask, "primary")),
-    problem,
-    lanes,
-    none,
-    mail.element,
-  ];
+  const add = button([icon("plus"), "Add task"], addTask, "primary");
+  return [heading("Board", about, add), problem, lanes, none, mail.element];
 }

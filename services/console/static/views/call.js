@@ -4,25 +4,27 @@ import { ask, post } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
 import { capital, clock, machineOf, moment, took } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { Row } from "../lib/ledger.js";
+import { Row } from "../lib/rows.js";
 import { on, watch } from "../lib/store.js";
 import { button, code, confirm, diff, facts, panel, section, status } from "../lib/widgets.js";
 
 const LEADING = ["command", "pattern", "path", "src", "dst", "query", "url", "instruction", "text", "name", "id"];
 
-const asText = (value) =>
-  typeof value === "string" ? value : Array.isArray(value) ? value.map(asText).join(", ") : JSON.stringify(value);
+const ignore = () => {};
+
+function asText(value) {
+  if (Array.isArray(value)) return value.map(asText).join(", ");
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
 
 export const nameOf = ({ first, isCall }) => (isCall && first.tool) || capital(first.kind.replaceAll("_", " "));
 
-/** What a row is about, in one line. */
+/** Says what a row is about, in one line. */
 export function gist({ first, isCall }) {
   const args = first.args ?? {};
-  const leading = LEADING.filter((name) => args[name])
-    .slice(0, 2)
-    .map((name) => asText(args[name]));
-  const rest = () => Object.entries(args).map(([name, value]) => `${name}: ${asText(value)}`);
-  const words = isCall ? (leading.length ? leading : rest()) : [first.tool, first.detail ?? first.data?.os];
+  let words = LEADING.flatMap((name) => (args[name] ? asText(args[name]) : [])).slice(0, 2);
+  if (!isCall) words = [first.tool, first.detail ?? first.data?.os];
+  else if (!words.length) words = Object.entries(args).map(([name, value]) => `${name}: ${asText(value)}`);
   return words.filter(Boolean).join("  ").slice(0, 240).replaceAll("\n", " ↵ ");
 }
 
@@ -36,7 +38,7 @@ function undoButton(row) {
     if (problems.length) throw new Error([text, ...problems].join(" "));
     return text;
   }
-  async function carefully() {
+  async function undoOrConfirm() {
     try {
       return await undo(false);
     } catch (error) {
@@ -44,15 +46,13 @@ function undoButton(row) {
       confirm("Overwrite these changes?", error.message, "Undo anyway", () => undo(true));
     }
   }
-  return button([icon("undo"), "Undo"], carefully);
+  return button([icon("undo"), "Undo"], undoOrConfirm);
 }
 
 function values(object) {
   const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
-  return h(
-    "dl.values",
-    Object.entries(object).map(([name, value]) => [h("dt", name), h("dd", code(shown(value)))]),
-  );
+  const rows = Object.entries(object).map(([name, value]) => [h("dt", name), h("dd", code(shown(value)))]);
+  return h("dl.values", rows);
 }
 
 function drawCall(row) {
@@ -61,6 +61,7 @@ function drawCall(row) {
   const { diff: change, undo, ...data } = result?.data ?? about;
   const said = (result ?? first).detail;
   const steps = row.records.filter((record) => record !== first && record !== result);
+  const stepFact = (step) => [clock(step.time), `${capital(step.kind)} ${step.outcome ?? ""}. ${step.detail ?? ""}`];
   return [
     h(
       ".actions.spread",
@@ -79,19 +80,15 @@ function drawCall(row) {
     ]),
     change && section("Change", diff(change)),
     Object.keys(first.args ?? {}).length > 0 && section("Arguments", values(first.args)),
-    steps.length > 0 &&
-      section(
-        "Steps",
-        facts(
-          steps.map((step) => [clock(step.time), `${capital(step.kind)} ${step.outcome ?? ""}. ${step.detail ?? ""}`]),
-        ),
-      ),
+    steps.length > 0 && section("Steps", facts(steps.map(stepFact))),
     said && section(result ? "Result" : "Details", code(said)),
   ];
 }
 
 export function openCall(listed) {
-  const [row, details, output] = [new Row(listed.id), h("div.stack"), h("div")];
+  const row = new Row(listed.id);
+  const details = h("div.stack");
+  const output = h("div");
   const { show, signal } = panel("drawer", nameOf(listed));
   const { key, target } = listed.first;
   let outputEnded = !machineOf(target) || !listed.isCall;
@@ -116,9 +113,6 @@ export function openCall(listed) {
   on("rows", (rows) => take(rows.find((each) => each.id === row.id)?.records ?? []), signal);
   watch(["tick"], readOutput, signal);
   if (listed.first.call && (!listed.first.entry || listed.first.kind !== "call")) {
-    ask("SearchAudit", { call: row.id }).then(
-      (page) => take(page.records ?? []),
-      () => {},
-    );
+    ask("SearchAudit", { call: row.id }).then(({ records = [] }) => take(records), ignore);
   }
 }

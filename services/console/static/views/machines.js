@@ -10,7 +10,7 @@ import {
   code,
   confirm,
   copyable,
-  empty,
+  emptyCard,
   facts,
   heading,
   notice,
@@ -26,6 +26,7 @@ function drawMachine({ id, facts: known = {}, warnings = [], presence }) {
   const text = "It leaves this list and its name is free again. Its key stays good until you revoke it.";
   const forget = () =>
     confirm(`Forget ${id}?`, text, "Forget", () => ask("ForgetMachine", { name: id }).then((reply) => reply.text));
+  const since = clock(presence.since) + (presence.address ? ` from ${presence.address}` : "");
   return h(
     "article.card.padded.stack",
     h(
@@ -38,10 +39,7 @@ function drawMachine({ id, facts: known = {}, warnings = [], presence }) {
     ),
     facts([
       ...Object.entries(known).map(([name, fact]) => [name === "os" ? "System" : capital(name), fact]),
-      [
-        presence.online ? "Connected" : "Last seen",
-        `${clock(presence.since)}${presence.address ? ` from ${presence.address}` : ""}`,
-      ],
+      [presence.online ? "Connected" : "Last seen", since],
     ]),
     warnings.map((warning) => notice(warning)),
   );
@@ -74,14 +72,12 @@ function openTunnel() {
 }
 
 function drawAddress({ gateway: { host, port, url }, tunnel }) {
+  const open = tunnel.state === "off" && button("Open a tunnel", openTunnel, "small");
   return [
     facts([
       ["Gateway", h("code", `http://${host}:${port}/mcp`)],
       ["Public", (url || tunnel.gateway) && h("code", `${url || tunnel.gateway}/mcp`)],
-      [
-        "Tunnel",
-        h(".actions", status(tunnel.state), tunnel.state === "off" && button("Open a tunnel", openTunnel, "small")),
-      ],
+      ["Tunnel", h(".actions", status(tunnel.state), open)],
     ]),
     tunnel.problem && notice(tunnel.problem, "bad"),
     tunnel.stranded?.length > 0 &&
@@ -90,39 +86,27 @@ function drawAddress({ gateway: { host, port, url }, tunnel }) {
 }
 
 export function mount(signal) {
-  const [cards, address, body, warnings] = [h(".machine-cards"), h(".card.padded.stack"), h("tbody"), h(".stack")];
-  const listing = table(["Server", "Machine", "State", "Offers", h("span.offscreen", "Actions")], body);
-  const none = h(
-    ".card",
-    empty(
-      "box",
-      "No MCP servers",
-      "Bring over those that your other tools already know:",
-      copyable("hawser servers import"),
-    ),
-  );
+  const cards = h(".machine-cards");
+  const address = h(".card.padded.stack");
+  const body = h("tbody");
+  const warnings = h(".stack");
+  const listing = table(["Server", "Machine", "State", "Offers"], body);
+  const next = "Bring over those that your other tools already know:";
+  const none = emptyCard("box", "No MCP servers", next, copyable("hawser servers import"));
 
   function draw() {
     const { offers, gateway, servers, tunnel } = store.state;
-    sync(
-      cards,
-      machines()
-        .map((offer) => ({ ...offer, id: machineOf(offer.target) }))
-        .sort((a, b) => (b.id === "local") - (a.id === "local") || a.id.localeCompare(b.id)),
-      drawMachine,
-    );
-    sync(
-      body,
-      servers.map((server) => ({ ...server, id: `${server.target} ${server.name}` })),
-      drawServer,
-    );
-    [none.hidden, listing.hidden] = [servers.length > 0, !servers.length];
+    const named = machines().map((offer) => ({ ...offer, id: machineOf(offer.target) }));
+    named.sort((a, b) => (b.id === "local") - (a.id === "local") || a.id.localeCompare(b.id));
+    sync(cards, named, drawMachine);
+    const rows = servers.map((server) => ({ ...server, id: `${server.target} ${server.name}` }));
+    sync(body, rows, drawServer);
+    none.hidden = servers.length > 0;
+    listing.hidden = !none.hidden;
     redraw(address, { gateway, tunnel }, drawAddress);
-    redraw(
-      warnings,
-      offers.filter((offer) => !offer.presence && offer.target !== "tunnel").flatMap((offer) => offer.warnings ?? []),
-      (all) => all.map((text) => notice(text)),
-    );
+    const workers = offers.filter((offer) => !offer.presence && offer.target !== "tunnel");
+    const texts = workers.flatMap((offer) => offer.warnings ?? []);
+    redraw(warnings, texts, (all) => all.map((text) => notice(text)));
   }
 
   on("state", draw, signal);

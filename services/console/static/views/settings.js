@@ -4,16 +4,14 @@ import { post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { lines, plural } from "../lib/format.js";
 import { watch } from "../lib/store.js";
-import { button, check, form, heading, input, problemPlace, select, submit, textarea } from "../lib/widgets.js";
+import { button, check, errorArea, form, heading, input, section, select, submit, textarea } from "../lib/widgets.js";
 
 export const title = "Settings";
 
 // Each kind of control gives its element, and a function that reads its value.
 const list = (example) => (value, named) => {
-  const control = textarea(
-    { ...named, placeholder: example && `such as ${example}`, rows: Math.min(8, value.length + 1) },
-    value.join("\n"),
-  );
+  const placeholder = example && `such as ${example}`;
+  const control = textarea({ ...named, placeholder, rows: Math.min(8, value.length + 1) }, value.join("\n"));
   return [control, () => lines(control.value)];
 };
 const choice =
@@ -39,17 +37,11 @@ const several =
     return [h(".actions", { role: "group", "aria-label": named["aria-label"] }, boxes), read];
   };
 const secret = (isSet, named) => {
-  const control = input({
-    ...named,
-    type: "password",
-    autocomplete: "new-password",
-    placeholder: isSet ? "Set. Type to replace it." : "Not set",
-  });
+  const placeholder = isSet ? "Set. Type to replace it." : "Not set";
+  const control = input({ ...named, type: "password", autocomplete: "new-password", placeholder });
   const remove = isSet && check("Remove", { disabled: named.disabled });
-  return [
-    h(".actions.grow", control, remove),
-    () => (remove && remove.control.checked ? null : control.value.trim() || isSet),
-  ];
+  const read = () => (remove && remove.control.checked ? null : control.value.trim() || isSet);
+  return [h(".actions.grow", control, remove), read];
 };
 
 const GROUPS = {
@@ -111,52 +103,32 @@ const GROUPS = {
 };
 
 export function mount(signal) {
-  const [place, [problem, report]] = [h("div"), problemPlace()];
-  let [changes, drawn] = [() => ({}), ""];
+  const place = h("div");
+  const [problem, report] = errorArea();
+  let changes = () => ({});
+  let drawn = "";
 
   function draw(found) {
-    const [readers, summary] = [new Map(), h("span")];
+    const readers = [];
+    const summary = h("span");
     const setting = ([name, label, hint, kind]) => {
       const fixed = found.fixed[name];
       const [control, read] = kind(found.values[name], { "aria-label": label, disabled: Boolean(fixed) });
-      readers.set(name, [read, JSON.stringify(read())]);
-      return h(
-        ".setting",
-        h("div", h("span.label", label), h("span.hint", fixed ? `Set by a flag of hawser up, or by ${fixed}.` : hint)),
-        h("div", control),
-      );
+      readers.push({ name, read, before: JSON.stringify(read()) });
+      const about = h("span.hint", fixed ? `Set by a flag of hawser up, or by ${fixed}.` : hint);
+      return h(".setting", h("div", h("span.label", label), about), h("div", control));
     };
     const save = async () => {
       draw(await post("save", { values: changes() }));
       return "Saved, and in force.";
     };
-    const groups = Object.entries(GROUPS).map(([name, settings]) =>
-      h("section.section", h("h2", name), h(".card", settings.map(setting))),
-    );
-    const bar = h(
-      ".savebar",
-      { hidden: true },
-      summary,
-      button("Discard", () => draw(found)),
-      submit("Save"),
-    );
-    const element = form(
-      save,
-      groups,
-      h(
-        "p.hint",
-        "Saved in ",
-        h("code", found.file),
-        ", with its comments kept. The sandbox and MCP servers are set only there.",
-      ),
-      bar,
-    );
-    changes = () =>
-      Object.fromEntries(
-        [...readers]
-          .filter(([, [read, before]]) => JSON.stringify(read()) !== before)
-          .map(([name, [read]]) => [name, read()]),
-      );
+    const groups = Object.entries(GROUPS).map(([name, settings]) => section(name, h(".card", settings.map(setting))));
+    const discard = button("Discard", () => draw(found));
+    const bar = h(".savebar", { hidden: true }, summary, discard, submit("Save"));
+    const rest = ", with its comments kept. The sandbox and MCP servers are set only there.";
+    const element = form(save, groups, h("p.hint", "Saved in ", h("code", found.file), rest), bar);
+    const isChanged = ({ read, before }) => JSON.stringify(read()) !== before;
+    changes = () => Object.fromEntries(readers.filter(isChanged).map(({ name, read }) => [name, read()]));
     element.addEventListener("input", () => {
       const count = Object.keys(changes()).length;
       bar.hidden = !count;

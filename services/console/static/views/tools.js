@@ -8,11 +8,11 @@ import { watch } from "../lib/store.js";
 import {
   code,
   empty,
+  errorArea,
   field,
   form,
   heading,
   input,
-  problemPlace,
   section,
   select,
   status,
@@ -48,23 +48,17 @@ function parseJson(name, text) {
   }
 }
 
-/** A control for one argument, and how its text becomes the value. */
+/** Returns a control for one argument, and the function that makes a value of its text. */
 function controlFor(name, schema, required) {
   const shape = { ...schema.anyOf?.find((each) => each.type !== "null"), ...schema };
   const type = [shape.type].flat().find((each) => each !== "null");
-  const placeholder = [undefined, null, ""].includes(shape.default)
-    ? ""
-    : JSON.stringify(shape.default).replace(/^"|"$/g, "");
+  const placeholder = JSON.stringify(shape.default ?? "").replace(/^"|"$/g, "");
   const choices = shape.enum ?? (type === "boolean" && [true, false]);
   const attributes = { name, placeholder, required: required && type !== "string" };
-  if (choices)
-    return [
-      select(attributes, [
-        ["", required ? "" : `default ${placeholder}`],
-        ...choices.map((each) => [JSON.stringify(each), String(each)]),
-      ]),
-      JSON.parse,
-    ];
+  if (choices) {
+    const options = choices.map((each) => [JSON.stringify(each), String(each)]);
+    return [select(attributes, [["", required ? "" : `default ${placeholder}`], ...options]), JSON.parse];
+  }
   if (type === "integer" || type === "number")
     return [input({ ...attributes, type: "number", step: type === "number" && "any" }), Number];
   if (type === "string") return [(LONG.includes(name) ? textarea : input)(attributes), String];
@@ -76,12 +70,8 @@ function controlFor(name, schema, required) {
 function drawResult({ text, outcome, images = [] }, ms) {
   const picture = ({ media_type, data }) =>
     /^image\//.test(media_type) && h("img", { src: `data:${media_type};base64,${data}`, alt: "The tool's image" });
-  return section(
-    "Result",
-    h(".actions", status(outcome), h("span.hint", took(ms))),
-    text && code(text),
-    images.map(picture),
-  );
+  const summary = h(".actions", status(outcome), h("span.hint", took(ms)));
+  return section("Result", summary, text && code(text), images.map(picture));
 }
 
 function drawTool(tool) {
@@ -94,15 +84,14 @@ function drawTool(tool) {
   });
   const run = async () => {
     const given = args.filter(({ name, control }) => control.value !== "" || required.includes(name));
-    const request = {
-      tool: tool.name,
-      args: Object.fromEntries(given.map(({ name, control, parse }) => [name, parse(control.value)])),
-    };
+    const values = Object.fromEntries(given.map(({ name, control, parse }) => [name, parse(control.value)]));
+    const request = { tool: tool.name, args: values };
     const began = performance.now();
     fill(result, h("p.hint", "Running. If it must ask first, it waits under Approvals."));
     const reply = await post("run", request).catch((error) => ({ text: error.message, outcome: "failed" }));
     fill(result, drawResult(reply, performance.now() - began));
   };
+  const fields = args.map((each) => each.element);
   return [
     h(
       "header.actions",
@@ -112,22 +101,18 @@ function drawTool(tool) {
       tool.grant && tag(`grant: ${tool.grant}`),
     ),
     h("p.prose.soft", tool.description),
-    form(
-      run,
-      h(
-        ".arguments",
-        args.map((each) => each.element),
-      ),
-      h(".actions", submit([icon("play"), "Run"])),
-    ),
+    form(run, h(".arguments", fields), h(".actions", submit([icon("play"), "Run"]))),
     result,
   ];
 }
 
 export function mount(signal) {
-  const [list, detail, [problem, report]] = [h(".tool-list"), h(".card.padded.stack.tool"), problemPlace()];
+  const list = h(".tool-list");
+  const detail = h(".card.padded.stack.tool");
+  const [problem, report] = errorArea();
   const search = input({ type: "search", placeholder: "Find a tool", "aria-label": "Find a tool", oninput: draw });
-  let [tools, chosen] = [[], ""];
+  let tools = [];
+  let chosen = "";
 
   function choose(tool) {
     chosen = tool.name;

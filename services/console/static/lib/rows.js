@@ -1,4 +1,4 @@
-// Audit records gathered into rows: one for each call with all its records, and one for each other event.
+// Audit records grouped into rows: one for each call with all its records, and one for each other event.
 
 const FAILURE_KINDS = ["refusal", "login_failed", "rejected"];
 const OPENERS = ["call", "refusal"];
@@ -20,7 +20,7 @@ export class Row {
     this.version = 0;
   }
 
-  /** False for a record that it has already. */
+  /** Returns false for a record that it has already. */
   add(record) {
     if (this.records.some((each) => each.entry === record.entry)) return false;
     // A record without an entry stands in for the call's own, until that is known.
@@ -57,17 +57,15 @@ export class Row {
     if (!text) return true;
     const said = ({ time, entry, seq, version, duration_ms, ...rest }) => texts(rest);
     this.words ??= this.records.flatMap(said).join(" ").toLowerCase();
-    return text
-      .toLowerCase()
-      .split(/\s+/)
-      .every((word) => this.words.includes(word));
+    const wanted = text.toLowerCase().split(/\s+/);
+    return wanted.every((word) => this.words.includes(word));
   }
 }
 
-export class Ledger {
+export class RowSet {
   rows = new Map();
 
-  /** The row, if the record was new to it. */
+  /** Returns the row, if the record was new to it. */
   add(record) {
     const id = record.call || record.entry;
     if (!this.rows.has(id)) this.rows.set(id, new Row(id));
