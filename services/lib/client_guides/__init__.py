@@ -1,4 +1,4 @@
-"""Each client's Connect steps, for the command line and the console. No I/O but a look at this installation."""
+"""Each client's Connect steps, for the command line and the console. They only look at this installation."""
 
 from services.lib.client_guides.guides import CLIENTS, Guide, Step, guide, invitation
 from services.lib.client_guides.key_description import describe_key

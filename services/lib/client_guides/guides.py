@@ -36,8 +36,8 @@ class Guide(msgspec.Struct):
     pairing_code: str
 
 
-class _Way(msgspec.Struct):
-    """One key's ways in."""
+class _Connection(msgspec.Struct):
+    """The ways in which a client can connect with one key."""
 
     base: str
     invited: ClientInvited
@@ -61,7 +61,7 @@ class _Way(msgspec.Struct):
 
     @property
     def stdio(self) -> dict[str, Any]:
-        """With full paths, since a desktop program has neither the shell's PATH nor its variables."""
+        """Paths are given in full, since a desktop program has neither the shell's PATH nor its variables."""
         env = {"HAWSER_HOME": str(home_dir()), "HAWSER_KEY": self.invited.secret}
         return {"command": sys.executable, "args": ["-P", "-m", "services.cli", "stdio"], "env": env}
 
@@ -74,21 +74,21 @@ def _json(text: str, server: dict[str, Any], section: str = "mcpServers") -> Ste
     return Step(text, json.dumps({section: {NAME: server}}, indent=2), "json")
 
 
-def _claude_code(way: _Way) -> list[Step]:
-    add = ("claude", "mcp", "add", "--transport", "http", "--scope", "user", NAME, way.url)
+def _claude_code(connection: _Connection) -> list[Step]:
+    add = ("claude", "mcp", "add", "--transport", "http", "--scope", "user", NAME, connection.url)
     return [
-        _command("Run:", *add, "--header", f"Authorization: {way.bearer}"),
+        _command("Run:", *add, "--header", f"Authorization: {connection.bearer}"),
         Step(f"Start Claude Code; /mcp lists {NAME}. (To replace an earlier entry: `claude mcp remove {NAME}`.)"),
     ]
 
 
-def _codex(way: _Way) -> list[Step]:
+def _codex(connection: _Connection) -> list[Step]:
     # `codex mcp add --url` takes no header, and begins an OAuth login even where the address holds a key.
-    toml = f'[mcp_servers.{NAME}]\nurl = "{way.url}"\nhttp_headers = {{ Authorization = "{way.bearer}" }}'
+    toml = f'[mcp_servers.{NAME}]\nurl = "{connection.url}"\nhttp_headers = {{ Authorization = "{connection.bearer}" }}'
     start = Step(f"Start Codex; /mcp lists {NAME}.")
-    if way.remote:
+    if connection.remote:
         return [Step("Add this to ~/.codex/config.toml:", toml, "toml"), start]
-    stdio = way.stdio
+    stdio = connection.stdio
     variables = [f"--env={name}={value}" for name, value in stdio["env"].items()]
     return [
         _command("Run:", "codex", "mcp", "add", NAME, *variables, "--", stdio["command"], *stdio["args"]),
@@ -97,60 +97,55 @@ def _codex(way: _Way) -> list[Step]:
     ]
 
 
-def _cursor(way: _Way) -> list[Step]:
-    return [_json("Add this to ~/.cursor/mcp.json:", way.http), Step(f"Restart Cursor; its MCP settings list {NAME}.")]
-
-
-def _vscode(way: _Way) -> list[Step]:
-    opening = 'Run "MCP: Open User Configuration" from the command palette, and add this:'
-    return [_json(opening, {"type": "http"} | way.http, "servers"), Step(f'"MCP: List Servers" starts {NAME}.')]
-
-
-def _claude_desktop(way: _Way) -> list[Step]:
+def _cursor(connection: _Connection) -> list[Step]:
     return [
-        _json("Open Settings > Developer > Edit Config, and add this to claude_desktop_config.json:", way.stdio),
+        _json("Add this to ~/.cursor/mcp.json:", connection.http),
+        Step(f"Restart Cursor; its MCP settings list {NAME}."),
+    ]
+
+
+def _vscode(connection: _Connection) -> list[Step]:
+    opening = 'Run "MCP: Open User Configuration" from the command palette, and add this:'
+    return [_json(opening, {"type": "http"} | connection.http, "servers"), Step(f'"MCP: List Servers" starts {NAME}.')]
+
+
+def _claude_desktop(connection: _Connection) -> list[Step]:
+    return [
+        _json("Open Settings > Developer > Edit Config, and add this to claude_desktop_config.json:", connection.stdio),
         Step("Quit Claude Desktop and start it again. It starts the bridge whenever none runs."),
     ]
 
 
-def _consent(way: _Way) -> Step:
-    return Step(
-        "Enter this code on the page that opens. It works once, for 10 minutes:", way.invited.pairing_code, "code"
-    )
-
-
-def _on_the_web(way: _Way) -> list[Step]:
+def _on_the_web(connection: _Connection) -> list[Step]:
+    invited = connection.invited
+    fallback = "Only if OAuth fails: choose no authentication and use this address. It is a secret."
     return [
-        _consent(way),
-        Step("Switch Hawser on in a chat, and begin with this prompt:", prompt_for(way.invited.key), "prompt"),
-        Step(
-            "Only if OAuth fails: choose no authentication and use this address. It is a secret.",
-            way.url_with_key,
-            "url",
-        ),
+        Step("Enter this code on the page that opens. It works once, for 10 minutes:", invited.pairing_code, "code"),
+        Step("Switch Hawser on in a chat, and begin with this prompt:", prompt_for(invited.key), "prompt"),
+        Step(fallback, connection.url_with_key, "url"),
     ]
 
 
-def _chatgpt(way: _Way) -> list[Step]:
+def _chatgpt(connection: _Connection) -> list[Step]:
     return [
         Step("In ChatGPT, open Settings > Apps > Advanced settings, and switch Developer mode on."),
-        Step("Choose Create app. Name it Hawser, pick OAuth, and give this MCP server URL:", way.url, "url"),
-        *_on_the_web(way),
+        Step("Choose Create app. Name it Hawser, pick OAuth, and give this MCP server URL:", connection.url, "url"),
+        *_on_the_web(connection),
     ]
 
 
-def _claude_web(way: _Way) -> list[Step]:
+def _claude_web(connection: _Connection) -> list[Step]:
     return [
         Step("In Claude, open Customize > Connectors, and choose Add custom connector."),
-        Step("Name it Hawser, give this URL, and choose Add, then Connect:", way.url, "url"),
-        *_on_the_web(way),
+        Step("Name it Hawser, give this URL, and choose Add, then Connect:", connection.url, "url"),
+        *_on_the_web(connection),
     ]
 
 
-def _devcontainer(way: _Way) -> list[Step]:
+def _devcontainer(connection: _Connection) -> list[Step]:
     up = ("hawser", "up", "--allowed-hosts", CONTAINER_HOST)
     return [
-        _json("Save this as .mcp.json in the project, and keep it out of git:", {"type": "http"} | way.http),
+        _json("Save this as .mcp.json in the project, and keep it out of git:", {"type": "http"} | connection.http),
         _command("With Docker Desktop, run `hawser down`, and start the bridge so:", *up),
         _command("With Docker on Linux, a container can't reach loopback, so instead:", *up, "--host", "0.0.0.0"),
         Step(
@@ -161,20 +156,23 @@ def _devcontainer(way: _Way) -> list[Step]:
     ]
 
 
-def _generic(way: _Way) -> list[Step]:
+def _generic(connection: _Connection) -> list[Step]:
+    code = connection.invited.pairing_code
     return [
-        _json("For Streamable HTTP with a header:", {"type": "http"} | way.http),
-        Step("Or, for a client that can't send a header, this address, which is a secret:", way.url_with_key, "url"),
-        _json("Or, for stdio on this machine:", way.stdio),
+        _json("For Streamable HTTP with a header:", {"type": "http"} | connection.http),
         Step(
-            f"Or, for OAuth, give it {way.url} and enter this code within 10 minutes:", way.invited.pairing_code, "code"
+            "Or, for a client that can't send a header, this address, which is a secret:",
+            connection.url_with_key,
+            "url",
         ),
+        _json("Or, for stdio on this machine:", connection.stdio),
+        Step(f"Or, for OAuth, give it {connection.url} and enter this code within 10 minutes:", code, "code"),
     ]
 
 
 class Client(msgspec.Struct):
     title: str
-    steps: Callable[[_Way], list[Step]]
+    steps: Callable[[_Connection], list[Step]]
     grants: tuple[str, ...] = tuple(grant for grant in AGENT_GRANTS if grant != "web")
     on_the_web: bool = False
     pairs: bool = False
@@ -199,13 +197,15 @@ def _client(name: str, remote: bool) -> Client:
 
 
 def invitation(name: str, key: CreateKey | None = None, remote: bool = False) -> InviteClient:
-    """The request for the gateway. A `remote` client runs on another machine, so it gets the public address."""
+    """Makes the request for the gateway. A `remote` client runs on another machine, so it gets the public address."""
     client = _client(name, remote)
     return InviteClient(key or CreateKey(name, client.grants), client.pairs, remote or client.on_the_web)
 
 
 def guide(name: str, invited: ClientInvited, remote: bool = False) -> Guide:
-    client, base, notes = _client(name, remote), invited.local_url, []
+    client = _client(name, remote)
+    base = invited.local_url
+    notes = []
     if name == "devcontainer" and not remote:
         base = f"http://{CONTAINER_HOST}:{urlsplit(base).port}"
         notes.append(
@@ -221,6 +221,7 @@ def guide(name: str, invited: ClientInvited, remote: bool = False) -> Guide:
             )
         elif invited.temporary:
             notes.append("This address lasts until the tunnel stops. For one that stays, see docs/public.md.")
-    way = _Way(base, invited, remote)
+    connection = _Connection(base, invited, remote)
     allows = describe_key(invited.key)
-    return Guide(name, invited.key.id, invited.secret, way.url, allows, client.steps(way), notes, invited.pairing_code)
+    steps = client.steps(connection)
+    return Guide(name, invited.key.id, invited.secret, connection.url, allows, steps, notes, invited.pairing_code)

@@ -33,7 +33,7 @@ def describe_key(key: Key) -> str:
 
 
 def prompt_for(key: Key) -> str:
-    """For a chat's instructions, since web clients don't pass the server's own on to the model. It has no secret."""
+    """Web clients don't show a server's instructions to the model, so the owner pastes these. They hold no secret."""
     lines = ["The Hawser connector reaches my own computers. Call get_status first: it names the folders and rules."]
     if abilities := [ability for grant, ability in _ABILITIES.items() if grant in key.grants]:
         lines.append(f"With it you can {'; '.join(abilities)}.")

@@ -19,7 +19,7 @@ MAX_SOCKET_PATH = 100
 
 
 def redis_socket() -> Path:
-    """Under the home where the path is short enough for a socket, else in a private temporary folder."""
+    """The socket is under the home if that path is short enough, and otherwise in a private temporary folder."""
     path = home_dir() / "redis.sock"
     if len(os.fsencode(path)) <= MAX_SOCKET_PATH or sys.platform == "win32":
         return path
@@ -37,22 +37,24 @@ def own_redis_url() -> str:
 
 
 def dialable(host: str) -> str:
-    """The host part of an address that reaches a listener on `host` from this machine."""
+    """Returns the host part of an address that reaches a listener on `host` from this machine."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"[{host}]" if ":" in host else host
 
 
 def listening_ports(settings: Settings) -> list[tuple[str, int, str]]:
-    """Each host and port that a bridge listens on, with the flag that changes it."""
-    return [
+    """Lists each host and port that a bridge listens on, with the flag that changes it."""
+    ports = [
         (settings.gateway.host, settings.gateway.port, "--port"),
         (settings.shell_hub.host or settings.gateway.host, settings.shell_hub.port, "--hub-port"),
-        *[("127.0.0.1", settings.console.port, "--console-port")] * settings.console.enabled,
     ]
+    if settings.console.enabled:
+        ports.append(("127.0.0.1", settings.console.port, "--console-port"))
+    return ports
 
 
 def save_addresses(gateway: str, redis_url: str | None, prefix: str) -> None:
-    """Left for commands, which know nothing of where and with which flags the bridge was started."""
+    """The file is for commands, which know nothing of where and with which flags the bridge was started."""
     variables = {name: value for name, value in os.environ.items() if name.startswith("HAWSER_") or name == "PATH"}
     found = {"gateway": gateway, "redis_url": redis_url, "redis_prefix": prefix, "cwd": os.getcwd(), "env": variables}
     if found != saved_addresses():
@@ -60,7 +62,7 @@ def save_addresses(gateway: str, redis_url: str | None, prefix: str) -> None:
 
 
 def saved_addresses() -> dict[str, Any]:
-    """Empty if no gateway ever ran on this home."""
+    """The result is empty if no gateway ever ran on this home."""
     try:
         return dict(json.loads((home_dir() / "run" / "addresses.json").read_bytes()))
     except FileNotFoundError:

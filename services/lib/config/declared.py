@@ -33,7 +33,7 @@ class Parameter(Section, frozen=True):
             self.spell(value)
 
     def spell(self, value: Any) -> str:
-        """The value as its program gets it. Raises `ValueError` if this parameter does not take it."""
+        """Returns the value as its program gets it. Raises `ValueError` if this parameter does not take it."""
         try:
             value = msgspec.convert(value, _TYPES[self.type])
         except msgspec.ValidationError:

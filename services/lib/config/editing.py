@@ -50,12 +50,17 @@ def set_values(values: Mapping[str, Any], check: Callable[[Settings], object] = 
 def rewrite(text: str, change: Callable[[Any], object]) -> str:
     plain = text.replace("\r\n", "\n")
     if plain.lstrip().startswith("{"):
-        return _rewrite_json(plain, change)
+        document = YAML(typ="safe", pure=True).load(plain.replace("\t", " "))
+        change(document)
+        return join_pairs(json.dumps(document, indent=2, ensure_ascii=False)) + "\n"
     yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 4096
-    document, kept = yaml.load(plain), ""
-    if document is None:  # Comments alone have no node to hang on.
-        document, kept = CommentedMap(), plain.rstrip("\n") + "\n" if plain.strip() else ""
+    yaml.preserve_quotes = True
+    yaml.width = 4096
+    document = yaml.load(plain)
+    kept = ""
+    if document is None:  # The file has only comments, and no node that they could be attached to.
+        document = CommentedMap()
+        kept = plain.rstrip("\n") + "\n" if plain.strip() else ""
     _, indent, offset = load_yaml_guess_indent(plain)
     offset = 2 if offset is None else offset
     yaml.indent(mapping=_mapping_indent(document), sequence=max(indent or 0, offset + 2), offset=offset)
@@ -65,24 +70,18 @@ def rewrite(text: str, change: Callable[[Any], object]) -> str:
     return (kept + output.getvalue()).replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 
-def _rewrite_json(text: str, change: Callable[[Any], object]) -> str:
-    document = YAML(typ="safe", pure=True).load(text.replace("\t", " "))
-    change(document)
-    return join_pairs(json.dumps(document, indent=2, ensure_ascii=False)) + "\n"
-
-
 def _mapping_indent(document: Any) -> int:
     blocks = (each for each in document.values() if isinstance(each, CommentedMap) and not each.fa.flow_style())
     return int(next((each.lc.col for each in blocks), 0) or 2)
 
 
-def _put(mapping: Any, trail: list[str], value: Any) -> None:
+def _put(mapping: Any, key_path: list[str], value: Any) -> None:
     # The file may spell a name in another case, or with hyphens.
-    name = next((each for each in mapping if str(each).lower().replace("-", "_") == trail[0]), trail[0])
-    if len(trail) > 1:
+    name = next((each for each in mapping if str(each).lower().replace("-", "_") == key_path[0]), key_path[0])
+    if len(key_path) > 1:
         if not isinstance(mapping.get(name), dict):
             mapping[name] = CommentedMap()
-        _put(mapping[name], trail[1:], value)
+        _put(mapping[name], key_path[1:], value)
     elif value is None and name not in mapping:
         return
     elif isinstance(value, list | tuple) and isinstance(mapping.get(name), CommentedSeq):
@@ -95,7 +94,8 @@ def _put(mapping: Any, trail: list[str], value: Any) -> None:
 def _refill(items: Any, wanted: list[Any]) -> None:
     """Items that stay keep their comments, and what follows the list stays below it."""
     comments = {str(item): items.ca.items.get(index) for index, item in enumerate(items)}
-    last, below = items.ca.items.get(len(items) - 1), ""
+    last = items.ca.items.get(len(items) - 1)
+    below = ""
     if last and last[0]:
         own, _, below = last[0].value.partition("\n")
         last[0].value = own + "\n"
@@ -106,10 +106,10 @@ def _refill(items: Any, wanted: list[Any]) -> None:
         if comment := comments.pop(str(item), None):
             items.ca.items[index] = comment
     if below:
-        _hang_below(items, below)
+        _comment_below(items, below)
 
 
-def _hang_below(items: Any, below: str) -> None:
+def _comment_below(items: Any, below: str) -> None:
     if not items:
         items.fa.set_flow_style()
         items.ca.comment = [CommentToken("\n" + below, CommentMark(0)), None]

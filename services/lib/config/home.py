@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def home_dir() -> Path:
-    """Made on first use, for its owner alone."""
+    """The folder is made on first use, for its owner alone."""
     if named := os.environ.get("HAWSER_HOME"):
         home = Path(named).expanduser().resolve()
     else:
@@ -36,7 +36,8 @@ def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        (os.replace if replace else os.link)(draft, path)
+        publish = os.replace if replace else os.link
+        publish(draft, path)
     except FileExistsError:
         pass
     finally:
@@ -44,7 +45,7 @@ def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
 
 
 def home_secret(name: str) -> str:
-    """A random secret that the processes of one home share. Whichever asks first makes it."""
+    """Returns a random secret that the processes of one home share. Whichever asks first makes it."""
     path = home_dir() / "secrets" / name
     if not path.exists():
         write_private(path, f"hwk_{secrets.token_hex(20)}".encode(), replace=False)

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from services.lib.config.settings import Settings
 MAX_CONFIG_BYTES = 1 << 20
 MAX_VALUES = 200_000  # YAML's aliases can make a small file huge
 
-Trail = tuple[str | int, ...]
+type KeyPath = tuple[str | int, ...]
 _SHAPE = inspect.type_info(Settings)
 
 
@@ -25,9 +26,10 @@ class ConfigError(Exception):
     """Names the file and line, or the variable, and what is wrong there."""
 
 
-class _Fault(Exception):
-    def __init__(self, trail: Trail, problem: str) -> None:
-        self.trail, self.problem = trail, problem
+@dataclass
+class _SettingError(Exception):
+    key_path: KeyPath
+    problem: str
 
 
 def load(defaults: Mapping[str, Any] | None = None) -> Settings:
@@ -43,27 +45,27 @@ def load(defaults: Mapping[str, Any] | None = None) -> Settings:
 
 
 def parse(data: bytes, path: Path, variables: Mapping[str, str], defaults: Mapping[str, Any] | None = None) -> Settings:
-    """The settings that a file with these bytes would give."""
+    """Returns the settings that a file with these bytes would give."""
     if len(data) > MAX_CONFIG_BYTES:
         raise ConfigError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MiB, the most that a config file may be.")
-    origins: dict[Trail, str] = {(): str(path)}
+    origins: dict[KeyPath, str] = {(): str(path)}
     try:
         values = _merge(dict(defaults or {}), _read_file(data, path, origins))
         for name, text in sorted(variables.items()):
-            trail = tuple(name.removeprefix("HAWSER_").lower().split("__"))
-            if name.startswith("HAWSER_") and (len(trail) > 1 or trail[0] in Settings.__struct_fields__):
-                origins = {known: origin for known, origin in origins.items() if known[: len(trail)] != trail}
-                origins[trail] = name
-                origins.setdefault(trail[:1], name)
-                values = _merge(values, _read_variable(trail, text))
+            key_path = tuple(name.removeprefix("HAWSER_").lower().split("__"))
+            if name.startswith("HAWSER_") and (len(key_path) > 1 or key_path[0] in Settings.__struct_fields__):
+                origins = {known: origin for known, origin in origins.items() if known[: len(key_path)] != key_path}
+                origins[key_path] = name
+                origins.setdefault(key_path[:1], name)
+                values = _merge(values, _read_variable(key_path, text))
         return _convert(values)
-    except _Fault as fault:
-        known = max((trail for trail in origins if fault.trail[: len(trail)] == trail), key=len)
-        setting = ".".join(map(str, fault.trail))
-        raise ConfigError(f"{origins[known]}: {setting}{': ' if setting else ''}{fault.problem}") from None
+    except _SettingError as error:
+        known = max((key_path for key_path in origins if error.key_path[: len(key_path)] == key_path), key=len)
+        setting = ".".join(map(str, error.key_path))
+        raise ConfigError(f"{origins[known]}: {setting}{': ' if setting else ''}{error.problem}") from None
 
 
-def _read_file(data: bytes, path: Path, origins: dict[Trail, str]) -> dict[str, Any]:
+def _read_file(data: bytes, path: Path, origins: dict[KeyPath, str]) -> dict[str, Any]:
     try:
         # Tabs may indent JSON, though not YAML.
         is_json = data.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
@@ -71,8 +73,8 @@ def _read_file(data: bytes, path: Path, origins: dict[Trail, str]) -> dict[str, 
         values = _Reader(path, origins).read(node, _SHAPE, ()) if node else None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        mend = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Mend the YAML there."
-        raise ConfigError(f"{path}, line {line}: {error.problem}. {mend}") from None
+        hint = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Mend the YAML there."
+        raise ConfigError(f"{path}, line {line}: {error.problem}. {hint}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
     except RecursionError:
@@ -82,22 +84,22 @@ def _read_file(data: bytes, path: Path, origins: dict[Trail, str]) -> dict[str, 
     return values or {}
 
 
-def _read_variable(trail: tuple[str, ...], text: str) -> dict[str, Any]:
+def _read_variable(key_path: tuple[str, ...], text: str) -> dict[str, Any]:
     shape = _SHAPE
-    for depth, name in enumerate(trail):
-        shape = _field(shape, name, trail[: depth + 1])
+    for depth, name in enumerate(key_path):
+        shape = _field(shape, name, key_path[: depth + 1])
     value: Any = text or None
-    if text.startswith(("[", "{")) and not isinstance(_essence(shape), inspect.StrType):
+    if text.startswith(("[", "{")) and not isinstance(_without_none(shape), inspect.StrType):
         try:
             node = yaml.compose(text, yaml.SafeLoader)
-            value = node and _Reader(Path(), {}).read(node, shape, trail)
+            value = node and _Reader(Path(), {}).read(node, shape, key_path)
         except yaml.YAMLError:
-            raise _Fault(trail, "is not a valid list or mapping. Write it as JSON.") from None
-    elif isinstance(_essence(shape), inspect.VarTupleType):
+            raise _SettingError(key_path, "is not a valid list or mapping. Write it as JSON.") from None
+    elif isinstance(_without_none(shape), inspect.VarTupleType):
         value = [item.strip() for item in text.split(",") if item.strip()]
     elif text and isinstance(shape, inspect.LiteralType):
         value = text.lower()
-    for name in reversed(trail):
+    for name in reversed(key_path):
         value = {name: value}
     return dict(value)
 
@@ -107,14 +109,13 @@ def join_pairs(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
-def _essence(shape: inspect.Type) -> inspect.Type:
-    """A type without its `| None`."""
+def _without_none(shape: inspect.Type) -> inspect.Type:
     if isinstance(shape, inspect.UnionType):
         return next(each for each in shape.types if not isinstance(each, inspect.NoneType))
     return shape
 
 
-def _field(shape: inspect.Type, name: str, trail: Trail) -> inspect.Type:
+def _field(shape: inspect.Type, name: str, key_path: KeyPath) -> inspect.Type:
     if isinstance(shape, inspect.DictType):
         return shape.value_type
     if not isinstance(shape, inspect.StructType):
@@ -123,60 +124,65 @@ def _field(shape: inspect.Type, name: str, trail: Trail) -> inspect.Type:
     if name not in fields:
         nearest = difflib.get_close_matches(name, fields, n=1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The names here are: {', '.join(fields)}."
-        raise _Fault(trail, f"no such setting. {hint}")
+        raise _SettingError(key_path, f"no such setting. {hint}")
     return fields[name]
 
 
 class _Reader:
     """Reads YAML by the type each setting has, so that `allow: [true, 7z]` holds two commands' names."""
 
-    def __init__(self, path: Path, origins: dict[Trail, str]) -> None:
-        self._path, self._origins, self._left = path, origins, MAX_VALUES
+    def __init__(self, path: Path, origins: dict[KeyPath, str]) -> None:
+        self._path = path
+        self._origins = origins
+        self._values_left = MAX_VALUES
         self._loader = yaml.SafeLoader("")
 
-    def read(self, node: yaml.Node, shape: inspect.Type, trail: Trail) -> Any:
-        self._origins.setdefault(trail, f"{self._path}, line {node.start_mark.line + 1}")
-        self._left -= 1
-        if self._left < 0:
-            raise _Fault((), f"holds over {MAX_VALUES} values.")
-        shape = _essence(shape)
+    def read(self, node: yaml.Node, shape: inspect.Type, key_path: KeyPath) -> Any:
+        self._origins.setdefault(key_path, f"{self._path}, line {node.start_mark.line + 1}")
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise _SettingError((), f"holds over {MAX_VALUES} values.")
+        shape = _without_none(shape)
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, shape, trail)
+            return self._mapping(node, shape, key_path)
         item = shape.item_type if isinstance(shape, inspect.VarTupleType) else inspect.AnyType()
         if isinstance(node, yaml.SequenceNode):
-            return [self.read(each, item, (*trail, index)) for index, each in enumerate(node.value)]
+            return [self.read(each, item, (*key_path, index)) for index, each in enumerate(node.value)]
         if node.tag.endswith(":null"):
             return None
         try:
             node.value = join_pairs(node.value)
         except UnicodeError:
-            raise _Fault(trail, "has half of a pair of \\u escapes. Write the character itself.") from None
+            raise _SettingError(key_path, "has half of a pair of \\u escapes. Write the character itself.") from None
         if isinstance(shape, inspect.VarTupleType):
-            return [self.read(node, item, trail)]
+            return [self.read(node, item, key_path)]
         if isinstance(shape, inspect.LiteralType):
             if node.value.lower() not in shape.values:
-                raise _Fault(trail, f"must be one of {', '.join(map(str, shape.values))}, not {node.value!r}.")
+                raise _SettingError(
+                    key_path, f"must be one of {', '.join(map(str, shape.values))}, not {node.value!r}."
+                )
             return node.value.lower()
         try:
             return node.value if isinstance(shape, inspect.StrType) else self._loader.construct_object(node)
-        except ValueError, LookupError, AttributeError:  # Such as a date that is none. Its setting's type judges it.
+        except ValueError, LookupError, AttributeError:  # It may be an impossible date. Its setting's type judges it.
             return node.value
 
-    def _mapping(self, node: yaml.MappingNode, shape: inspect.Type, trail: Trail) -> dict[str, Any]:
-        is_section, values = isinstance(shape, inspect.StructType), dict[str, Any]()
+    def _mapping(self, node: yaml.MappingNode, shape: inspect.Type, key_path: KeyPath) -> dict[str, Any]:
+        is_section = isinstance(shape, inspect.StructType)
+        values: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         for key, value in node.value:
             if key.tag.endswith(":merge"):
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(base, yaml.MappingNode):
-                        raise _Fault(trail, "`<<` takes a mapping.")
-                    inherited = self.read(base, shape, trail) | inherited
+                        raise _SettingError(key_path, "`<<` takes a mapping.")
+                    inherited = self.read(base, shape, key_path) | inherited
                 continue
             name = str(key.value).lower().replace("-", "_") if is_section else str(key.value)
-            here = (*trail, name)
+            here = (*key_path, name)
             self._origins[here] = f"{self._path}, line {key.start_mark.line + 1}"
             if name in values:
-                raise _Fault(here, "is given twice. Keep one.")
+                raise _SettingError(here, "is given twice. Keep one.")
             values[name] = self.read(value, _field(shape, name, here), here)
         return {name: value for name, value in (inherited | values).items() if value is not None or not is_section}
 
@@ -194,5 +200,5 @@ def _convert(values: dict[str, Any]) -> Settings:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
-        trail = tuple(int(index) if index else name for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", place))
-        raise _Fault(trail, f"{problem.rstrip('.')}.") from None
+        key_path = tuple(int(index) if index else name for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", place))
+        raise _SettingError(key_path, f"{problem.rstrip('.')}.") from None

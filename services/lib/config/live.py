@@ -18,7 +18,8 @@ class LiveSettings:
     """Read `now` at each use. A bad edit leaves the last good settings in force, and is described in `problem`."""
 
     def __init__(self, defaults: Mapping[str, Any] | None = None) -> None:
-        self._defaults, self._path = defaults, config_path()
+        self._defaults = defaults
+        self._path = config_path()
         self._seen = self._stamp()
         self._listeners: list[Callable[[], object]] = []
         self.now: Settings = load(defaults)
@@ -31,7 +32,8 @@ class LiveSettings:
     def reload(self) -> None:
         before = self.now, self.problem
         try:
-            self.now, self.problem = load(self._defaults), ""
+            self.now = load(self._defaults)
+            self.problem = ""
         except ConfigError as error:
             self.problem = str(error)
         if (self.now, self.problem) != before:

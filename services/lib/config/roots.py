@@ -21,7 +21,7 @@ def check_roots(settings: Settings) -> None:
 
 
 def last_roots() -> list[Path]:
-    """The roots of the bridge that runs on this home, or last did."""
+    """Lists the roots of the bridge that runs on this home, or last did."""
     if not (saved := saved_addresses()):
         return []
     return [Path(saved["cwd"], Path(root).expanduser()).resolve() for root in last_settings().files.roots]

@@ -38,8 +38,10 @@ class _Level:
 
     def end_word(self) -> None:
         if self.word is not None:
-            self.words += [] if self.redirected else [self.word]
-            self.word, self.redirected = None, False
+            if not self.redirected:
+                self.words.append(self.word)
+            self.word = None
+            self.redirected = False
 
     def end_command(self) -> None:
         self.end_word()
@@ -49,10 +51,14 @@ class _Level:
 
 def parse_template(command: str, names: list[str], free_text: Collection[str]) -> Template:
     """Raises `ValueError` wherever a value would not be plain data."""
-    script, leading, levels = [], set(), [_Level()]
-    at, unfollowed = 0, ""
+    script = []
+    leading = set()
+    levels = [_Level()]
+    unfollowed = ""
+    at = 0
     while at < len(command):
-        level, char, taken = levels[-1], command[at], command[at]
+        level = levels[-1]
+        char = taken = command[at]
         variable = _SIMPLE_VARIABLE.match(command, at) if level.quote != "'" else None
         if command.startswith(("{{", "}}"), at):
             level.add(char)
@@ -60,10 +66,12 @@ def parse_template(command: str, names: list[str], free_text: Collection[str]) -
         elif variable and variable[1] in names:
             raise ValueError(f"Write {{{variable[1]}}} without the $ before it")
         elif variable:
-            level.add(taken := f"${{{variable[1] or variable[2]}}}")
+            taken = f"${{{variable[1] or variable[2]}}}"
+            level.add(taken)
             at += len(variable[0]) - 1
         elif found := _PLACEHOLDER.match(command, at):
-            if (name := found[1]) not in names:
+            name = found[1]
+            if name not in names:
                 raise ValueError(f"{found[0]} is not among the parameters. Declare it, or write {{{found[0]}}}")
             if unfollowed:
                 raise ValueError(f"{found[0]} can't be kept plain text after {unfollowed}. Pass it to a script instead")
@@ -82,10 +90,13 @@ def parse_template(command: str, names: list[str], free_text: Collection[str]) -
             if escaped != "\n":
                 level.add(escaped)
         elif char == "#" and not level.quote and level.word is None:
-            at, taken = (command + "\n").index("\n", at) - 1, ""
+            at = (command + "\n").index("\n", at) - 1
+            taken = ""
         elif command.startswith("<<<", at) and not level.quote:
             level.end_word()
-            at, taken, level.redirected = at + 2, "<<<", True
+            level.redirected = True
+            taken = "<<<"
+            at += 2
         else:
             hard = _UNFOLLOWED[level.quote].match(command, at) if level.quote != "'" else None
             if hard and (char != "c" or level.word is None):
@@ -144,7 +155,7 @@ def _check_command(words: list[str]) -> None:
 
 
 def _code_among(arguments: list[str]) -> list[str]:
-    """The arguments of an interpreter that are its program text."""
+    """Picks the arguments of an interpreter that are its program text."""
     code = []
     for before, argument in zip(["-", *arguments], arguments, strict=False):
         if _TAKES_CODE.fullmatch(before) or _TAKES_CODE.fullmatch(argument.partition("=")[0]):

@@ -15,13 +15,13 @@ def switch_tunnel(on: bool) -> None:
 
 
 class TunnelSwitch:
-    """Heeds only what is written after its first reading, so that no new bridge goes public by an old one's word."""
+    """Ignores what was written before its first reading, so that an old bridge's switch makes no new one public."""
 
     def __init__(self) -> None:
         self._earlier: str | None = None
 
     def position(self) -> bool | None:
-        """None until it is switched."""
+        """Returns None until it is switched."""
         try:
             text = (tunnel_folder() / "switch").read_text()
         except FileNotFoundError:
