@@ -8,35 +8,34 @@ from pathlib import Path
 
 from services.lib.config.settings import Shell
 from services.lib.runtime.text import one_line
-from services.machine.policy.table import decide
-from services.machine.policy.trace import NeedsTime
-from services.machine.policy.verdict import ShellKind, Verdict
+from services.machine.policy.errors import NeedsProcess
+from services.machine.policy.table import ShellKind, Verdict, decide
 
 __all__ = ["ShellKind", "Verdict", "decide", "describe_rules", "judge"]
 
 MAX_ON_LOOP = 1000
 
-# Their own threads, so that lines which wait for a parser hold up no file tool, and few large trees exist at once.
+# Each shell has its own threads, so that a wait for a parser holds up no file tool, and few large trees exist at once.
 _THREADS = {shell: ThreadPoolExecutor(4, f"policy-{shell}") for shell in ("bash", "powershell")}
 
 
 async def judge(command: str, shell: ShellKind, settings: Shell, *, sandboxed: bool, cwd: Path | None) -> Verdict:
     verdict = partial(decide, command, shell, settings, sandboxed=sandboxed, cwd=cwd)
     if len(command) <= MAX_ON_LOOP:
-        with suppress(NeedsTime):
+        with suppress(NeedsProcess):
             return verdict(quick=True)
     return await asyncio.get_running_loop().run_in_executor(_THREADS[shell], verdict)
 
 
 def describe_rules(settings: Shell, *, sandboxed: bool) -> str:
-    """The rules in a few lines, so that an agent need not probe."""
+    """Gives the rules in a few lines, so that an agent need not probe."""
     risky = "ask the owner" if settings.mode in ("auto", "ask") else "are refused"
-    asks, refused = (f"{what}, unless a rule allows them" for what in ("ask the owner", "are refused"))
-    others = {"auto": "run" if sandboxed else asks, "ask": asks, "allowlist": refused, "blocklist": "run"}
+    unchecked = settings.mode == "blocklist" or (settings.mode == "auto" and sandboxed)
+    others = "run" if unchecked else f"{risky}, unless a rule allows them"
     text = (
         f"Commands ({settings.mode} mode): those that act on the whole system (sudo) or need a terminal (vim) are "
         f"refused. Those that delete (but for ignored build folders) or hide what they run (curl | sh) {risky}. "
-        f"All others {others[settings.mode]}."
+        f"All others {others}."
     )
     lists = {
         "Allowed": settings.allow,

@@ -1,4 +1,4 @@
-"""Bash, through shfmt's syntax tree. A line of plain words and pipes needs no process."""
+"""Parses bash through shfmt's syntax tree. A line of plain words and pipes needs no process."""
 
 import atexit
 import re
@@ -12,13 +12,14 @@ from typing import Any
 
 import msgspec
 
-from services.machine.policy.syntax import HOLE, Command, Input, Script, TooBig, Unparsable, printed
+from services.machine.policy.errors import TooBig, Unparsable
+from services.machine.policy.syntax import HOLE, Command, Input, Script, printed
 
 MAX_TREE_BYTES = 24 << 20
 MAX_PLAIN = 1000
 MAX_NAMED = 16
 
-Node = dict[str, Any]
+type Node = dict[str, Any]
 
 _PIECE = r"""[\w./:,+@%=*?~^-]++|'[^'\x00-\x1f]*+'|"[^"$`\\\x00-\x1f]*+\""""
 _PIECES = re.compile(_PIECE)
@@ -36,16 +37,18 @@ _SETS_VARIABLES = re.compile(
     r"|\$\{!|\(\(|(^|[\s;&|])\.\s"
 )
 
-_waiting: list[subprocess.Popen[bytes]] = []  # at most one for each thread that parses
+_spare: list[subprocess.Popen[bytes]] = []  # There is at most one for each thread that parses.
 
 
 def parse_plain(line: str) -> Script | None:
-    """None unless the line is pipes and chains of bare or simply quoted words. It builds the tree that shfmt would."""
+    """Builds the tree that shfmt would, or returns None unless the line is pipes and chains of simple words."""
     tokens = _TOKEN.findall(line[:MAX_PLAIN])
     if sum(len("".join(each)) for each in tokens) != len(line):
         return None
     statements: list[Node] = []
-    words, redirects, piped_from = list[str](), list[Node](), None
+    words: list[str] = []
+    redirects: list[Node] = []
+    is_piped = False
     for operator, descriptor, redirect, target, word, blank in [*tokens, (";", "", "", "", "", "")]:
         if blank:
             continue
@@ -57,10 +60,11 @@ def parse_plain(line: str) -> Script | None:
             return None
         else:
             statement: Node = {"Cmd": {"Type": "CallExpr", "Args": [*map(_word, words)]}, "Redirs": redirects}
-            if piped_from:
-                statement = {"Cmd": {"Type": "BinaryCmd", "Op": "|", "X": piped_from, "Y": statement}}
-            words, redirects, piped_from = [], [], statement if operator == "|" else None
-            statements += [] if piped_from else [statement]
+            if is_piped:
+                statement = {"Cmd": {"Type": "BinaryCmd", "Op": "|", "X": statements.pop(), "Y": statement}}
+            statements.append(statement)
+            words, redirects = [], []
+            is_piped = operator == "|"
     return _flatten({"Type": "File", "Stmts": statements})
 
 
@@ -72,26 +76,28 @@ def _word(typed: str) -> Node:
 def parse(line: str) -> Script:
     # shfmt takes a carriage return for a blank, and bash for a letter: `echo \r#; rm a` holds no comment.
     source = line.replace("\r", "␍").replace(HOLE, "${_}").encode(errors="replace")
-    with _take_shfmt() as run:
-        assert run.stdin and run.stdout
-        with suppress(BrokenPipeError), run.stdin:
-            run.stdin.write(source)
-        _waiting.append(_start_shfmt())
-        tree = run.stdout.read(MAX_TREE_BYTES)
+    with _take_shfmt() as shfmt:
+        assert shfmt.stdin and shfmt.stdout
+        with suppress(BrokenPipeError), shfmt.stdin:
+            shfmt.stdin.write(source)
+        _spare.append(_start_shfmt())
+        tree = shfmt.stdout.read(MAX_TREE_BYTES)
         if len(tree) == MAX_TREE_BYTES:
-            run.kill()
+            shfmt.kill()
             raise TooBig(f"its syntax tree is over {MAX_TREE_BYTES >> 20} MiB")
-    if run.returncode:
+    if shfmt.returncode:
         raise Unparsable(tree[:200].decode(errors="replace").removeprefix("<standard input>:").strip())
     return _flatten(_with_programs_named(msgspec.json.decode(tree), line))
 
 
 def _take_shfmt() -> subprocess.Popen[bytes]:
-    """Its start takes longer than its work, so each line starts the process for the next."""
+    """Starting shfmt takes longer than its work, so each line starts the process for the next."""
     with suppress(IndexError):
-        while (run := _waiting.pop()).poll() is not None:
-            _dismiss(run)
-        return run
+        while True:
+            shfmt = _spare.pop()
+            if shfmt.poll() is None:
+                return shfmt
+            _kill(shfmt)
     return _start_shfmt()
 
 
@@ -100,15 +106,15 @@ def _start_shfmt() -> subprocess.Popen[bytes]:
     return subprocess.Popen([_shfmt(), "-ln=bash", "--to-json"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
 
 
-def _dismiss(run: subprocess.Popen[bytes]) -> None:
-    with run:
-        run.kill()
+def _kill(shfmt: subprocess.Popen[bytes]) -> None:
+    with shfmt:
+        shfmt.kill()
 
 
 @atexit.register
-def _dismiss_all() -> None:
-    while _waiting:
-        _dismiss(_waiting.pop())
+def _kill_spares() -> None:
+    while _spare:
+        _kill(_spare.pop())
 
 
 def _with_programs_named(tree: Node, line: str) -> Node:
@@ -121,9 +127,9 @@ def _with_programs_named(tree: Node, line: str) -> Node:
         while first.get("Cmd", {}).get("Op") == "&&":
             first = first["Cmd"]["X"]
         match first.get("Cmd"):
-            case {"Type": "ForClause", "Loop": {"Name": name, "Items": items}, "Do": body} as loop if (
-                "Select" not in loop
-            ):
+            case {"Select": _}:
+                continue
+            case {"Type": "ForClause", "Loop": {"Name": name, "Items": items}, "Do": body}:
                 _name_program(name["Value"], items, body, line)
             case {"Type": "CallExpr", "Assigns": [{"Name": name, "Value": value} as only]} as call:
                 if not {"Args", "Redirs", "Background", "Append", "Index"} & {*call, *first, *statement, *only}:
@@ -146,7 +152,7 @@ def _name_program(variable: str, values: list[Node], statements: list[Node], lin
 
 
 def _children(node: Node) -> list[Node]:
-    inside = (each for value in node.values() for each in (value if isinstance(value, list) else [value]))
+    inside = (*(value if isinstance(value, list) else [value]) for value in node.values())
     return [each for each in inside if isinstance(each, dict) and "Offset" not in each]
 
 
@@ -160,7 +166,7 @@ def _shfmt() -> str:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Context:
     """What a statement takes over from those around it."""
 
     stdin: Input | None = None
@@ -169,27 +175,29 @@ class _Place:
 
 
 def _flatten(tree: Node) -> Script:
-    script, todo = Script(), [(tree, _Place())]
+    script = Script()
+    todo = [(tree, _Context())]
     while todo:
-        node, place = todo.pop()
+        node, context = todo.pop()
         kind = node.get("Type")
         if kind not in _PLAIN_NODES or node.get("Background"):
             script.plain = False
         if "Cmd" in node or "Redirs" in node:
-            command = _command(node, place)
+            command = _command(node, context)
             if command.words or command.writes:
                 script.commands.append(command)
-            if command.writes or command.stdin != place.stdin or any(HOLE in word for word in command.words):
+            if command.writes or command.stdin != context.stdin or any(HOLE in word for word in command.words):
                 script.plain = False
-            place = _Place(command.stdin, command.captured, place.function)
+            context = _Context(command.stdin, command.captured, context.function)
         elif kind == "BinaryCmd" and node["Op"] in ("|", "|&"):
-            piped = Input(printed(_command(node["X"], place)), "pipe")
-            todo += [(node["Y"], replace(place, stdin=piped)), (node["X"], replace(place, captured=True))]
+            piped = Input(printed(_command(node["X"], context)), "pipe")
+            todo += [(node["Y"], replace(context, stdin=piped)), (node["X"], replace(context, captured=True))]
             continue
         elif kind == "FuncDecl":
-            place = replace(place, function=node.get("Name", {}).get("Value", ""))
+            context = replace(context, function=node.get("Name", {}).get("Value", ""))
         elif kind in ("CmdSubst", "ProcSubst"):
-            place = replace(place, captured=True, stdin=Input(HOLE, "pipe") if node.get("Op") == ">(" else place.stdin)
+            stdin = Input(HOLE, "pipe") if node.get("Op") == ">(" else context.stdin
+            context = replace(context, captured=True, stdin=stdin)
         elif kind == "ParamExp" and node.get("Exp", {}).get("Op") == "@" and _text(node["Exp"].get("Word")) == "P":
             script.commands.append(Command(("${…@P}",), danger="opaque"))
         elif kind in (None, "WordIter") and "Name" in node:
@@ -197,19 +205,19 @@ def _flatten(tree: Node) -> Script:
             script.plain = False
         elif kind in ("Lit", "SglQuoted"):
             continue
-        todo += [(child, place) for child in reversed(_children(node))]
+        todo += [(child, context) for child in reversed(_children(node))]
     return script
 
 
-def _command(statement: Node, place: _Place) -> Command:
+def _command(statement: Node, context: _Context) -> Command:
     body = statement.get("Cmd", {})
     words = tuple(map(_text, body.get("Args", ()))) if body.get("Type") == "CallExpr" else ()
     if body.get("Type") == "DeclClause":
-        words = (
-            body["Variant"]["Value"],
-            *(_text(each.get("Value")) for each in body.get("Args", ()) if "Name" not in each),
-        )
-    stdin, captured, writes, truncates = place.stdin, place.captured, [], False
+        options = (_text(each.get("Value")) for each in body.get("Args", ()) if "Name" not in each)
+        words = (body["Variant"]["Value"], *options)
+    stdin, captured = context.stdin, context.captured
+    writes: list[str] = []
+    truncates = False
     for redirect in statement.get("Redirs", ()):
         operator, target = redirect["Op"], _text(redirect.get("Word"))
         if operator in ("<<", "<<-"):
@@ -225,7 +233,7 @@ def _command(statement: Node, place: _Place) -> Command:
             if not _NOT_FILES.fullmatch(target):
                 writes.append(target)
                 truncates |= operator in (">", ">|", "&>") and body.get("Type") in (None, "CallExpr")
-    forks_itself = words[:1] == (place.function,) and stdin and stdin.source == "pipe" and len(words) == 1
+    forks_itself = words[:1] == (context.function,) and stdin and stdin.source == "pipe" and len(words) == 1
     return Command(words, stdin, captured, tuple(writes), truncates, "system" if forks_itself else None)
 
 

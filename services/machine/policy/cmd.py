@@ -1,4 +1,4 @@
-"""Windows' cmd, which has no parser to ask: a line is cut at its operators."""
+"""Windows' cmd has no parser to ask, so a line is cut at its operators."""
 
 import re
 
@@ -14,13 +14,17 @@ _PREFIX = re.compile(
 
 
 def parse(line: str) -> Script:
-    script, words, piped, redirect = Script(plain=False), list[str](), False, ""
+    script = Script(plain=False)
+    words: list[str] = []
+    stdin = None
+    redirect = ""
     for token in [*_TOKEN.findall(line), "\n"]:
         word = _VARIABLE.sub(HOLE, re.sub(r'\^(.)|"', r"\1", token))
         if token in "&|()\n":
             if command := _without_prefixes(words):
-                script.commands.append(Command(command, Input(HOLE, "pipe") if piped else None, token == "|"))
-            words, piped, redirect = [], token == "|", ""
+                script.commands.append(Command(command, stdin, captured=token == "|"))
+            words, redirect = [], ""
+            stdin = Input(HOLE, "pipe") if token == "|" else None
         elif re.fullmatch(r"\d?>>?&?|<", token):
             redirect = token
         elif redirect:
@@ -33,8 +37,9 @@ def parse(line: str) -> Script:
 
 
 def _without_prefixes(words: list[str]) -> tuple[str, ...]:
-    """What follows `if exist a`, `do` and the like, with `del/q` as two words."""
-    text, start = "".join(word.replace(" ", "\x01") + " " for word in words), 0
+    """Returns what follows `if exist a`, `do` and the like, with `del/q` as two words."""
+    text = "".join(word.replace(" ", "\x01") + " " for word in words)
+    start = 0
     while prefix := _PREFIX.match(text, start):
         start = prefix.end()
     rest = re.sub(r"^(\w+)(?=/\w\b)", r"\1 ", text[start:])

@@ -5,34 +5,32 @@ import re
 from collections.abc import Container
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 
 from services.machine.policy.options import Arguments, arguments_of
 from services.machine.policy.programs import is_among, is_listed, known
 from services.machine.policy.syntax import HOLE, Command, Danger, Words, program_name
 
-Forms = list[tuple[Danger, list[str]]]
+type Forms = list[tuple[Danger, list[str]]]
 
 
 def danger_of(command: Command, ignored: Container[Danger] = ()) -> tuple[Danger, Words] | None:
-    """The gravest danger, with the words that make it one."""
+    """Returns the gravest danger, with the words that make it one."""
     name = program_name(command.words[0])
-    if not (forms := _forms_of(name)):
+    forms = _forms_of(name)
+    if not forms:
         return None
-    if found := _first_fit(forms, command, ignored):
+    if found := _first_match(forms, command, ignored):
         return found
     if is_listed(name, "with_subcommands") and "".join(arguments_of(command.words).operands[:1]).startswith(HOLE):
         return "opaque", (name, HOLE)
     return None
 
 
-def is_guessed_at(name: str) -> bool:
-    """Whether the general forms are for this program."""
-    return "(" not in name and not is_listed(name, "everyday")
-
-
 def guessed_danger(command: Command, ignored: Container[Danger]) -> tuple[Danger, Words] | None:
-    """What the words alone suggest, whatever the program."""
-    words, rest = [command.words[0]], iter(command.words[1:])
+    """Returns what the words alone suggest, whatever the program."""
+    words = [command.words[0]]
+    rest = iter(command.words[1:])
     for word in rest:
         option, has_value, _ = word.partition("=")
         if not is_listed(option, "text_options"):
@@ -41,13 +39,14 @@ def guessed_danger(command: Command, ignored: Container[Danger]) -> tuple[Danger
             next(rest, None)
     if command.stdin and " " in command.stdin.text:
         words.append(command.stdin.text)
-    return _first_fit(_general_forms_of(program_name(words[0])), replace(command, words=tuple(words)), ignored)
+    return _first_match(_forms_of(program_name(words[0]), general=True), replace(command, words=tuple(words)), ignored)
 
 
-def _first_fit(forms: Forms, command: Command, ignored: Container[Danger]) -> tuple[Danger, Words] | None:
+def _first_match(forms: Forms, command: Command, ignored: Container[Danger]) -> tuple[Danger, Words] | None:
     arguments = arguments_of(command.words)
     for danger, terms in forms:
-        if danger not in ignored and (words := _match(terms, command, arguments)) is not None:
+        words = None if danger in ignored else _match(terms, command, arguments)
+        if words is not None:
             rest = [word for word in command.words[1:] if word not in words]
             if rest in (["--help"], ["--version"], ["/?"], ["-?"]) and rest[0] == command.words[-1]:
                 return None
@@ -60,17 +59,9 @@ def is_path_among(word: str, paths: str) -> bool:
     return bool(re.fullmatch(known().paths[paths], path, re.IGNORECASE | re.VERBOSE))
 
 
-@lru_cache(maxsize=512)
-def _forms_of(name: str) -> Forms:
-    return _among(name, known().forms)
-
-
-@lru_cache(maxsize=512)
-def _general_forms_of(name: str) -> Forms:
-    return _among(name, known().general_forms)
-
-
-def _among(name: str, table: dict[Danger, list[str]]) -> Forms:
+@lru_cache(maxsize=1024)
+def _forms_of(name: str, general: bool = False) -> Forms:
+    table = known().general_forms if general else known().forms
     every = ((danger, form.split()) for danger, forms in table.items() for form in forms)
     return [(danger, terms[1:]) for danger, terms in every if _is_named(name, terms[0])]
 
@@ -81,7 +72,10 @@ def _is_named(name: str, names: str) -> bool:
 
 
 def _match(terms: list[str], command: Command, arguments: Arguments) -> list[str] | None:
-    words, operands, anywhere = list[str](), iter(arguments.operands), False
+    """Returns the words that the terms match, or None if one of them fails."""
+    words: list[str] = []
+    operands = iter(arguments.operands)
+    anywhere = False
     for term in terms:
         if term == "...":
             anywhere = True
@@ -94,10 +88,9 @@ def _match(terms: list[str], command: Command, arguments: Arguments) -> list[str
         else:
             if term[0] in "-@^<":
                 found = _find(term, command, arguments, abbreviated=True)
-            elif anywhere:
-                found = next((word for word in operands if _fits(word, term)), None)
             else:
-                found = word if (word := next(operands, None)) is not None and _fits(word, term) else None
+                candidates = operands if anywhere else islice(operands, 1)
+                found = next((word for word in candidates if _matches(word, term)), None)
             if found is None:
                 return None
             words += [] if term == "*" else [found]
@@ -105,7 +98,7 @@ def _match(terms: list[str], command: Command, arguments: Arguments) -> list[str
     return words
 
 
-def _fits(word: str, term: str) -> bool:
+def _matches(word: str, term: str) -> bool:
     if term == "HOLE":
         return word.startswith(HOLE)
     return is_path_among(word, term[1:-1]) if term[0] == "{" and len(term) > 2 else is_among(word, term)
@@ -113,14 +106,14 @@ def _fits(word: str, term: str) -> bool:
 
 def _find(term: str, command: Command, arguments: Arguments, *, abbreviated: bool) -> str | None:
     if term in ("<", ">"):
-        return term if (command.stdin if term == "<" else command.captured) else None
+        return term if {"<": command.stdin, ">": command.captured}[term] else None
     if term == "<0":
         return "<" if command.stdin and not command.stdin.text.strip() else None
     if term[0] == "^":
         after = command.words[command.words.index(arguments.operands[0]) + 1 :]
         return _find(term[1:], command, arguments_of((command.words[0], *after)), abbreviated=abbreviated)
     if term[0] == "@":
-        return next((word for word in command.words[1:] if _fits(word, term[1:])), None)
+        return next((word for word in command.words[1:] if _matches(word, term[1:])), None)
     for choice in term.split("|"):
         for word in arguments.spelled:
             name = word.partition("=")[0]

@@ -1,4 +1,4 @@
-"""What a piece of inline code does, as far as its text shows."""
+"""Tells what a piece of inline code does, as far as its text shows."""
 
 import ast
 import re
@@ -28,7 +28,7 @@ def effects_of(code: str, language: str) -> Effects:
     effects = Effects()
     for call in re.finditer(patterns.runs, code):
         literal = _ONE_STRING.match(code, call.end())
-        effects.lines.append(literal[1] or literal[2] or "" if literal else HOLE)
+        effects.lines.append((literal[1] or literal[2] or "") if literal else HOLE)
     for call in re.finditer(patterns.starts, code):
         literal = None if "shell" in code else _ONE_PROGRAM.match(code, call.end())
         effects.commands.append(tuple(each[1:-1] for each in _LITERAL.findall(literal[0])) if literal else (HOLE,))
@@ -45,8 +45,9 @@ def _python(code: str, patterns: Language) -> Effects:
             nodes = list(ast.walk(ast.parse(code.replace("␍", "").replace(HOLE, _HOLE_NAME))))
     except SyntaxError, ValueError, MemoryError:
         return Effects("opaque")
-    names = _Names(nodes)
-    effects, called = Effects(), set[ast.AST]()
+    names = _NameResolver(nodes)
+    effects = Effects()
+    called: set[ast.AST] = set()
     for node in nodes:
         if isinstance(node, ast.Call) and any(re.fullmatch(patterns.runs, name) for name in names.of(node.func)):
             called.add(node.func)
@@ -67,8 +68,8 @@ def _python(code: str, patterns: Language) -> Effects:
     return effects
 
 
-def _deletes_by_argument(node: ast.AST, names: _Names, patterns: Language) -> bool:
-    """A query that deletes, or a file that is opened only to empty it."""
+def _deletes_by_argument(node: ast.AST, names: _NameResolver, patterns: Language) -> bool:
+    """Finds a query that deletes, or a file that is opened only to empty it."""
     match node:
         case ast.Expr(ast.Call(ast.Name("open"), [_, ast.Constant("w" | "wb")])):
             return True
@@ -81,7 +82,7 @@ def _deletes_by_argument(node: ast.AST, names: _Names, patterns: Language) -> bo
     return False
 
 
-class _Names:
+class _NameResolver:
     """Gives an expression's dotted names, through imports. `?` is a part that is computed."""
 
     def __init__(self, nodes: list[ast.AST]) -> None:
@@ -93,10 +94,10 @@ class _Names:
             elif isinstance(node, ast.ImportFrom):
                 self._imported |= {each.asname or each.name: f"{node.module}.{each.name}" for each in node.names}
                 self._starred += [f"{node.module}." for each in node.names if each.name == "*"]
-            elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 meant = self.of(node.value)
                 if meant in (["os"], ["shutil"], ["subprocess"]):
-                    self._imported[target.id] = meant[0]
+                    self._imported[node.targets[0].id] = meant[0]
 
     def of(self, node: ast.AST) -> list[str]:
         match node:

@@ -1,13 +1,14 @@
-"""What a command runs in its turn: the command after a wrapper, or the code given to an interpreter."""
+"""Finds what a command runs in its turn: the command after a wrapper, or the code given to an interpreter."""
 
 import base64
 import re
 import shlex
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
 
 from services.machine.policy.options import AllBut, split, valued_options
-from services.machine.policy.programs import Interpreter, Runner, is_among, is_listed, known
+from services.machine.policy.programs import Interpreter, Wrapper, is_among, is_listed, known
 from services.machine.policy.syntax import HOLE, Command, Words
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -24,8 +25,8 @@ class Nested:
 
 
 @lru_cache(maxsize=512)
-def runners_named(name: str) -> list[Runner]:
-    return [each for each in known().runners if is_among(name, each.names)]
+def wrappers_named(name: str) -> list[Wrapper]:
+    return [each for each in known().wrappers if is_among(name, each.names)]
 
 
 @lru_cache(maxsize=512)
@@ -33,57 +34,60 @@ def interpreter_named(name: str) -> Interpreter | None:
     return next((each for each in known().interpreters if is_among(name, each.names)), None)
 
 
-def run_by(runner: Runner, name: str, words: Words) -> Nested | None:
-    """None if this is not the runner's subcommand."""
-    rest, found = words[1:], Nested()
-    if runner.markers:
-        return Nested([_fed(each, runner, []) for each in _marked(rest, runner.markers.split())])
-    for subcommand in runner.after.split():
+def wrapped_by(wrapper: Wrapper, name: str, words: Words) -> Nested | None:
+    """Returns None if this is not the wrapper's subcommand."""
+    rest = words[1:]
+    if wrapper.markers:
+        commands = _commands_after(rest, wrapper.markers.split())
+        return Nested([_with_fed_arguments(each, wrapper, []) for each in commands])
+    for subcommand in wrapper.after.split():
         rest = tuple(split(rest, valued_options(name), leading=True).operands)
         if not rest or not is_among(rest[0], subcommand):
             return None
         rest = rest[1:]
-    valued = AllBut(runner.flags.split()) if runner.flags else runner.values.split()
-    arguments = split(rest, valued, leading=not runner.only_options)
-    if runner.skip:
+    valued = AllBut(wrapper.flags.split()) if wrapper.flags else f"{wrapper.values} {wrapper.script_options}".split()
+    arguments = split(rest, valued, leading=not wrapper.only_options)
+    if wrapper.skip:
         if not arguments.operands:
-            return found
-        later = split(tuple(arguments.operands[runner.skip :]), valued, leading=True)
+            return Nested()
+        later = split(arguments.operands[wrapper.skip :], valued, leading=True)
         arguments.options += later.options
         arguments.operands = later.operands
-    if arguments.values(runner.unless):
-        return found
-    operands = [] if runner.only_options else arguments.operands
-    if scripts := arguments.values(runner.script_options):
+    if arguments.values(wrapper.unless):
+        return Nested()
+    operands = [] if wrapper.only_options else arguments.operands
+    if scripts := arguments.values(wrapper.script_options):
         return Nested(code=[("bash", f"{script} {shlex.join(operands)}") for script in scripts])
-    if runner.each_is_line:
+    if wrapper.each_is_line:
         return Nested(code=[("bash", line) for line in operands])
-    if runner.only_named and not (operands and is_among(operands[0], runner.only_named)):
+    if wrapper.only_named and not (operands and is_among(operands[0], wrapper.only_named)):
         return None
     operands = arguments.values("--entrypoint") + operands
+    found = Nested()
     start = 0
-    while not runner.joins and start < len(operands):
+    while not wrapper.joins and start < len(operands):
         if assignment := _ASSIGNMENT.fullmatch(operands[start]):
             found.assigned.append((assignment[1], assignment[2]))
         elif operands[start] != "-":
             break
         start += 1
     command = tuple(operands[start:])
-    if runner.feeds and runner.joins:
-        command = command[: next((at for at, word in enumerate(command) if word.startswith(":::")), None)] or (HOLE,)
+    if wrapper.feeds and wrapper.joins:
+        command = tuple(takewhile(lambda word: not word.startswith(":::"), command)) or (HOLE,)
     if not command:
-        found.reads_input = bool(runner.joins) and not runner.after
-    elif runner.joins == "cmd":
+        found.reads_input = bool(wrapper.joins) and not wrapper.after
+    elif wrapper.joins == "cmd":
         found.code.append(("cmd", " ".join(word for word in command if not is_listed(word, "start_parameters"))))
-    elif runner.joins:
-        found.code.append((runner.joins, " ".join(_fed(command, runner, []))))
+    elif wrapper.joins:
+        found.code.append((wrapper.joins, " ".join(_with_fed_arguments(command, wrapper, []))))
     else:
-        found.commands.append(_fed(command, runner, arguments.values(runner.placeholder_options)))
+        found.commands.append(_with_fed_arguments(command, wrapper, arguments.values(wrapper.placeholder_options)))
     return found
 
 
-def _marked(words: Words, markers: list[str]) -> list[Words]:
-    commands, inside = list[list[str]](), False
+def _commands_after(words: Words, markers: list[str]) -> list[Words]:
+    commands: list[list[str]] = []
+    inside = False
     for word in words:
         if not inside and word in markers:
             commands.append([])
@@ -95,15 +99,16 @@ def _marked(words: Words, markers: list[str]) -> list[Words]:
     return [tuple(each) for each in commands if each]
 
 
-def _fed(words: Words, runner: Runner, placeholders: list[str]) -> Words:
-    if not runner.feeds:
+def _with_fed_arguments(words: Words, wrapper: Wrapper, placeholders: list[str]) -> Words:
+    if not wrapper.feeds:
         return words
     filled = tuple(word.replace(next(filter(None, placeholders), "{}"), HOLE) for word in words)
     return filled if filled != words else (*words, HOLE)
 
 
 def interpreted_by(program: Interpreter, command: Command) -> Nested:
-    words, language = command.words[1:], program.language
+    words = command.words[1:]
+    language = program.language
     if program.code_is == "rest":
         return _windows_style(program, words)
     if program.code_is == "anywhere":
@@ -112,7 +117,8 @@ def interpreted_by(program: Interpreter, command: Command) -> Nested:
     valued = f"{program.values} {takes_code} {program.module} {program.file}".split()
     last = f"{program.code} {program.module}".split() if program.module else []
     arguments = split(words, valued, leading=True, last=last)
-    operands, code = arguments.operands, arguments.values(program.code)
+    operands = arguments.operands
+    code = arguments.values(program.code)
     if module := arguments.values(program.module):
         return Nested([(module[0], *operands)])
     if code and takes_code:
@@ -131,7 +137,7 @@ def interpreted_by(program: Interpreter, command: Command) -> Nested:
 
 
 def _windows_style(program: Interpreter, words: Words) -> Nested:
-    """Options in any letter case, of which a beginning is enough."""
+    """An option may be in any letter case, and its beginning is enough."""
 
     def is_one_of(word: str, options: str) -> bool:
         return len(word) > 1 and any(each.startswith(re.sub("^--", "-", word.lower())) for each in options.split())

@@ -1,6 +1,6 @@
 """Tells a command's options from its operands."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -29,9 +29,10 @@ class AllBut:
         return option not in self.flags
 
 
-def split(words: Words, valued: Container[str], *, leading: bool = False, last: Container[str] = ()) -> Arguments:
+def split(words: Iterable[str], valued: Container[str], leading: bool = False, last: Container[str] = ()) -> Arguments:
     """With `leading`, options end at the first operand. They always end at `--`, and after one of `last`."""
-    found, rest = Arguments(), iter(words)
+    found = Arguments()
+    rest = iter(words)
     for word in rest:
         if word == "--":
             found.spelled.append(word)
@@ -43,18 +44,15 @@ def split(words: Words, valued: Container[str], *, leading: bool = False, last: 
             continue
         found.spelled.append(word)
         name, equals, value = word.partition("=")
-        if (
-            word.startswith("--")
-            or (len(name) > 2 and not isinstance(valued, AllBut) and name in valued)
-            or word[0] == "+"
-        ):
+        is_long_with_one_dash = len(name) > 2 and not isinstance(valued, AllBut) and name in valued
+        if word.startswith(("--", "+")) or is_long_with_one_dash:
             found.options.append((name, next(rest, "") if name in valued and not equals else value))
         else:
             for index, letter in enumerate(word[1:], 2):
-                takes = f"-{letter}" in valued
-                found.options.append((f"-{letter}", word[index:] or next(rest, "") if takes else ""))
-                if takes:
+                if f"-{letter}" in valued:
+                    found.options.append((f"-{letter}", word[index:] or next(rest, "")))
                     break
+                found.options.append((f"-{letter}", ""))
         if found.options[-1][0] in last:
             break
     found.operands += rest
@@ -63,7 +61,7 @@ def split(words: Words, valued: Container[str], *, leading: bool = False, last: 
 
 @lru_cache(maxsize=512)
 def valued_options(program: str) -> list[str]:
-    return [each for names, options in known().values.items() if is_among(program, names) for each in options.split()]
+    return [*options.split() for names, options in known().values.items() if is_among(program, names)]
 
 
 def arguments_of(words: Words) -> Arguments:

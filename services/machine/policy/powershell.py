@@ -1,4 +1,4 @@
-"""PowerShell, through its own parser in a process that starts on first use and ends with this one."""
+"""Parses PowerShell with its own parser, in a process that starts on first use and ends with this one."""
 
 import atexit
 import base64
@@ -12,32 +12,38 @@ from pathlib import Path
 
 import msgspec
 
-from services.machine.policy.programs import known
-from services.machine.policy.syntax import HOLE, Command, Input, Script, Unparsable, Words, program_name
+from services.machine.policy.errors import Unparsable
+from services.machine.policy.programs import cmdlets_by_alias
+from services.machine.policy.syntax import HOLE, Command, Input, Script, Words, program_name
 
 ANSWER_SEC = 30
+OFFLINE_POWERSHELL = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
 
 # The parser itself loads what these name.
 _LOADS_CODE = re.compile(r"\busing\s+(module|assembly|<#)|import-dscresource", re.IGNORECASE)
 
 
-class _Found(msgspec.Struct):
+class _ParsedCommand(msgspec.Struct):
     words: Words = ()
     writes: Words = ()
     piped: bool = False
     captured: bool = False
     empties: bool = False
 
+    def as_command(self) -> Command:
+        stdin = Input(HOLE, "pipe") if self.piped else None
+        return Command(_without_alias(self.words), stdin, self.captured, self.writes, self.empties)
+
 
 class _Answer(msgspec.Struct):
     error: str = ""
-    commands: list[_Found] = []
+    commands: list[_ParsedCommand] = []
     plain: bool = False
 
 
 class Parser:
     def __init__(self) -> None:
-        # Found now, before an agent can have put a program of that name on the path.
+        # It is found now, before an agent can have put a program of that name on the path.
         self.program = shutil.which("pwsh") or shutil.which("powershell")
         self.process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
@@ -49,18 +55,8 @@ class Parser:
             answer = self._ask(line.replace(HOLE, "${_}"))
         if answer.error:
             raise Unparsable(answer.error)
-        commands = [
-            Command(
-                _without_alias(each.words),
-                Input(HOLE, "pipe") if each.piped else None,
-                each.captured,
-                each.writes,
-                each.empties,
-            )
-            for each in answer.commands
-            if each.words[:1] != ("{}",)  # a block that is called: its commands are listed by themselves
-        ]
-        return Script(commands, plain=answer.plain)
+        # `{}` is a block that is called. Its commands are listed by themselves.
+        return Script([each.as_command() for each in answer.commands if each.words[:1] != ("{}",)], plain=answer.plain)
 
     def close(self) -> None:
         if process := self.process:
@@ -97,12 +93,12 @@ class Parser:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=Path(__file__).parent,
-            env=os.environ | {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"},
+            env=os.environ | OFFLINE_POWERSHELL,
         )
 
 
 def _without_alias(words: Words) -> Words:
-    meant = words and known().powershell_aliases.get(program_name(words[0]))
+    meant = words and cmdlets_by_alias().get(program_name(words[0]))
     return (meant, *words[1:]) if meant and "/" not in words[0] and "\\" not in words[0] else words
 
 

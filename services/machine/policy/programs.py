@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import tomllib
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -11,7 +12,7 @@ import msgspec
 from services.machine.policy.syntax import Danger
 
 
-class Runner(msgspec.Struct, forbid_unknown_fields=True):
+class Wrapper(msgspec.Struct, forbid_unknown_fields=True):
     names: str
     after: str = ""
     values: str = ""
@@ -60,28 +61,31 @@ class Known(msgspec.Struct, forbid_unknown_fields=True):
     values: dict[str, str]
     lists: dict[str, str]
     powershell_aliases: dict[str, str]
-    runners: list[Runner]
+    wrappers: list[Wrapper]
     interpreters: list[Interpreter]
     languages: dict[str, Language]
 
 
 @cache
 def known() -> Known:
-    import tomllib
-
     tables = (Path(__file__).with_name(name).read_text("utf-8") for name in ("forms.toml", "programs.toml"))
     return msgspec.convert(tomllib.loads("\n".join(tables)), Known)
 
 
 @cache
-def wildcards(choices: str) -> re.Pattern[str]:
-    """For `fullmatch`: choices parted by `|` or blanks, in any letter case. `*` is any text and `?` one character."""
+def cmdlets_by_alias() -> dict[str, str]:
+    return {alias: cmdlet for cmdlet, aliases in known().powershell_aliases.items() for alias in aliases.split()}
+
+
+@cache
+def _wildcards(choices: str) -> re.Pattern[str]:
+    """Choices are parted by `|` or blanks, and match in any letter case. `*` is any text and `?` one character."""
     each = (fnmatch.translate(one.replace("[", "[[]")) for one in choices.replace("|", " ").split())
     return re.compile("|".join(each) or "(?!)", re.IGNORECASE | re.DOTALL)
 
 
 def is_among(word: str, choices: str) -> bool:
-    return bool(wildcards(choices).fullmatch(word))
+    return bool(_wildcards(choices).fullmatch(word))
 
 
 def is_listed(word: str, list_name: str) -> bool:

@@ -4,43 +4,43 @@ import os
 import re
 import shutil
 import subprocess
-from functools import partial
-from itertools import takewhile
-from operator import is_not
 from pathlib import Path
 
+from services.machine.policy.errors import NeedsProcess
 from services.machine.policy.options import split
 from services.machine.policy.programs import is_listed
-from services.machine.policy.syntax import program_name
-from services.machine.policy.trace import NeedsTime, Step, Trace
+from services.machine.policy.trace import Step, Trace
 
 MAX_FOLDERS = 32
 GIT_SEC = 5
 
 _RELATIVE = re.compile(r"[\w.@][\w.@ /-]*")
 _FORCE = re.compile(r"-[a-z]*f[a-z]*|--force|-ea|-erroraction", re.IGNORECASE)
-# Not the whole of PATH, which may hold a folder that an agent can write to.
+# The whole of PATH may hold a folder that an agent can write to.
 _SYSTEM_PATH = None if os.name == "nt" else f"/opt/homebrew/bin:/usr/local/bin:{os.defpath}:/run/current-system/sw/bin"
 
 
-def excuse_rebuilt(trace: Trace, cwd: Path) -> None:
+def exempt_rebuilt(trace: Trace, cwd: Path) -> None:
     """Clears the danger of each step that removes nothing else."""
-    removals = [(step, names) for step in trace.steps if step.danger == "deletes" and (names := _folders(step))]
-    if not removals or sum(len(names) for _, names in removals) > MAX_FOLDERS:
+    removals = {at: _removed_folders(step) for at, step in enumerate(trace.steps) if step.danger == "deletes"}
+    if not 0 < sum(map(len, removals.values())) <= MAX_FOLDERS:
         return
     if trace.quick:
-        raise NeedsTime
-    places = _places(trace, cwd.resolve())
-    for step, names in removals:
-        paths = [place / name for place in places for name in names]
+        raise NeedsProcess
+    working_folders = _working_folders(trace, cwd.resolve())
+    for at, names in removals.items():
+        step = trace.steps[at]
+        paths = [folder / name for folder in working_folders for name in names]
+        if not paths:
+            continue
         # Without -f, a line that only removes a folder that isn't here was written for another place.
         expected = len(trace.steps) > 1 or _is_forced(step) or any(map(os.path.lexists, paths))
         # What an earlier step puts there can't be seen yet, so git must ignore the name itself.
-        earlier = takewhile(partial(is_not, step), trace.steps)
-        as_it_is = trace.plain and all(_folders(each) or _changes_folder(each) for each in earlier)
-        wanted = [path for path in paths if os.path.lexists(path) or path.is_relative_to(places[-1])]
-        if paths and expected and all(_is_rebuilt(path, as_it_is) for path in wanted):
-            step.danger, step.form = None, ()
+        as_it_is = trace.plain and all(_removed_folders(each) or _changes_folder(each) for each in trace.steps[:at])
+        wanted = [path for path in paths if os.path.lexists(path) or path.is_relative_to(working_folders[-1])]
+        if expected and all(_is_rebuilt(path, as_it_is) for path in wanted):
+            step.danger = None
+            step.form = ()
 
 
 def _is_forced(step: Step) -> bool:
@@ -48,11 +48,11 @@ def _is_forced(step: Step) -> bool:
 
 
 def _changes_folder(step: Step) -> bool:
-    return is_listed(program_name(step.words[0]), "change_folder")
+    return is_listed(step.program, "change_folder")
 
 
-def _folders(step: Step) -> list[str]:
-    if step.outer or not is_listed(program_name(step.words[0]), "remove_folders"):
+def _removed_folders(step: Step) -> list[str]:
+    if step.outer or not is_listed(step.program, "remove_folders"):
         return []
     arguments = split(step.words[1:], ("-ErrorAction", "-ea", "-erroraction"))
     names = arguments.operands
@@ -62,8 +62,8 @@ def _folders(step: Step) -> list[str]:
     return names if plain and all(is_listed(Path(name).name, "rebuilt_folders") for name in names) else []
 
 
-def _places(trace: Trace, cwd: Path) -> list[Path]:
-    """The folders where the removal may run, the intended one last; none if that can't be told."""
+def _working_folders(trace: Trace, cwd: Path) -> list[Path]:
+    """Returns where the removal may run, with the intended folder last, or nothing if that can't be told."""
     moves = [step for step in trace.steps if _changes_folder(step)]
     if not moves:
         return [cwd]
@@ -87,7 +87,7 @@ def _is_rebuilt(path: Path, as_it_is: bool) -> bool:
 
 
 def _git(folder: Path, *arguments: str) -> bytes | None:
-    """None on failure. The project's config can name a file monitor, a pager or a transport: none is started."""
+    """Returns None on failure. The project's config can name a file monitor, a pager or a transport, but none runs."""
     git = shutil.which("git", path=_SYSTEM_PATH)
     if not git:
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from services.machine.policy.options import arguments_of
-from services.machine.policy.programs import known
+from services.machine.policy.programs import cmdlets_by_alias
 from services.machine.policy.syntax import Words, program_name, shown
 from services.machine.policy.trace import Step
 
@@ -22,13 +22,13 @@ class Rule:
     pattern: re.Pattern[str] | None = None
 
     def matches(self, words: Words) -> bool:
-        """Strictly, for rules that permit: `ls` is not `./ls`."""
+        """Matches strictly, for rules that permit: `ls` is not `./ls`."""
         if self.pattern:
             return bool(self.pattern.search(shown(words)))
         return words[: len(self.words)] == self.words
 
     def catches(self, words: Words) -> bool:
-        """Widely, for rules that forbid: `git push -f` is also `/usr/bin/git -C a push origin -uf`."""
+        """Matches widely, for rules that forbid: `git push -f` is also `/usr/bin/git -C a push origin -uf`."""
         name = program_name(words[0])
         if self.pattern:
             spellings = (words, (name, *words[1:]), (name, *arguments_of(words).operands))
@@ -40,9 +40,10 @@ class Rule:
         return leads and all(option in given.options for option in wanted.options)
 
     def names(self, form: Words) -> bool:
-        spelled = (
-            re.split(r"[^\w./=:-]+", re.sub(r"\\[bsSdwAZ]|\\", " ", self.text[1:-1])) if self.pattern else self.words
-        )
+        """Tells whether the rule spells out each word of a dangerous form."""
+        spelled = self.words
+        if self.pattern:
+            spelled = tuple(re.split(r"[^\w./=:-]+", re.sub(r"\\[bsSdwAZ]|\\", " ", self.text[1:-1])))
         mentioned = {*spelled, *map(program_name, spelled)}
         return all(word in mentioned for word in form)
 
@@ -66,12 +67,9 @@ def read_rules(texts: tuple[str, ...], shell: str) -> list[Rule]:
         except (re.error, ValueError) as error:
             raise BadRule(f"{text!r} is not a valid rule ({error})") from None
     if shell == "powershell":
-        aliases = known().powershell_aliases
-        named = (rule for rule in rules if rule.words)
-        rules += [
-            Rule(rule.text, fold((aliases.get(rule.words[0].lower(), rule.words[0]), *rule.words[1:])))
-            for rule in list(named)
-        ]
+        for rule in [rule for rule in rules if rule.words]:
+            name, *arguments = rule.words
+            rules.append(Rule(rule.text, fold((cmdlets_by_alias().get(name.lower(), name), *arguments))))
     return rules
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from services.machine.policy.nested import runners_named
+from services.machine.policy.nested import wrappers_named
 from services.machine.policy.options import split
 from services.machine.policy.syntax import Words
 
@@ -18,20 +18,15 @@ _FORCED = (
 )
 _FLAGS = {"-4", "-6", "-C", "-n", "-q", "-T", "-v", "-a", "-x"}
 _AS_SETTING = {"-p": "Port", "-l": "User", "-i": "IdentityFile"}
-_NAME, _PATH = r"\w[\w.-]*", r"[\w./~@+:\\-]+"
+_NAME = r"\w[\w.-]*"
 _SETTINGS = {
-    "port": r"\d+",
+    **dict.fromkeys(("port", "connecttimeout", "connectionattempts"), r"\d+"),
+    **dict.fromkeys(("serveraliveinterval", "serveralivecountmax"), r"\d+"),
+    **dict.fromkeys(("identityfile", "userknownhostsfile"), r"[\w./~@+:\\-]+"),
+    **dict.fromkeys(("identitiesonly", "batchmode"), "yes|no"),
     "user": _NAME,
-    "identityfile": _PATH,
-    "userknownhostsfile": _PATH,
-    "identitiesonly": "yes|no",
-    "batchmode": "yes|no",
     "passwordauthentication": "no",
     "stricthostkeychecking": "yes|no|accept-new",
-    "connecttimeout": r"\d+",
-    "connectionattempts": r"\d+",
-    "serveraliveinterval": r"\d+",
-    "serveralivecountmax": r"\d+",
     "loglevel": r"\w+",
 }
 
@@ -41,19 +36,21 @@ class BadOption(Exception):
 
 
 def vetted(words: Words, hosts: tuple[str, ...]) -> Words | None:
-    """What to run instead of `words`; None unless they give a command to a listed host."""
+    """Returns what to run instead of `words`, or None unless they give a command to a listed host."""
     if words[0] != "ssh":
         return None
-    valued = runners_named("ssh")[0].values.split()
+    valued = wrappers_named("ssh")[0].values.split()
     before = split(words[1:], valued, leading=True)
-    after = split(tuple(before.operands[1:]), valued, leading=True)
-    if not after.operands or not (target := re.fullmatch(rf"(?:({_NAME})@)?(\w[\w.:-]*)", before.operands[0])):
+    after = split(before.operands[1:], valued, leading=True)
+    target = after.operands and re.fullmatch(rf"(?:({_NAME})@)?(\w[\w.:-]*)", before.operands[0])
+    if not target:
         return None
-    listed = [entry.rpartition("@") for entry in hosts]
+    listed = (entry.rpartition("@") for entry in hosts)
     users = {user for user, _, host in listed if host.lower() == target[2].lower()}
     if not users:
         return None
-    options, user = list[str](), target[1] or ""
+    options: list[str] = []
+    user = target[1] or ""
     for option, value in before.options + after.options:
         if option in _FLAGS:
             options.append(option)

@@ -7,16 +7,8 @@ from typing import Literal
 HOLE = "\0"
 """Stands in a word for text that is known only at run time. No command line can hold this character."""
 
-Words = tuple[str, ...]
-Danger = Literal["system", "interactive", "deletes", "opaque"]
-
-
-class Unparsable(Exception):
-    """The message says why."""
-
-
-class TooBig(Exception):
-    """The message names the limit."""
+type Words = tuple[str, ...]
+type Danger = Literal["system", "interactive", "deletes", "opaque"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,7 @@ class Script:
     commands: list[Command] = field(default_factory=list)
     assigned: list[tuple[str, str]] = field(default_factory=list)
     plain: bool = True
-    """Nothing but commands of literal words, in pipes and chains: the shell itself reads and writes nothing."""
+    """It holds only commands of literal words, in pipes and chains: the shell itself reads and writes nothing."""
 
 
 def shown(words: Words) -> str:
@@ -48,12 +40,12 @@ def shown(words: Words) -> str:
 
 
 def program_name(word: str) -> str:
-    """Without folder, letter case or Windows' ending."""
+    """Returns the name in lower case, without its folder or a Windows extension."""
     return re.sub(r"\.(exe|com|cmd|bat)$", "", re.split(r"[/\\]", word)[-1].lower().rstrip("␍"))
 
 
 def printed(command: Command) -> str:
-    """What a command writes to its output, where the line shows that."""
+    """Returns what a command writes to its output, or HOLE where the line does not show that."""
     match command.words:
         case ("echo" | "printf", *rest):
             return " ".join(word for word in rest if word not in ("-n", "-e", "%s", "%s\\n")).replace("\\n", "\n")

@@ -2,27 +2,32 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
+
+import msgspec
 
 from services.lib.config.settings import Shell
 from services.lib.runtime.text import one_line
 from services.machine.policy import ssh
+from services.machine.policy.errors import TooBig
 from services.machine.policy.kinds import kind_of
 from services.machine.policy.programs import is_listed
-from services.machine.policy.rebuilt import excuse_rebuilt
+from services.machine.policy.rebuilt import exempt_rebuilt
 from services.machine.policy.rules import BadRule, Rule, fold, read_rules
-from services.machine.policy.syntax import HOLE, TooBig, shown
+from services.machine.policy.syntax import HOLE, shown
 from services.machine.policy.trace import Step, Trace
-from services.machine.policy.verdict import ShellKind, Verdict
+
+ShellKind = Literal["bash", "powershell"]
 
 MAX_LINE = 256 << 10
 
-_DOES = {
+_EFFECTS = {
     "system": "acts on the whole system",
     "interactive": "needs a terminal",
     "deletes": "deletes",
     "opaque": "hides what it runs",
 }
-_INSTEAD = {
+_ADVICE = {
     "system": "No setting or approval allows that: ask the owner to run it by hand.",
     "interactive": "Use a form that asks nothing (git commit -m, python -c, top -bn1, cat), or edit_file to edit.",
     "deletes": "For files in the roots, delete_file does that in a way that can be undone.",
@@ -30,10 +35,21 @@ _INSTEAD = {
 }
 
 
+class Verdict(msgspec.Struct, frozen=True):
+    verdict: Literal["run", "ask", "deny"]
+    reason: str
+    kind: str = ""
+    """This is what "allow the same kind for a while" would allow."""
+    unconfined: bool = False
+    """Rules under `shell.unconfined` cover the whole line."""
+    ssh_argv: tuple[str, ...] | None = None
+    """A plain `ssh HOST COMMAND` to a listed host runs as this, with no shell and outside the sandbox."""
+
+
 def decide(
     line: str, shell: ShellKind, settings: Shell, *, sandboxed: bool, cwd: Path | None, quick: bool = False
 ) -> Verdict:
-    """With `quick`, raises NeedsTime rather than start a process."""
+    """With `quick`, raises NeedsProcess rather than start a process."""
     if HOLE in line:
         return Verdict("deny", "The line holds a NUL character, which no shell can be given. Take it out.")
     trace = Trace(quick)
@@ -42,7 +58,7 @@ def decide(
             raise TooBig(f"it is over {MAX_LINE >> 10} KiB")
         trace.follow(line, shell)
         if cwd:
-            excuse_rebuilt(trace, cwd)
+            exempt_rebuilt(trace, cwd)
         return _look_up(trace, line, shell, settings, sandboxed)
     except (TooBig, RecursionError) as error:
         why = error if isinstance(error, TooBig) else "it is nested too deeply"
@@ -67,7 +83,7 @@ def _look_up(trace: Trace, line: str, shell: ShellKind, settings: Shell, sandbox
             why = f"matches the rule `{rule.text}` under shell.deny. No approval lifts that: find another way."
             return Verdict("deny", f"{_quoted(step)} {why}")
         if step.danger in ("system", "interactive"):
-            return Verdict("deny", f"{_does(step)} {_INSTEAD[step.danger]}")
+            return Verdict("deny", f"{_describe_danger(step)} {_ADVICE[step.danger]}")
 
     own = [step for step in steps if not step.outer]
     argv = ssh.vetted(own[0].words, settings.ssh_hosts) if trace.plain and len(own) == 1 else None
@@ -79,34 +95,31 @@ def _look_up(trace: Trace, line: str, shell: ShellKind, settings: Shell, sandbox
     def ask(why: str) -> Verdict:
         return Verdict("ask", f"{why} The owner must approve it.", kind, leaves, argv)
 
-    def go(why: str) -> Verdict:
-        return Verdict("run", why, kind, leaves, argv)
-
     for step in steps:
         if step.danger and not _is_covered(step, allow):
             if settings.mode in ("auto", "ask"):
-                return ask(_does(step))
+                return ask(_describe_danger(step))
             why = f"In {settings.mode} mode that needs a rule under shell.allow for this very form."
-            return Verdict("deny", f"{_does(step)} {why} {_INSTEAD[step.danger]}")
+            return Verdict("deny", f"{_describe_danger(step)} {why} {_ADVICE[step.danger]}")
 
-    gap = _gap(trace, steps, allow, sandboxed)
+    gap = _allow_gap(trace, steps, allow, sandboxed)
     if not gap:
-        return go("Rules under shell.allow cover the whole line.")
+        return Verdict("run", "Rules under shell.allow cover the whole line.", kind, leaves, argv)
     if settings.mode == "allowlist":
         return Verdict("deny", f"{gap} In allowlist mode nothing else runs: get_status shows the rules.")
     if settings.mode == "ask":
         return ask(gap)
     if settings.mode == "auto" and not sandboxed:
         return ask(f"No sandbox is in force on this machine. {gap}")
-    return go("No rule stands against it.")
+    return Verdict("run", "No rule stands against it.", kind, leaves, argv)
 
 
 def _is_covered(step: Step, rules: list[Rule]) -> bool:
     return any(rule.covers(step) for rule in rules)
 
 
-def _gap(trace: Trace, steps: list[Step], allow: list[Rule], sandboxed: bool) -> str:
-    """Why `allow` rules don't cover the whole line; empty if they do."""
+def _allow_gap(trace: Trace, steps: list[Step], allow: list[Rule], sandboxed: bool) -> str:
+    """Says why the `allow` rules don't cover the whole line, or returns "" if they do."""
     for step in steps:
         if not step.transparent and not _is_covered(step, allow):
             return f"No rule under shell.allow covers {_quoted(step)}."
@@ -122,6 +135,7 @@ def _quoted(step: Step) -> str:
     return f"`{one_line(shown(step.words), 80)}`"
 
 
-def _does(step: Step) -> str:
+def _describe_danger(step: Step) -> str:
     within = f" (run by `{one_line(shown(step.outer[0][:1]), 30)}`)" if step.outer else ""
-    return f"{_quoted(step)}{within} {_DOES[step.danger or '']}{': ' if step.note else ''}{one_line(step.note, 200)}."
+    note = f": {one_line(step.note, 200)}" if step.note else ""
+    return f"{_quoted(step)}{within} {_EFFECTS[step.danger or '']}{note}."

@@ -5,34 +5,19 @@ import re
 from dataclasses import dataclass, field, replace
 
 from services.machine.policy import bash, cmd
-from services.machine.policy.forms import danger_of, guessed_danger, is_guessed_at, is_path_among
+from services.machine.policy.errors import NeedsProcess, TooBig, Unparsable
+from services.machine.policy.forms import danger_of, guessed_danger, is_path_among
 from services.machine.policy.inline import effects_of
-from services.machine.policy.nested import Nested, interpreted_by, interpreter_named, run_by, runners_named
+from services.machine.policy.nested import Nested, interpreted_by, interpreter_named, wrapped_by, wrappers_named
 from services.machine.policy.powershell import PARSER
 from services.machine.policy.programs import is_listed
-from services.machine.policy.syntax import (
-    HOLE,
-    Command,
-    Danger,
-    Input,
-    Script,
-    TooBig,
-    Unparsable,
-    Words,
-    printed,
-    program_name,
-    shown,
-)
+from services.machine.policy.syntax import HOLE, Command, Danger, Input, Script, Words, printed, program_name, shown
 
 MAX_DEPTH = 16
 MAX_STEPS = 2000
 MAX_SCRIPTS = 100
 
 _COMPUTED_NAME = re.compile(r"[\0*?{]|\[.+\](?!\]*(::|\())")
-
-
-class NeedsTime(Exception):
-    """The line can't be judged without a process, so not on the event loop."""
 
 
 @dataclass
@@ -47,9 +32,15 @@ class Step:
     transparent: bool = False
     runs_code: bool = False
 
+    @property
+    def program(self) -> str:
+        return program_name(self.words[0])
+
     def flag(self, danger: Danger, note: str = "", form: Words = ()) -> None:
         if not self.danger:
-            self.danger, self.note, self.form = danger, note, form or self.words
+            self.danger = danger
+            self.note = note
+            self.form = form or self.words
 
 
 @dataclass(frozen=True)
@@ -63,7 +54,7 @@ class _Scope:
 
 @dataclass
 class Trace:
-    quick: bool = False  # raise NeedsTime rather than start a process
+    quick: bool = False  # raise NeedsProcess rather than start a process
     steps: list[Step] = field(default_factory=list)
     written: dict[str, str] = field(default_factory=dict)  # the files of its redirections, with what goes into them
     assigned: list[str] = field(default_factory=list)
@@ -99,7 +90,7 @@ class Trace:
         if language == "bash" and (script := bash.parse_plain(text)):
             return script
         if self.quick:
-            raise NeedsTime
+            raise NeedsProcess
         return bash.parse(text) if language == "bash" else PARSER.parse(text)
 
     def _add(self, words: Words, scope: _Scope) -> Step:
@@ -124,7 +115,8 @@ class Trace:
         self._redirections(command, scope)
         if not command.words:
             return
-        step, name = self._add(command.words, scope), program_name(command.words[0])
+        step = self._add(command.words, scope)
+        name = step.program
         if command.danger:
             step.flag(command.danger)
         elif _COMPUTED_NAME.search(name) and name != "?":
@@ -138,12 +130,12 @@ class Trace:
             for definition in command.words[1:]:
                 self._script(definition.partition("=")[2] or "true", replace(inner, ignored=("interactive",)))
         followed = False
-        for runner in runners_named(name):
-            if nested := run_by(runner, name, command.words):
+        for wrapper in wrappers_named(name):
+            if nested := wrapped_by(wrapper, name, command.words):
                 followed |= bool(nested.commands or nested.code)
-                step.transparent = runner.transparent and command.words[0] == name and bool(nested.commands)
-                within = replace(inner, ignored=("system", "interactive")) if runner.place == "container" else inner
-                self._nested(nested, runner.joins, step, within, prompts=runner.place == "remote" or name == "wsl")
+                step.transparent = wrapper.transparent and command.words[0] == name and bool(nested.commands)
+                within = replace(inner, ignored=("system", "interactive")) if wrapper.place == "container" else inner
+                self._nested(nested, wrapper.joins, step, within, prompts=wrapper.place == "remote" or name == "wsl")
         if program := interpreter_named(name):
             step.runs_code = program.code_is in ("value", "operand", "rest")
             self._nested(interpreted_by(program, command), program.language, step, inner, prompts=program.prompts)
@@ -154,8 +146,9 @@ class Trace:
             self._guess(command, step, inner)
 
     def _guess(self, command: Command, step: Step, scope: _Scope) -> None:
-        """For a program or script of which too little is known."""
-        if step.danger or not is_guessed_at(program_name(command.words[0])):
+        """Judges a program or script of which too little is known."""
+        name = program_name(command.words[0])
+        if step.danger or "(" in name or is_listed(name, "everyday"):
             return
         if found := guessed_danger(command, scope.ignored):
             step.flag(found[0], form=found[1] if command.words is step.words else step.words)
@@ -166,15 +159,14 @@ class Trace:
             known = len(self.steps)
             self._command(Command(command.words[start:]), _Scope(scope.outer, ignored=("interactive", *scope.ignored)))
             if harmful := next((each for each in self.steps[known:] if each.danger), None):
-                step.flag(
-                    "deletes" if harmful.danger == "deletes" else "opaque", f"it may run `{shown(harmful.words)}`"
-                )
+                danger: Danger = "deletes" if harmful.danger == "deletes" else "opaque"
+                step.flag(danger, f"it may run `{shown(harmful.words)}`")
             del self.steps[known:]
 
     def _redirections(self, command: Command, scope: _Scope) -> None:
         for target in command.writes:
-            path, words = posixpath.normpath(target), (*command.words[:3], ">", target)
-            self.written[path] = printed(command)
+            words = (*command.words[:3], ">", target)
+            self.written[posixpath.normpath(target)] = printed(command)
             if is_path_among(target, "system") and "system" not in scope.ignored:
                 self._add(words, scope).flag("system")
             elif command.truncates and (not command.words or is_listed("_".join(command.words), "silent")):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from services.lib.config.settings import Shell
 from services.machine.policy import bash, decide, judge
+from services.machine.policy.errors import Unparsable
 from services.machine.policy.powershell import Parser
-from services.machine.policy.syntax import Unparsable
 from tests.support.system import need
 
 NAMES = st.sampled_from(["time", "if", "export", "in", "let", "echo", "cat"])
