@@ -1,4 +1,4 @@
-"""Whether commands can be confined here, and the mend where they can't."""
+"""Whether commands can be confined here, and what to do where they can't."""
 
 import shutil
 import sys
@@ -9,7 +9,7 @@ from services.cli.doctor.finding import Finding
 from services.lib.config.settings import Shell
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-APPARMOR_MEND = """\
+APPARMOR_FIX = """\
 AppArmor keeps bubblewrap from making a user namespace. Save this as /etc/apparmor.d/bwrap:
   abi <abi/4.0>,
   include <tunables/global>
@@ -27,19 +27,21 @@ async def probe_sandbox(shell: Shell) -> Finding:
         return Finding("sandbox", "ok", "not needed, since the shell is off")
     if shell.sandbox == "none":
         return Finding("sandbox", "warning", "Commands run unconfined.", "Set shell.sandbox to auto.")
-    if not (why := await probe("" if shell.sandbox == "auto" else shell.sandbox)):
+    why = await probe("" if shell.sandbox == "auto" else shell.sandbox)
+    if not why:
         return Finding("sandbox", "ok", f"{SANDBOX} works")
-    restricted = False
-    with suppress(OSError):
-        restricted = APPARMOR_SWITCH.read_text().strip() == "1"
-    mend = linux_mend(shutil.which("bwrap"), restricted) if sys.platform == "linux" else ""
-    mend = mend if mend and shell.sandbox == "auto" else "Check shell.sandbox, and run outside any other sandbox."
-    return Finding("sandbox", "fault", f"There is none: {why}.", mend)
+    fix = "Check shell.sandbox, and run outside any other sandbox."
+    if sys.platform == "linux" and shell.sandbox == "auto":
+        restricted = False
+        with suppress(OSError):
+            restricted = APPARMOR_SWITCH.read_text().strip() == "1"
+        fix = linux_mend(shutil.which("bwrap"), restricted)
+    return Finding("sandbox", "fault", f"There is none: {why}.", fix)
 
 
 def linux_mend(bwrap: str | None, restricted: bool) -> str:
     if not bwrap:
         return "Install it: `sudo apt install bubblewrap`, or the same with dnf or pacman."
     if restricted:
-        return APPARMOR_MEND.format(bwrap=Path(bwrap).resolve())
+        return APPARMOR_FIX.format(bwrap=Path(bwrap).resolve())
     return "Allow user namespaces: `sudo sysctl user.max_user_namespaces=15000`. A container must be given them."

@@ -219,7 +219,8 @@ def _command(statement: Node, context: _Context) -> Command:
     writes: list[str] = []
     truncates = False
     for redirect in statement.get("Redirs", ()):
-        operator, target = redirect["Op"], _text(redirect.get("Word"))
+        operator = redirect["Op"]
+        target = _text(redirect.get("Word"))
         if operator in ("<<", "<<-"):
             quoted = any(part["Type"] != "Lit" or "\\" in part["Value"] for part in redirect["Word"]["Parts"])
             parts = redirect.get("Hdoc", {}).get("Parts", ())

@@ -34,17 +34,14 @@ def exempt_rebuilt(trace: Trace, cwd: Path) -> None:
         if not paths:
             continue
         # Without -f, a line that only removes a folder that isn't here was written for another place.
-        expected = len(trace.steps) > 1 or _is_forced(step) or any(map(os.path.lexists, paths))
+        is_forced = step.words[0] == "rimraf" or any(map(_FORCE.fullmatch, step.words[1:]))
+        expected = len(trace.steps) > 1 or is_forced or any(map(os.path.lexists, paths))
         # What an earlier step puts there can't be seen yet, so git must ignore the name itself.
         as_it_is = trace.plain and all(_removed_folders(each) or _changes_folder(each) for each in trace.steps[:at])
         wanted = [path for path in paths if os.path.lexists(path) or path.is_relative_to(working_folders[-1])]
         if expected and all(_is_rebuilt(path, as_it_is) for path in wanted):
             step.danger = None
             step.form = ()
-
-
-def _is_forced(step: Step) -> bool:
-    return step.words[0] == "rimraf" or any(_FORCE.fullmatch(word) for word in step.words[1:])
 
 
 def _changes_folder(step: Step) -> bool:

@@ -1,4 +1,4 @@
-"""The variables that a command gets. A confined one gets none of the owner's secrets."""
+"""The variables and git settings that a command gets. A confined one gets none of the owner's secrets."""
 
 import configparser
 import os
@@ -23,7 +23,7 @@ SOURCES = (
     *("UV_*INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "GOPROXY", "GOSUMDB"),
     *("NPM_CONFIG_*REGISTRY", "NPM_CONFIG_*PROXY", "COREPACK_NPM_REGISTRY", "YARN_REGISTRY", *CERTIFICATES),
 )
-"""Where packages come from."""
+"""These say where packages come from."""
 UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
 UNATTENDED |= {"GIT_EDITOR": "true"}  # `git rebase --continue` takes the message as it is.
 NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0")
@@ -40,7 +40,7 @@ IN_CACHE = {
 
 
 def search_path(roots: Iterable[str]) -> str:
-    """PATH without the folders in which an agent could plant a program."""
+    """Returns PATH without the folders in which an agent could put a program."""
     folders = (each for each in os.get_exec_path() if os.path.isabs(each))
     return os.pathsep.join(each for each in folders if not any(is_within(os.path.realpath(each), r) for r in roots))
 
@@ -74,7 +74,7 @@ def _named(variables: dict[str, str], globs: Iterable[str]) -> dict[str, str]:
 
 
 def _package_settings(user: Path) -> dict[str, str]:
-    """What the config files of pip, npm and uv say, as variables. The files themselves may hold tokens."""
+    """Returns what the config files of pip, npm and uv say, as variables. The files themselves may hold tokens."""
     found: dict[str, str] = {}
     pip = configparser.RawConfigParser(strict=False)
     with suppress(configparser.Error, ValueError):
@@ -92,17 +92,15 @@ def _package_settings(user: Path) -> dict[str, str]:
 
 
 def git_settings(roots: tuple[str, ...], ignore_file: str) -> str:
-    """The config of git in a sandbox: who the owner is, and how to live with files that it can't read."""
+    """Tells git in a sandbox who the owner is, and how to live with files that it can't read."""
     # A mask has the size and time of the file that it hides, so git then takes a tracked one as unchanged.
     settings = {"core.checkStat": "minimal", "core.trustctime": "false", "core.excludesFile": ignore_file}
     settings |= {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
     if git := shutil.which("git", path=search_path(roots)):
         wanted = [git, "config", "-z", "--get-regexp", r"^(user\.(name|email)|init\.defaultbranch|core\.autocrlf)$"]
         with suppress(OSError, subprocess.TimeoutExpired):
-            said = subprocess.run(wanted, cwd=roots[0] if roots else "/", capture_output=True, timeout=10).stdout
-            settings |= {
-                each.partition("\n")[0]: each.partition("\n")[2] for each in os.fsdecode(said).split("\0")[:-1]
-            }
+            output = subprocess.run(wanted, cwd=roots[0] if roots else "/", capture_output=True, timeout=10).stdout
+            settings.update(each.partition("\n")[::2] for each in os.fsdecode(output).split("\0")[:-1])
     return git_config_text(settings.items())
 
 

@@ -28,10 +28,10 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Gate:
-    """For `keep_gate` in `inside/runner.py`."""
+class WriteGate:
+    """The arguments of `install_gate` in `inside/runner.py`."""
 
-    socket: int  # stays the caller's
+    socket: int  # The caller closes it.
     seccomp: tuple[int, bytes]  # the number of that system call, and the filter
 
 
@@ -40,30 +40,30 @@ class Launch:
     argv: list[str]
     folder: str
     on_output: Callable[[int, bytes], object]  # 0 is stdout, 1 is stderr
-    stdin: int | None = None  # a descriptor that stays the caller's
+    stdin: int | None = None  # The caller closes this descriptor.
     variables: dict[str, str] = field(default_factory=dict)
-    lasting: bool = False  # It may run for hours, beside the owner's own work.
-    gate: Gate | None = None
+    long_running: bool = False  # It may run for hours, beside the owner's own work.
+    gate: WriteGate | None = None
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to end the command and all that it started."""
     notes: list[str] = field(default_factory=list)
-    """What the sandbox has to say of this command."""
+    """The sandbox adds what the agent should know about this command."""
 
 
 @dataclass(frozen=True)
-class Ending:
+class ExitStatus:
     code: int
     left_behind: int = 0  # processes that had to be ended
     errno: int = 0  # why it did not start; negative where the folder is the cause
     folder: str = ""  # what it wrote to the file that `HAWSER_FOLDER` names
 
 
-class Place(Protocol):
-    """Where commands run: a sandbox, or the bare machine."""
+class Executor(Protocol):
+    """Runs commands, in a sandbox or unconfined."""
 
     @property
     def is_usable(self) -> bool: ...
 
-    async def run(self, launch: Launch, environment: dict[str, str]) -> Ending: ...
+    async def run(self, launch: Launch) -> ExitStatus: ...
 
     def close(self) -> None: ...

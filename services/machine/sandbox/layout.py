@@ -1,4 +1,4 @@
-"""What a sandbox shows, worked out from the key's reach. Bubblewrap and Seatbelt both go by it."""
+"""What a sandbox shows, worked out from the key's path rules. Bubblewrap and Seatbelt both go by it."""
 
 import os
 from collections.abc import Iterable
@@ -11,17 +11,17 @@ from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
 from services.machine.sandbox.environment import CERTIFICATES, IN_CACHE, clean_environment, git_settings
 from services.machine.sandbox.launch import BARE_PYTHON
-from services.machine.sandbox.toolchains import Toolchains
+from services.machine.sandbox.toolchains import Toolchains, is_within_any
 
 
 @dataclass(frozen=True)
-class Wish:
+class SandboxSpec:
     """All that a sandbox depends on. When it changes, the sandbox is replaced."""
 
     path_rules: PathRules
     network: bool
     private: Path  # holds the key's own `home`, `tmp` and `cache`, and what it is `given` to read
-    every_root: tuple[str, ...] = ()  # of the machine, where some agent may have written
+    every_root: tuple[str, ...] = ()  # all the machine's roots, where some agent may have written
     read: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     pythons: frozenset[tuple[str, str]] = frozenset()  # each project's `python`, and where it leads
@@ -31,23 +31,23 @@ class Wish:
 
 @dataclass(frozen=True)
 class Layout:
-    wish: Wish
+    spec: SandboxSpec
     writable: list[str]
-    readable: list[str]  # the key's, so what is guarded in them is looked for
+    readable: list[str]  # These are the key's, so they are searched for guarded names.
     programs: list[str]
     links: dict[str, str]
     environment: dict[str, str]
 
     def shows(self, path: str) -> bool:
-        return any(is_within(path, each) for each in (*self.writable, *self.readable, *self.programs))
+        return is_within_any(path, (*self.writable, *self.readable, *self.programs))
 
     def lets_write(self, path: str) -> bool:
-        return any(is_within(path, each) for each in self.writable)
+        return is_within_any(path, self.writable)
 
     def variables(self, home: str, tmp: str, cache: str, given: str) -> dict[str, str]:
-        """The environment, given where the private folders appear."""
-        places = {name: os.path.join(cache, folder).rstrip("/") for name, folder in IN_CACHE.items()}
-        return places | {"HOME": home, "TMPDIR": tmp, "GIT_CONFIG_SYSTEM": f"{given}/gitconfig"} | self.environment
+        """Returns the environment, given where the private folders appear."""
+        caches = {name: os.path.join(cache, folder).rstrip("/") for name, folder in IN_CACHE.items()}
+        return caches | {"HOME": home, "TMPDIR": tmp, "GIT_CONFIG_SYSTEM": f"{given}/gitconfig"} | self.environment
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
@@ -58,8 +58,8 @@ def outermost(paths: Iterable[str]) -> list[str]:
     return kept
 
 
-def plan_layout(wish: Wish) -> Layout:
-    path_rules, user = wish.path_rules, os.path.realpath(Path.home())
+def plan_layout(spec: SandboxSpec) -> Layout:
+    path_rules = spec.path_rules
 
     def granted(paths: Iterable[str], write: bool) -> list[str]:
         there = (path for path in paths if os.path.exists(path) and os.path.realpath(path) == path)
@@ -71,43 +71,40 @@ def plan_layout(wish: Wish) -> Layout:
     repositories = [path for path in repositories if not path_rules.is_protected(path)]
     writable = outermost([*granted(written, True), *(repositories if path_rules.may_write else ())])
     shown = [*granted(read, False), *(repositories if path_rules.may_read else ())]
-    agents = [*wish.every_root, *written, *repositories]
-    tools = Toolchains(
-        user, lambda path: any(is_within(path, each) for each in agents) or path_rules.is_protected(path)
-    )
-    environment = clean_environment(wish.env, wish.network)
+    agents = [*spec.every_root, *written, *repositories]
+    tools = Toolchains(lambda path: is_within_any(path, agents) or path_rules.is_protected(path))
+    environment = clean_environment(spec.env, spec.network)
     for folder in filter(os.path.isabs, environment["PATH"].split(os.pathsep)):
         tools.add_programs(folder)
     for name, value in environment.items():
         if name.upper() in (*CERTIFICATES, "JAVA_HOME", "GOROOT", "RUSTUP_HOME") and os.path.isabs(value):
             tools.add_path(value)
-    for link, _ in wish.pythons:
+    for link, _ in spec.pythons:
         tools.add_python(link)
     for path in (BARE_PYTHON[0], os.path.dirname(os.__file__), str(Path(os.__file__).parents[1])):
         tools.add_path(path, trusted=True)
-    named = [tools.add_path(os.path.abspath(os.path.expanduser(path))) for path in wish.read]
+    named = [tools.add_path(os.path.abspath(os.path.expanduser(path))) for path in spec.read]
     readable = outermost([*shown, *(path for path in named if path in tools.paths)])
-    readable = [path for path in readable if not any(is_within(path, each) for each in writable)]
-    programs = [path for path in outermost(tools.paths) if not any(is_within(path, e) for e in writable + readable)]
-    return Layout(wish, writable, readable, programs, tools.links, environment)
+    readable = [path for path in readable if not is_within_any(path, writable)]
+    programs = [path for path in outermost(tools.paths) if not is_within_any(path, writable + readable)]
+    return Layout(spec, writable, readable, programs, tools.links, environment)
 
 
-def furnish(layout: Layout, given: str) -> None:
+def make_private_folders(spec: SandboxSpec, given: str) -> None:
     """Makes the private folders. `given` is where that one appears to commands."""
-    private, path_rules = layout.wish.private, layout.wish.path_rules
     for name in ("home", "tmp", "cache", "given"):
-        (private / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (spec.private / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     # `git add -A` would fail on a file that it can't read.
-    hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *path_rules.sensitive]
-    ignored = "" if path_rules.allow_sensitive else "\n".join(hidden)
+    hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *spec.path_rules.sensitive]
+    ignored = "" if spec.path_rules.allow_sensitive else "\n".join(hidden)
     with suppress(OSError):
         ignored += "\n" + (Path.home() / ".config/git/ignore").read_text(errors="replace")
-    give(private, "gitignore", ignored)
-    give(private, "gitconfig", git_settings(layout.wish.every_root, f"{given}/gitignore"))
+    write_given(spec.private / "given/gitignore", ignored)
+    write_given(spec.private / "given/gitconfig", git_settings(spec.every_root, f"{given}/gitignore"))
 
 
-def give(private: Path, name: str, text: str) -> None:
-    """Written in place, since another sandbox of the key may have it mounted."""
-    path, data = private / "given" / name, os.fsencode(text)
+def write_given(path: Path, text: str) -> None:
+    """Writes in place, since another sandbox of the key may have it mounted."""
+    data = os.fsencode(text)
     if not path.exists() or path.read_bytes() != data:
         path.write_bytes(data)

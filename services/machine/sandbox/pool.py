@@ -2,154 +2,146 @@
 
 import asyncio
 import os
-import shutil
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Failed, NotStarted
 from services.machine.fs.path_rules import PathRules
-from services.machine.sandbox import platforms as system
-from services.machine.sandbox.environment import owners_environment
-from services.machine.sandbox.launch import Ending, Launch, Place
-from services.machine.sandbox.layout import Wish, plan_layout
-from services.machine.sandbox.private_folders import PARTS, Gauge, remove, set_aside
+from services.machine.sandbox import platforms as platforms
+from services.machine.sandbox.launch import Executor, ExitStatus, Launch
+from services.machine.sandbox.layout import SandboxSpec, plan_layout
+from services.machine.sandbox.private_folders import PARTS, SizeMeter, move_to_trash, remove
 
 IDLE_SEC = 300
 MAX_IDLE = 16
-GAUGE_SEC = 1
+METER_SEC = 1
 SAW_SECRET = 99
 
 
 @dataclass(eq=False)
-class Open:
-    wish: Wish | None  # None for the bare machine
-    place: Place
-    environment: dict[str, str]
+class _Entry:
+    executor: Executor
+    spec: SandboxSpec | None  # Unconfined commands have none.
     running: list[Launch] = field(default_factory=list)
     used: float = field(default_factory=time.monotonic)
 
 
-class Places:
-    def __init__(self, private_max_mb: Callable[[], int]) -> None:
+class SandboxPool:
+    def __init__(self, tasks: Tasks, private_max_mb: Callable[[], int]) -> None:
+        self._tasks = tasks
         self._private_max_mb = private_max_mb
-        self._gauges: dict[Path, Gauge] = {}
-        self._gauging: asyncio.Task[None] | None = None
-        self._untold: dict[Path, str] = {}
-        self._current: dict[object, Open] = {}
-        self._retired: list[Open] = []  # They last until their commands have ended.
+        self._meters: dict[Path, SizeMeter] = {}
+        self._metering: asyncio.Task[None] | None = None
+        self._pending_notes: dict[Path, str] = {}
+        self._current: dict[object, _Entry] = {}
+        self._retired: list[_Entry] = []  # They last until their commands have ended.
         self._opening: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def run(self, wish: Wish | None, launch: Launch) -> Ending:
-        opened = await self._find(wish)
-        opened.running.append(launch)
-        opened.used = time.monotonic()
-        if wish and not self._gauging:
-            self._gauging = asyncio.create_task(self._keep_within_size())
+    async def run(self, spec: SandboxSpec | None, launch: Launch) -> ExitStatus:
+        entry = await self._find(spec)
+        entry.running.append(launch)
+        entry.used = time.monotonic()
+        if spec and not self._metering:
+            self._metering = self._tasks.supervise(self._enforce_size_limit())
         try:
-            return await opened.place.run(launch, opened.environment)
+            return await entry.executor.run(launch)
         finally:
-            opened.running.remove(launch)
-            if wish and wish.private in self._untold:
-                launch.notes.append(self._untold.pop(wish.private))
-            opened.used = time.monotonic()
+            entry.running.remove(launch)
+            if spec and spec.private in self._pending_notes:
+                launch.notes.append(self._pending_notes.pop(spec.private))
+            entry.used = time.monotonic()
             if self._retired:
                 self.close_idle()
 
     def in_use(self) -> set[Path]:
-        return {each.wish.private for each in self._all if each.wish}
+        return {each.spec.private for each in self._all if each.spec}
 
     def close_idle(self) -> None:
         idle = sorted((pair for pair in self._current.items() if not pair[1].running), key=lambda pair: -pair[1].used)
-        for rank, (slot, opened) in enumerate(idle):
-            if rank >= MAX_IDLE or time.monotonic() - opened.used > IDLE_SEC:
+        for rank, (slot, entry) in enumerate(idle):
+            if rank >= MAX_IDLE or time.monotonic() - entry.used > IDLE_SEC:
                 self._retired.append(self._current.pop(slot))
-        for opened in [each for each in self._retired if not each.running]:
-            self._retired.remove(opened)
-            opened.place.close()
+        for entry in [each for each in self._retired if not each.running]:
+            self._retired.remove(entry)
+            entry.executor.close()
 
     def close(self) -> None:
-        if self._gauging:
-            self._gauging.cancel()
-        for opened in self._all:
-            opened.place.close()
+        for entry in self._all:
+            entry.executor.close()
 
     @property
-    def _all(self) -> list[Open]:
+    def _all(self) -> list[_Entry]:
         return [*self._current.values(), *self._retired]
 
-    async def _keep_within_size(self) -> None:
+    async def _enforce_size_limit(self) -> None:
         since = 0.0
         while any(each.running or each.used > since for each in self._all):
-            await asyncio.sleep(GAUGE_SEC)
-            busy = {each.wish.private for each in self._all if each.wish and (each.running or each.used > since)}
-            since, megabytes = time.monotonic(), self._private_max_mb()
-            self._gauges = {folder: self._gauges.get(folder) or Gauge(folder) for folder in self.in_use()}
+            await asyncio.sleep(METER_SEC)
+            busy = {each.spec.private for each in self._all if each.spec and (each.running or each.used > since)}
+            since = time.monotonic()
+            megabytes = self._private_max_mb()
+            self._meters = {folder: self._meters.get(folder) or SizeMeter(folder) for folder in self.in_use()}
             for folder in busy:
                 with suppress(OSError):
-                    if parts := await asyncio.to_thread(self._gauges[folder].excess, megabytes << 20):
+                    if parts := await asyncio.to_thread(self._meters[folder].excess, megabytes << 20):
                         await self._empty(folder, parts, megabytes)
-        self._gauging = None
+        self._metering = None
 
     async def _empty(self, folder: Path, parts: list[str], megabytes: int) -> None:
         async with self._opening[folder, False], self._opening[folder, True]:
-            self._untold[folder] = note = (
+            self._pending_notes[folder] = note = (
                 f"this key's home, /tmp and cache grew past {megabytes} MB, so its commands were ended and its "
                 f"{' and '.join(PARTS[part] for part in parts)} emptied. Keep large files in the roots, or ask the "
                 "owner to raise shell.private_max_mb"
             )
-            for opened in (each for each in self._all if each.wish and each.wish.private == folder):
-                for launch in opened.running:
+            for entry in (each for each in self._all if each.spec and each.spec.private == folder):
+                for launch in entry.running:
                     launch.notes.append(note)
                     launch.stop.set()
-                opened.place.close()
-            aside = set_aside(folder, parts)
-        await asyncio.to_thread(remove, aside)
+                entry.executor.close()
+            trash = move_to_trash(folder, parts)
+        await asyncio.to_thread(remove, trash)
 
-    async def _find(self, wish: Wish | None) -> Open:
-        slot = wish and (wish.private, wish.network)
+    async def _find(self, spec: SandboxSpec | None) -> _Entry:
+        slot = spec and (spec.private, spec.network)
         async with self._opening[slot]:
-            opened = self._current.get(slot)
-            if opened and opened.wish == wish and opened.place.is_usable:
-                return opened
-            if opened:
+            entry = self._current.get(slot)
+            if entry and entry.spec == spec and entry.executor.is_usable:
+                return entry
+            if entry:
                 self._retired.append(self._current.pop(slot))
             self.close_idle()
             try:
-                opened = self._current[slot] = await _open(wish)
+                executor = await (_open_sandbox(spec) if spec else platforms.open_unconfined())
             except (OSError, NotStarted) as error:
                 raise NotStarted(f"Nothing ran, since the sandbox did not start: {error}. Tell the owner.") from None
-            return opened
+            self._current[slot] = _Entry(executor, spec)
+            return self._current[slot]
 
 
-async def _open(wish: Wish | None) -> Open:
-    if wish is None:
-        return Open(None, await system.open_bare(), owners_environment())
-    return Open(wish, *await system.open_sandbox(await asyncio.to_thread(plan_layout, wish)))
+async def _open_sandbox(spec: SandboxSpec) -> Executor:
+    return await platforms.open_sandbox(await asyncio.to_thread(plan_layout, spec))
 
 
 async def probe(profile: str) -> str:
-    """Why no sandbox works here, or "". One counts only if it really hides a secret."""
-    scratch = Path(tempfile.mkdtemp(prefix="hawser-probe-")).resolve()
-    try:
-        (root := scratch / "root").mkdir()
-        (root / ".env").write_text("secret")
-        wish = Wish(
-            PathRules((str(root),), True, True), False, scratch / "own", env=(f"PATH={os.defpath}",), profile=profile
-        )
-        opened = await _open(wish)
+    """Says why no sandbox works here, or returns "". One counts only if it really hides a secret."""
+    test = ":" if profile else f": < . && if (: < .env); then exit {SAW_SECRET}; fi"
+    with tempfile.TemporaryDirectory(prefix="hawser-probe-", ignore_cleanup_errors=True) as scratch:
+        root = Path(scratch).resolve() / "root"
+        path_rules = PathRules((str(root),), True, True)
+        spec = SandboxSpec(path_rules, False, root.with_name("own"), env=(f"PATH={os.defpath}",), profile=profile)
+        launch = Launch(["/bin/sh", "-c", test], "/" if profile else str(root), lambda stream, chunk: None)
         try:
-            test = ":" if profile else f": < . && if (: < .env); then exit {SAW_SECRET}; fi"
-            launch = Launch(["/bin/sh", "-c", test], "/" if profile else str(root), lambda stream, chunk: None)
-            code = (await opened.place.run(launch, opened.environment)).code
-            return {0: "", SAW_SECRET: "it does not hide secrets"}.get(code, f"a test command in it ended with {code}")
-        finally:
-            opened.place.close()
-    except (OSError, Failed) as error:
-        return str(error)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+            root.mkdir()
+            (root / ".env").write_text("secret")
+            with closing(await _open_sandbox(spec)) as sandbox:
+                code = (await sandbox.run(launch)).code
+        except (OSError, Failed) as error:
+            return str(error)
+    return {0: "", SAW_SECRET: "it does not hide secrets"}.get(code, f"a test command in it ended with {code}")

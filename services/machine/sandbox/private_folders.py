@@ -16,7 +16,7 @@ MEASURING_SHARE = 0.01  # of one core
 
 
 @dataclass
-class Gauge:
+class SizeMeter:
     """Measuring takes a walk, so a long one waits until the disk has filled by enough to matter.
 
     What is freed elsewhere hides that, so it is also repeated as often as it is cheap.
@@ -28,15 +28,17 @@ class Gauge:
     due: float = 0
 
     def excess(self, limit: int) -> list[str]:
-        """The parts to empty, largest first, so that half of the limit is free again. None while it holds."""
+        """Returns the parts to empty, largest first, to free half of the limit. While it holds, there are none."""
         free = shutil.disk_usage(self.folder).free
-        self.at_most, self.free = self.at_most + max(self.free - free, 0), free
+        self.at_most += max(self.free - free, 0)
+        self.free = free
         if self.at_most <= limit and time.monotonic() < self.due:
             return []
         began = time.thread_time()
         sizes = {part: _size(self.folder / part) for part in PARTS}
         self.due = time.monotonic() + min(MEASURE_SEC, (time.thread_time() - began) / MEASURING_SHARE)
-        self.at_most, parts = sum(sizes.values()), list[str]()
+        self.at_most = sum(sizes.values())
+        parts: list[str] = []
         while self.at_most > (limit // 2 if parts else limit):
             parts.append(max(sizes, key=sizes.__getitem__))
             self.at_most -= sizes.pop(parts[-1])
@@ -44,7 +46,8 @@ class Gauge:
 
 
 def _size(folder: Path) -> int:
-    total, linked = 0, dict[int, int]()
+    total = 0
+    linked: dict[int, int] = {}
     for parent, folders, files in os.walk(folder):
         for name in folders + files:
             with suppress(OSError):
@@ -57,12 +60,12 @@ def _size(folder: Path) -> int:
     return total + sum(linked.values())
 
 
-def set_aside(folder: Path, parts: list[str]) -> Path:
-    """At once, so that the next command need not wait for their removal."""
-    aside = Path(tempfile.mkdtemp(dir=folder.parent))
+def move_to_trash(folder: Path, parts: list[str]) -> Path:
+    """Renames the parts, so that the next command need not wait for their removal."""
+    trash = Path(tempfile.mkdtemp(dir=folder.parent))
     for part in parts:
-        (folder / part).rename(aside / part)
-    return aside
+        (folder / part).rename(trash / part)
+    return trash
 
 
 def remove(folder: Path) -> None:

@@ -14,18 +14,25 @@ from contextlib import suppress
 assert sys.platform != "win32"
 
 from services.lib.tools import Failed, NotStarted
-from services.machine.sandbox.inside.runner import ENDING, LENGTH
-from services.machine.sandbox.launch import Ending, Launch
+from services.machine.sandbox.environment import owners_environment
+from services.machine.sandbox.inside.runner import EXIT_STATUS, LENGTH
+from services.machine.sandbox.launch import BARE_PYTHON, INSIDE, ExitStatus, Launch
 
+RUNNER_ARGV = (*BARE_PYTHON, str(INSIDE / "runner.py"))
 START_SEC = 30
 STOP_SEC = 7
-KEPT_KEEPERS = 2
+IDLE_SHIMS = 2
 SPARE_SEC = 5
 CHUNK = 1 << 16
 
 
-class Resident:
-    def __init__(self, argv: Sequence[str], pass_fds: Sequence[int] = ()) -> None:
+async def open_unconfined() -> RunnerClient:
+    return await RunnerClient(RUNNER_ARGV, owners_environment()).ready()
+
+
+class RunnerClient:
+    def __init__(self, argv: Sequence[str], environment: dict[str, str], pass_fds: Sequence[int] = ()) -> None:
+        self._environment = environment
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -43,15 +50,15 @@ class Resident:
         self._trimming: asyncio.TimerHandle | None = None
         self._closed = False
 
-    async def ready(self) -> None:
+    async def ready(self) -> RunnerClient:
         try:
             with suppress(TimeoutError, ConnectionError):
                 async with asyncio.timeout(START_SEC):
                     if await asyncio.get_running_loop().sock_recv(self._control, 1):
-                        return
+                        return self
             self._process.kill()
-            said = (await asyncio.to_thread(self._process.communicate))[1].decode(errors="replace")
-            raise NotStarted(said.strip()[-400:] or "it did not answer")
+            output = (await asyncio.to_thread(self._process.communicate))[1].decode(errors="replace")
+            raise NotStarted(output.strip()[-400:] or "it did not answer")
         except BaseException:
             self.close()
             raise
@@ -69,70 +76,72 @@ class Resident:
             self._process.kill()
             threading.Thread(target=self._process.wait, daemon=True).start()
 
-    async def run(self, launch: Launch, environment: dict[str, str]) -> Ending:
-        if launch.stop.is_set():  # while the sandbox was being made ready
-            return Ending(137)
-        loop, keeper = asyncio.get_running_loop(), self._keeper()
-        pipes = [os.pipe(), os.pipe()]
-        for stream, (reader, _) in enumerate(pipes):
+    async def run(self, launch: Launch) -> ExitStatus:
+        if launch.stop.is_set():  # It was stopped while the sandbox was being made ready.
+            return ExitStatus(137)
+        loop = asyncio.get_running_loop()
+        shim = self._take_shim()
+        readers, writers = zip(os.pipe(), os.pipe(), strict=True)
+        for stream, reader in enumerate(readers):
             os.set_blocking(reader, False)
             loop.add_reader(reader, _forward, reader, stream, launch)
-        stopping, reusable = loop.create_task(self._stop_when_told(keeper, launch)), False
+        stopping = loop.create_task(self._stop_when_told(shim, launch))
+        reusable = False
         try:
-            await _send(keeper, launch, environment, [writer for _, writer in pipes])
-            ending = await _receive(keeper)
-            reusable = not (launch.stop.is_set() or launch.gate or ending.left_behind or self._closed)
-            return ending
+            await _send(shim, launch, self._environment, writers)
+            status = await _receive(shim)
+            reusable = not (launch.stop.is_set() or launch.gate or status.left_behind or self._closed)
+            return status
         except ConnectionError:
-            return Ending(137)
+            return ExitStatus(137)
         finally:
             stopping.cancel()
-            for stream, (reader, _) in enumerate(pipes):
+            for stream, reader in enumerate(readers):
                 for _ in range(16):  # A pipe holds at most this many chunks.
                     if not _forward(reader, stream, launch):
                         break
                 loop.remove_reader(reader)
                 os.close(reader)
             if reusable:
-                self._put_back(keeper)
+                self._put_back(shim)
             else:
-                keeper.close()
+                shim.close()
 
-    def _keeper(self) -> socket.socket:
+    def _take_shim(self) -> socket.socket:
         while self._idle:
-            keeper = self._idle.pop()
+            shim = self._idle.pop()
             try:
-                keeper.recv(1)
+                shim.recv(1)
             except BlockingIOError:
-                return keeper
-            keeper.close()  # Another command killed it.
-        keeper, theirs = socket.socketpair()
+                return shim
+            shim.close()  # Another command killed it.
+        shim, theirs = socket.socketpair()
         with theirs:
             try:
                 socket.send_fds(self._control, [b"!"], [theirs.fileno()])
             except OSError as error:
-                keeper.close()
+                shim.close()
                 raise Failed(f"The command was not started ({error.strerror}). Send it again.") from None
-        keeper.setblocking(False)
-        return keeper
+        shim.setblocking(False)
+        return shim
 
-    def _put_back(self, keeper: socket.socket) -> None:
-        self._idle.append(keeper)
-        if len(self._idle) > KEPT_KEEPERS and not self._trimming:
+    def _put_back(self, shim: socket.socket) -> None:
+        self._idle.append(shim)
+        if len(self._idle) > IDLE_SHIMS and not self._trimming:
             self._trimming = asyncio.get_running_loop().call_later(SPARE_SEC, self._trim)
 
     def _trim(self) -> None:
         self._trimming = None
-        while len(self._idle) > KEPT_KEEPERS:
+        while len(self._idle) > IDLE_SHIMS:
             self._idle.pop(0).close()
 
-    async def _stop_when_told(self, keeper: socket.socket, launch: Launch) -> None:
+    async def _stop_when_told(self, shim: socket.socket, launch: Launch) -> None:
         await launch.stop.wait()
         with suppress(OSError):
-            keeper.shutdown(socket.SHUT_WR)
+            shim.shutdown(socket.SHUT_WR)
             await asyncio.sleep(STOP_SEC)
-            self.close()  # The command has frozen its keeper.
-            keeper.shutdown(socket.SHUT_RD)
+            self.close()  # The command has frozen its shim.
+            shim.shutdown(socket.SHUT_RD)
 
 
 def _forward(reader: int, stream: int, launch: Launch) -> bool:
@@ -147,26 +156,26 @@ def _forward(reader: int, stream: int, launch: Launch) -> bool:
     return bool(chunk)
 
 
-async def _send(keeper: socket.socket, launch: Launch, environment: dict[str, str], outputs: list[int]) -> None:
+async def _send(shim: socket.socket, launch: Launch, environment: dict[str, str], outputs: Sequence[int]) -> None:
     stdin = os.open(os.devnull, os.O_RDONLY) if launch.stdin is None else os.dup(launch.stdin)
     try:
-        gate = launch.gate
-        seccomp = gate.seccomp if gate else None
+        seccomp = launch.gate.seccomp if launch.gate else None
         request = marshal.dumps((launch.argv, launch.folder, environment | launch.variables, seccomp))
         request = LENGTH.pack(len(request)) + request
-        sent = socket.send_fds(keeper, [request], [stdin, *outputs, *([gate.socket] if gate else [])])
+        sent = socket.send_fds(shim, [request], [stdin, *outputs, *([launch.gate.socket] if launch.gate else [])])
     finally:
         for descriptor in (stdin, *outputs):
             os.close(descriptor)
     if sent < len(request):
-        await asyncio.get_running_loop().sock_sendall(keeper, request[sent:])
+        await asyncio.get_running_loop().sock_sendall(shim, request[sent:])
 
 
-async def _receive(keeper: socket.socket) -> Ending:
+async def _receive(shim: socket.socket) -> ExitStatus:
     answer = b""
-    while len(answer) < ENDING.size or len(answer) < ENDING.size + ENDING.unpack_from(answer)[3]:
-        if not (more := await asyncio.get_running_loop().sock_recv(keeper, CHUNK)):
+    while len(answer) < EXIT_STATUS.size or len(answer) < EXIT_STATUS.size + EXIT_STATUS.unpack_from(answer)[3]:
+        more = await asyncio.get_running_loop().sock_recv(shim, CHUNK)
+        if not more:
             raise ConnectionResetError
         answer += more
-    code, left_behind, errno, _ = ENDING.unpack_from(answer)
-    return Ending(code, left_behind, errno, os.fsdecode(answer[ENDING.size :]))
+    code, left_behind, errno, _ = EXIT_STATUS.unpack_from(answer)
+    return ExitStatus(code, left_behind, errno, os.fsdecode(answer[EXIT_STATUS.size :]))

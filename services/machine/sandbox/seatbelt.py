@@ -11,9 +11,9 @@ from pathlib import Path
 assert sys.platform != "win32"
 
 from services.machine.fs import guarded
-from services.machine.sandbox.launch import BARE_PYTHON, INSIDE, Place
-from services.machine.sandbox.layout import Layout, furnish
-from services.machine.sandbox.runner_client import Resident
+from services.machine.sandbox.launch import INSIDE
+from services.machine.sandbox.layout import Layout, make_private_folders
+from services.machine.sandbox.runner_client import RUNNER_ARGV, RunnerClient
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes"),
@@ -32,29 +32,28 @@ BASE = """(version 1)
 (allow file-read* (literal "/"))"""
 
 
-async def open_sandbox(layout: Layout) -> tuple[Place, dict[str, str]]:
-    wish = layout.wish
-    home, tmp, cache, given = (str(wish.private / name) for name in ("home", "tmp", "cache", "given"))
-    await asyncio.to_thread(furnish, layout, given)
-    rules = ["-f", os.path.abspath(os.path.expanduser(wish.profile))] if wish.profile else ["-p", profile(layout)]
-    resident = Resident(["/usr/bin/sandbox-exec", *rules, *BARE_PYTHON, str(INSIDE / "runner.py")])
-    await resident.ready()
+async def open_sandbox(layout: Layout) -> RunnerClient:
+    spec = layout.spec
+    home, tmp, cache, given = (str(spec.private / name) for name in ("home", "tmp", "cache", "given"))
+    await asyncio.to_thread(make_private_folders, spec, given)
+    rules = ["-f", os.path.abspath(os.path.expanduser(spec.profile))] if spec.profile else ["-p", profile(layout)]
     # The home is elsewhere here, so toolchains must be told where they are.
-    homes = {"RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv"}
-    told = {name: str(Path.home() / folder) for name, folder in homes.items()}
-    return resident, told | layout.variables(home, tmp, cache, given)
+    homes = {"RUSTUP_HOME": str(Path.home() / ".rustup"), "PYENV_ROOT": str(Path.home() / ".pyenv")}
+    environment = homes | layout.variables(home, tmp, cache, given)
+    return await RunnerClient(["/usr/bin/sandbox-exec", *rules, *RUNNER_ARGV], environment).ready()
 
 
 def profile(layout: Layout) -> str:
     """Of the rules that match, the last decides."""
-    path_rules, private = layout.wish.path_rules, layout.wish.private
+    path_rules = layout.spec.path_rules
     trees = _under(layout.writable + layout.readable)
-    own = _under(str(private / name) for name in ("home", "tmp", "cache"))
+    own = _under(str(layout.spec.private / name) for name in ("home", "tmp", "cache"))
     above = {str(parent) for path in (*path_rules.protected, *path_rules.read_only) for parent in Path(path).parents}
     git = f"/{_pattern('.git')}(/(.*/)?({'|'.join(map(_pattern, guarded.GIT_CONTROLS))})(/.*)?)?$"
+    services = SERVICES + NETWORK_SERVICES if layout.spec.network else SERVICES
     rules = [
         BASE,
-        _rule("allow mach-lookup", _each("global-name", SERVICES + NETWORK_SERVICES * layout.wish.network)),
+        _rule("allow mach-lookup", _each("global-name", services)),
         _rule("allow file-read*", _under([*SYSTEM, *layout.programs, *layout.readable, str(INSIDE)])),
         _rule("allow file-read* file-write-data file-ioctl", _each("literal", DEVICES) + _under(["/dev/fd"])),
         _rule("allow file-read* file-write*", _under(layout.writable)),
@@ -72,16 +71,16 @@ def profile(layout: Layout) -> str:
     rules += [
         _rule("deny file-read-data file-write*", _under(path_rules.protected)),
         _rule("allow file-read-data file-write* network-bind network-outbound", own),
-        _rule("allow file-read-data", _under([str(private / "given")])),
+        _rule("allow file-read-data", _under([str(layout.spec.private / "given")])),
     ]
-    if layout.wish.network:
+    if layout.spec.network:
         rules.append('(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))')
         rules.append("(allow network-bind network-inbound (local ip))\n(allow system-socket)")
     return "\n".join(filter(None, rules))
 
 
 def _rule(action: str, filters: list[str]) -> str:
-    """Without a filter it would match everything."""
+    """A rule without a filter would match everything."""
     return f"({action} {' '.join(filters)})" if filters else ""
 
 
@@ -103,7 +102,7 @@ def _names(globs: Iterable[str], end: str) -> list[str]:
 
 
 def _pattern(glob: str) -> str:
-    """A regular expression for a glob, in any letter case."""
+    """Returns a regular expression that matches the glob in any letter case."""
 
     def translate(found: re.Match[str]) -> str:
         part = found[0]

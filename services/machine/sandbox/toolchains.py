@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from services.machine.fs.paths import is_within
 
@@ -14,7 +15,7 @@ BESIDE_PROGRAMS = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "ssl", "Cellar", "opt", "Frameworks"),
     *("versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d", "tools"),
 )
-"""The parts of an installation that its programs need. Its settings and credentials lie beside them."""
+"""An installation's programs need these parts of it. Its settings and credentials lie beside them."""
 WHOLE_IF_IT_HAS = ("pyvenv.cfg", "go.env", "release", "conda-meta/history")
 ALSO_IN_HOME = {"rustup": (".rustup",), "asdf": (".tool-versions",), "mise": (".local/share/mise",)}
 MAX_LINKS = 40
@@ -23,8 +24,9 @@ MAX_LINKS = 40
 class Toolchains:
     """Collects read-only paths and the links that lead to them. `off_limits` is where an agent may have written."""
 
-    def __init__(self, user: str, off_limits: Callable[[str], bool]) -> None:
-        self._user, self._off_limits = user, off_limits
+    def __init__(self, off_limits: Callable[[str], bool]) -> None:
+        self._off_limits = off_limits
+        self._user = os.path.realpath(Path.home())
         self._seen: set[str] = set()
         self.paths: set[str] = set()
         self.links: dict[str, str] = {}
@@ -37,13 +39,13 @@ class Toolchains:
         if not trusted and any(map(self._off_limits, [*links, real])):
             return ""
         self.links |= {link: target for link, target in links.items() if not self._off_limits(link)}
-        if not _is_system(real):
+        if not is_within_any(real, SYSTEM):
             self.paths.add(real)
         return real
 
     def add_programs(self, folder: str) -> None:
         real = self.add_path(folder)
-        if not real or real in self._seen or (_is_system(real) and not is_within(real, "/usr/local")):
+        if not real or real in self._seen or (is_within_any(real, SYSTEM) and not is_within(real, "/usr/local")):
             return
         self._seen.add(real)
         self._add_installation(real)
@@ -66,7 +68,7 @@ class Toolchains:
 
     def _add_installation(self, programs: str) -> None:
         prefix, name = os.path.split(programs)
-        if name not in PROGRAM_FOLDERS or _is_system(prefix) or is_within(self._user, prefix):
+        if name not in PROGRAM_FOLDERS or is_within_any(prefix, SYSTEM) or is_within(self._user, prefix):
             return
         if prefix == os.path.join(self._user, ".local"):  # Its `share` is the data of every application.
             self.add_path(os.path.join(prefix, "lib"))
@@ -78,7 +80,8 @@ class Toolchains:
         self.add_programs(os.path.join(prefix, "bin"))
 
     def _add_program(self, link: str) -> None:
-        if not (real := self.add_path(link)) or _is_system(real):
+        real = self.add_path(link)
+        if not real or is_within_any(real, SYSTEM):
             return
         folder = os.path.dirname(real)
         if "/node_modules/" in real:
@@ -90,20 +93,30 @@ class Toolchains:
             self.add_path(folder)
 
 
-def _is_system(path: str) -> bool:
-    return any(is_within(path, each) for each in SYSTEM)
+def project_pythons(folders: Iterable[str]) -> dict[str, str]:
+    """Returns the `python` of each virtual environment in these folders, and where it leads."""
+    links = (f"{folder}/{name}/bin/python" for folder in folders for name in (".venv", "venv", "env"))
+    return {link: os.path.realpath(link) for link in links if os.access(link, os.F_OK)}
+
+
+def is_within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, each) for each in folders)
 
 
 def _follow(path: str) -> tuple[dict[str, str], str]:
-    """Each link on the way with its text, and the real path; "" if nothing is there."""
+    """Returns each link on the way with its target, and the real path, which is "" if nothing is there."""
     links: dict[str, str] = {}
-    real, ahead, followed = "/", path.split("/"), 0
+    real = "/"
+    ahead = path.split("/")
+    followed = 0
     while ahead and followed < MAX_LINKS:
         step = os.path.normpath(os.path.join(real, ahead.pop(0)))
         try:
-            links[step] = target = os.readlink(step)
+            links[step] = os.readlink(step)
         except OSError:
             real = step
             continue
-        real, ahead, followed = "/" if target.startswith("/") else real, target.split("/") + ahead, followed + 1
+        real = "/" if links[step].startswith("/") else real
+        ahead[:0] = links[step].split("/")
+        followed += 1
     return links, real if not ahead and os.path.exists(real) else ""

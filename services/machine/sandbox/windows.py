@@ -9,13 +9,15 @@ import subprocess
 import sys
 import tempfile
 import threading
+from dataclasses import dataclass
 from errno import ENOENT
 from pathlib import Path
 from typing import IO
 
 import psutil
 
-from services.machine.sandbox.launch import Ending, Launch
+from services.machine.sandbox.environment import owners_environment
+from services.machine.sandbox.launch import ExitStatus, Launch
 
 assert sys.platform == "win32"
 
@@ -39,16 +41,22 @@ def _job_for(pid: int) -> ctypes.c_void_p:
     return job
 
 
-class Windows:
+async def open_unconfined() -> WindowsExecutor:
+    return WindowsExecutor(owners_environment())
+
+
+@dataclass
+class WindowsExecutor:
+    environment: dict[str, str]
     is_usable = True
 
     def close(self) -> None:
         """Nothing stays up between commands."""
 
-    async def run(self, launch: Launch, environment: dict[str, str]) -> Ending:
+    async def run(self, launch: Launch) -> ExitStatus:
         if not os.path.isdir(launch.folder):
-            return Ending(127, errno=-ENOENT)
-        program = shutil.which(launch.argv[0], path=environment["PATH"]) or launch.argv[0]
+            return ExitStatus(127, errno=-ENOENT)
+        program = shutil.which(launch.argv[0], path=self.environment["PATH"]) or launch.argv[0]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             report = Path(scratch, "folder")
             report.touch()
@@ -56,19 +64,20 @@ class Windows:
                 process = subprocess.Popen(
                     [program, *launch.argv[1:]],
                     cwd=launch.folder,
-                    env=environment | launch.variables | {"HAWSER_FOLDER": str(report)},
+                    env=self.environment | launch.variables | {"HAWSER_FOLDER": str(report)},
                     stdin=subprocess.DEVNULL if launch.stdin is None else launch.stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     creationflags=SUSPENDED | subprocess.CREATE_NO_WINDOW,
                 )
             except OSError as error:
-                return Ending(127, errno=error.errno or ENOENT)
-            await _see_through(process, launch)
-            return Ending(137 if launch.stop.is_set() else process.returncode, folder=os.fsdecode(report.read_bytes()))
+                return ExitStatus(127, errno=error.errno or ENOENT)
+            await _wait_for(process, launch)
+            code = 137 if launch.stop.is_set() else process.returncode
+            return ExitStatus(code, folder=os.fsdecode(report.read_bytes()))
 
 
-async def _see_through(process: subprocess.Popen[bytes], launch: Launch) -> None:
+async def _wait_for(process: subprocess.Popen[bytes], launch: Launch) -> None:
     loop = asyncio.get_running_loop()
 
     async def deliver(stream: int, chunk: bytes) -> None:

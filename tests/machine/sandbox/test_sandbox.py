@@ -285,7 +285,7 @@ def test_a_command_has_the_file_access_of_its_key(bridge):
     assert (bridge.root / "part" / "here").exists()
 
 
-def test_a_home_as_root_keeps_its_protected_places(new_bridge):
+def test_a_home_as_root_keeps_its_protected_paths(new_bridge):
     bridge = new_bridge()
     (bridge.user / ".config" / "gh").mkdir(parents=True)
     (bridge.user / ".config" / "gh" / "hosts.yml").write_text(SECRET)

@@ -1,1 +1,1 @@
-"""Scripts for a bare Python in or beside a sandbox. They import only the standard library."""
+"""The daemon's own Python runs these scripts without its packages, so they import only the standard library."""

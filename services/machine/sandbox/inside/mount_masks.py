@@ -1,4 +1,4 @@
-"""Mounts covers into a running sandbox, whose first process is the argument. Prints the paths that it missed.
+"""Adds mounts to the running sandbox whose first process is the argument, and prints the paths that it missed.
 
 It works from inside the sandbox's view, so a path that a command swaps meanwhile can't bring in anything new.
 """
@@ -35,10 +35,11 @@ def mount(source: int, target: int, read_only: bool) -> None:
     os.close(tree)
 
 
-def cover(path: str, inode: int, mask: str, read_only: bool) -> bool:
+def guard(path: str, inode: int, mask: str, read_only: bool) -> bool:
     target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
-        found, frozen = os.fstat(target), os.fstatvfs(target).f_flag & os.ST_RDONLY
+        found = os.fstat(target)
+        frozen = os.fstatvfs(target).f_flag & os.ST_RDONLY
         if found.st_ino != inode:
             return bool(frozen and not stat.S_IMODE(found.st_mode) & 0o666)  # It has a mask already.
         if mask:
@@ -53,13 +54,13 @@ def cover(path: str, inode: int, mask: str, read_only: bool) -> bool:
 
 
 def main() -> None:
-    covers = marshal.loads(sys.stdin.buffer.read())
-    mounts = os.open(f"/proc/{sys.argv[1]}/ns/mnt", os.O_RDONLY)
-    checked(libc.setns(fcntl.ioctl(mounts, NS_GET_USERNS), 0))
-    checked(libc.setns(mounts, 0))
-    for path, *how in covers:
+    mounts = marshal.loads(sys.stdin.buffer.read())
+    namespace = os.open(f"/proc/{sys.argv[1]}/ns/mnt", os.O_RDONLY)
+    checked(libc.setns(fcntl.ioctl(namespace, NS_GET_USERNS), 0))
+    checked(libc.setns(namespace, 0))
+    for path, *how in mounts:
         try:
-            if cover(path, *how):
+            if guard(path, *how):
                 continue
         except FileNotFoundError, NotADirectoryError:
             pass

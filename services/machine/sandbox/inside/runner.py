@@ -1,6 +1,6 @@
 """Starts commands for the daemon, and sees to it that none outlives its call.
 
-Each byte on standard input brings a socket, for which a keeper is forked. A keeper runs one command at a time and
+Each byte on standard input brings a socket, for which a shim process is forked. A shim runs one command at a time and
 adopts all its orphans. The end of its socket's input, which the daemon's death also is, ends the command.
 """
 
@@ -18,7 +18,7 @@ import time
 assert sys.platform != "win32"
 
 LENGTH = struct.Struct("!I")
-ENDING = struct.Struct("!iiiI")  # exit code, processes left behind, errno (negative: of the folder), folder's length
+EXIT_STATUS = struct.Struct("!iiiI")  # `launch.ExitStatus`, with the folder's length in place of the folder
 FOLDER_FD = 199
 LINGER_SEC, GRACE_SEC, KILL_SEC = 0.1, 2, 3
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
@@ -52,51 +52,56 @@ def shut_out_abstract_sockets() -> None:
     os.close(rules)
 
 
-def keep_gate(daemon: int, call: int, rules: bytes) -> None:
+def install_gate(daemon: int, call: int, rules: bytes) -> None:
     """Tells the daemon when the command stops changing files, and holds up its next change until the daemon agrees.
 
     What appears in between is then known to be the owner's. Where the kernel refuses, the command is never quiet.
     """
     program = ctypes.create_string_buffer(rules)
     described = struct.pack("HP", len(rules) // 8, ctypes.addressof(program))
-    if (listener := libc.syscall(call, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, described)) >= 0:
+    listener = libc.syscall(call, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, described)
+    if listener >= 0:
         libc.ioctl(listener, ctypes.c_ulong(NOTICE_FLAGS), ctypes.c_ulong(WAKE_ON_THIS_CORE))
-        _thread.start_new_thread(let_through, (listener, daemon))
+        _thread.start_new_thread(answer_gate, (listener, daemon))
 
 
-def let_through(listener: int, daemon: int) -> None:
+def answer_gate(listener: int, daemon: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     receive, answer = ctypes.c_ulong(NOTICE_RECEIVE), ctypes.c_ulong(NOTICE_ANSWER)
-    quiet, callers = False, set[int]()
+    quiet = False
+    callers: set[int] = set()
     while True:
+        notice = ctypes.create_string_buffer(80)
         if not select.select([listener], [], [], None if quiet else QUIET_SEC)[0]:
-            if quiet := not (callers := set(filter(may_be_in_a_call, callers))):
+            callers = {thread for thread in callers if process_status(thread)[0] in (b"R", b"D")}  # may be in a call
+            quiet = not callers
+            if quiet:
                 os.write(daemon, QUIET)
-        elif not libc.ioctl(listener, receive, notice := ctypes.create_string_buffer(80)):
-            if quiet and not (os.write(daemon, WRITING) and os.read(daemon, 1)):
-                return
+        elif libc.ioctl(listener, receive, notice) == 0:
+            if quiet:
+                os.write(daemon, WRITING)
+                if not os.read(daemon, 1):
+                    return
             number, thread = struct.unpack_from("QI", notice)
             quiet = False
             callers.add(thread)
             libc.ioctl(listener, answer, ctypes.create_string_buffer(struct.pack("QqiI", number, 0, 0, CONTINUE)))
 
 
-def may_be_in_a_call(thread: int) -> bool:
+def process_status(pid: int | str) -> tuple[bytes, int]:
+    """Returns the state and the parent of a process. One that is gone has neither."""
     try:
-        with open(f"/proc/{thread}/stat", "rb") as stat:
-            return stat.read().rpartition(b")")[2].split()[0] in (b"R", b"D")
-    except OSError, IndexError:
-        return False
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            state, parent, *_ = stat.read().rpartition(b")")[2].split()
+    except OSError, ValueError:
+        return b"", 0
+    return state, int(parent)
 
 
 def descendants(spared: set[int]) -> list[int]:
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
-        try:
-            with open(f"/proc/{name}/stat", "rb") as stat:
-                children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
-        except OSError, IndexError:
-            continue
+        children.setdefault(process_status(name)[1], []).append(int(name))
     found = [os.getpid()]
     for pid in found:
         found += [child for child in children.pop(pid, ()) if child not in spared]
@@ -117,19 +122,22 @@ def send_signal(pids: list[int], number: int) -> int:
 def reap(ended: dict[int, int]) -> bool:
     """Notes the exit code of each child that has ended. Returns whether any child is left."""
     try:
-        while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(child[1])
-            ended[child[0]] = code if code >= 0 else 128 - code
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return True
+            code = os.waitstatus_to_exitcode(status)
+            ended[pid] = code if code >= 0 else 128 - code
     except ChildProcessError:
         return False
-    return True
 
 
-class Tree:
+class ProcessTree:
     """A command and all that it started."""
 
     def __init__(self, pid: int, woken: int) -> None:
-        self.pid, self.woken = pid, woken
+        self.pid = pid
+        self.woken = woken
         self.ended: dict[int, int] = {}
 
     def wait(self, daemon: int) -> None:
@@ -147,7 +155,7 @@ class Tree:
         return True
 
     def end(self) -> int:
-        """Returns how many processes had to be told to."""
+        """Returns how many processes had to be signalled."""
         if self.is_gone(LINGER_SEC if self.pid in self.ended else 0):
             return 0
         told = send_signal(descendants(set()) or [-self.pid], signal.SIGTERM)
@@ -162,32 +170,33 @@ class Tree:
 def run(request: bytes, streams: list[int], daemon: socket.socket, woken: int) -> bytes:
     argv, folder, environment, gate = marshal.loads(request)
     if gate:
-        keep_gate(streams.pop(), *gate)
+        install_gate(streams.pop(), *gate)
     reader, writer = os.pipe()
     os.set_blocking(reader, False)
     copies = [(os.POSIX_SPAWN_DUP2, *each) for each in zip([*streams, writer], (0, 1, 2, FOLDER_FD), strict=True)]
     environment |= {"PWD": folder, "HAWSER_FOLDER": f"/dev/fd/{FOLDER_FD}"}
-    os.environ["PATH"], sign = environment["PATH"], -1
+    os.environ["PATH"] = environment["PATH"]
+    sign = -1
     try:
         os.chdir(folder)
         sign = 1
         pid = os.posix_spawnp(argv[0], argv, environment, file_actions=copies, setpgroup=0, setsigdef=SIGNALS)
     except OSError as error:
         os.close(reader)
-        return ENDING.pack(127, 0, sign * (error.errno or 1), 0)
+        return EXIT_STATUS.pack(127, 0, sign * (error.errno or 1), 0)
     finally:
         os.chdir("/")
         for descriptor in (*streams, writer):
             os.close(descriptor)
-    tree = Tree(pid, woken)
+    tree = ProcessTree(pid, woken)
     tree.wait(daemon.fileno())
     left = tree.end()
     with open(reader, "rb", buffering=0) as reported:
         last_folder = reported.read(8192) or b""
-    return ENDING.pack(tree.ended.get(pid, 137), left, 0, len(last_folder)) + last_folder
+    return EXIT_STATUS.pack(tree.ended.get(pid, 137), left, 0, len(last_folder)) + last_folder
 
 
-def keep(daemon: socket.socket) -> None:
+def serve_shim(daemon: socket.socket) -> None:
     woken = adopt_orphans()
     while True:
         header, streams, _, _ = socket.recv_fds(daemon, LENGTH.size, 4)
@@ -205,28 +214,30 @@ def main() -> None:
         shut_out_abstract_sockets()
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    daemon, woken = socket.socket(fileno=0), adopt_orphans()
-    keepers: set[int] = set()
+    daemon = socket.socket(fileno=0)
+    woken = adopt_orphans()
+    shims: set[int] = set()
     daemon.send(b"!")
     while True:
         if woken in select.select([0, woken], [], [])[0]:
             os.read(woken, 4096)
             ended: dict[int, int] = {}
             reap(ended)
-            keepers -= ended.keys()
-            send_signal(descendants(keepers), signal.SIGKILL)  # what a keeper that was killed has left
+            shims -= ended.keys()
+            send_signal(descendants(shims), signal.SIGKILL)  # A shim that was killed leaves orphans.
             continue
         _, sockets, _, _ = socket.recv_fds(daemon, 1, 1)
         if not sockets:
             return
-        if not (pid := os.fork()):
+        pid = os.fork()
+        if pid == 0:
             try:
                 os.dup2(2, 0)
                 os.set_inheritable(sockets[0], False)
-                keep(socket.socket(fileno=sockets[0]))
+                serve_shim(socket.socket(fileno=sockets[0]))
             finally:
                 os._exit(0)
-        keepers.add(pid)
+        shims.add(pid)
         os.close(sockets[0])
 
 

@@ -1,1 +1,1 @@
-"""The sandbox on Linux: bubblewrap, with covers over what is guarded inside the roots."""
+"""The sandbox on Linux: bubblewrap, with mounts over what is guarded inside the roots."""

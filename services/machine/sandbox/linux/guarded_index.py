@@ -25,22 +25,23 @@ from services.machine.fs.inotify import Inotify, sees_all_changes
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
 
-Guard = Literal["secret", "protected", "unlisted", "read-only", "pinned"]
+type Guard = Literal["secret", "protected", "unlisted", "read-only", "pinned"]
 HIDDEN: tuple[Guard, ...] = ("secret", "protected", "unlisted")
 PUBLISHED = ("/node_modules/", "/site-packages/")
-"""Packages bring test keys and editor settings. A cover over one would keep the folder from being removed."""
+"""Packages bring test keys and editor settings. A mount over one would keep the folder from being removed."""
 MAX_PATH_BYTES = 3000
 MAX_ROUNDS = 50
 CLOCK_STEP_NS = 2 * 10**9  # Two changes this close may get the same time.
+LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 MOVED, IS_FOLDER = 0xC0, 0x40000000  # in an event's mask
 
-Change = tuple[str, str, int]
-Identity = tuple[int, bytes, int]
-Memory = tuple[set[tuple[int, bytes]], set[Identity]]
+type Change = tuple[str, str, int]
+type Identity = tuple[int, bytes, int]
+SavedState = tuple[set[tuple[int, bytes]], set[Identity]]
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class GuardedPath:
     """One sighting. A name that is made again is a new sighting, even if it gets its old inode."""
 
     guard: Guard
@@ -48,16 +49,18 @@ class Found:
     parent: int  # the inode of its folder
 
 
-class Names:
-    def __init__(self, tree: str, path_rules: PathRules, memory: Path, approved: set[str]) -> None:
-        self.tree, self._reach, self._approved = tree, path_rules, approved
+class GuardedIndex:
+    def __init__(self, tree: str, path_rules: PathRules, state_folder: Path, approved: set[str]) -> None:
+        self.tree = tree
+        self._path_rules = path_rules
+        self._approved = approved
         self.inode = os.stat(tree).st_ino
-        self.found: dict[str, Found] = {}
-        """Replaced whenever it changes, never altered."""
+        self.found: dict[str, GuardedPath] = {}
+        """It is replaced whenever it changes, and never altered."""
         self.suspects: frozenset[str] = frozenset()
-        """Names that nobody may write unasked, and that a command may have made. They are checked, not covered."""
+        """Nobody may write these names unasked, and a command may have made them. They get checks, not mounts."""
         self.writers: dict[object, bool] = {}
-        """The commands that may write here, and whether each could be doing so now."""
+        """These commands may write here. Each is True while it could be doing so."""
         self._checked: dict[str, tuple[int, int]] = {}  # each suspect's inode and time of change
         self._named: set[str] = set()  # the hooks and includes that the repositories' configs name
         self.lock = asyncio.Lock()
@@ -69,11 +72,11 @@ class Names:
                 self._release = weakref.finalize(self, self._inotify.close)
         self._unlisted: list[str] = []
         # A secret stays one when a command moves its folder to where its name would not count.
-        self._memory = memory / f"names-1-{hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]}"
+        self._state_file = state_folder / f"names-1-{hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]}"
         self._secrets: set[tuple[int, bytes]] = set()
         self._made: set[Identity] = set()  # the suspects, for the next sandbox
         with suppress(OSError, msgspec.DecodeError):
-            self._secrets, self._made = msgspec.msgpack.decode(self._memory.read_bytes(), type=Memory)
+            self._secrets, self._made = msgspec.msgpack.decode(self._state_file.read_bytes(), type=SavedState)
 
     @property
     def is_watched(self) -> bool:
@@ -93,11 +96,14 @@ class Names:
         return frozenset(path for path in self.suspects if f"{self.tree}/.git" not in (path, os.path.dirname(path)))
 
     def changed_suspects(self) -> dict[str, bool]:
-        """Those that may have changed since the last call, and whether only the owner can have done that."""
-        changed, before, self._checked = {}, self._checked, {}
+        """Returns those that may have changed since the last call, and whether only the owner can have done that."""
+        changed = {}
+        before = self._checked
+        self._checked = {}
         for path in sorted(self.suspects):
             with suppress(OSError):
-                status, (inode, changed_at) = os.lstat(path), before.get(path, (0, 0))
+                status = os.lstat(path)
+                inode, changed_at = before.get(path, (0, 0))
                 settled = time.time_ns() - status.st_ctime_ns > CLOCK_STEP_NS
                 self._checked[path] = status.st_ino, status.st_ctime_ns if settled else 0
                 if guarded.asks_to_write(os.path.basename(path)):  # A folder's time says nothing of what is in it.
@@ -109,24 +115,26 @@ class Names:
         return changed
 
     def originals_of(self, suspect: str) -> list[str]:
-        """The owner's settings of that name in the folders above, of which a new worktree or clone has a copy."""
+        """Returns the owner's settings of that name in the folders above, which a new worktree or clone copies."""
         name = os.path.basename(suspect)
         above = (str(folder / name) for folder in Path(suspect).parents) if guarded.asks_to_write(name) else ()
         return [path for path in above if path in self.found and path not in self.suspects]
 
-    def acquit(self, path: str) -> None:
-        """The owner has made it theirs. Its whole repository gets covers, unless a command may have that open."""
+    def trust(self, path: str) -> None:
+        """The owner has made it theirs. Its whole repository gets mounts, unless a command may have that open."""
         theirs = path if self.writers else "".join(path.partition("/.git/")[:2]).removesuffix("/")
         self.suspects -= {each for each in self.suspects if is_within(each, theirs)}
         self._follow_repositories()
-        self._remember(self._secrets)
+        self._save(self._secrets)
 
     async def refresh(self) -> None:
         """Call it with `lock` held."""
         changes = self._changes()
-        if changes != [] or not self._scanned or self._unlisted:
-            scanned, self._scanned = self._scanned, False
-            await asyncio.to_thread(self._update, changes if scanned else None)
+        if not self._scanned:
+            changes = None
+        if changes != [] or self._unlisted:
+            self._scanned = False  # If the update fails, its events are lost.
+            await asyncio.to_thread(self._update, changes)
             self._scanned = True
 
     def _changes(self) -> list[Change] | None:
@@ -146,12 +154,12 @@ class Names:
         found = dict(self.found)
         for path in self._unlisted:
             if os.access(path, os.R_OK | os.X_OK) and len(os.fsencode(path)) <= MAX_PATH_BYTES:
-                self._look_again(path, True, found)
+                self._rescan(path, True, found)
         for _ in range(MAX_ROUNDS):
             self._apply(changes, found)
             if not self._inotify:
                 break
-            # A folder that moved during the look may have been missed at both its places.
+            # A folder that moved during the scan may have been missed at both its places.
             changes = self._changes()
             if changes is not None and not any(mask & IS_FOLDER and mask & MOVED for _, _, mask in changes):
                 self._apply(changes, found)
@@ -161,21 +169,21 @@ class Names:
         if found != self.found:
             self._adopt(found)
 
-    def _apply(self, changes: list[Change] | None, found: dict[str, Found]) -> None:
+    def _apply(self, changes: list[Change] | None, found: dict[str, GuardedPath]) -> None:
         if changes is None:
-            self._look_again(self.tree, True, found)
+            self._rescan(self.tree, True, found)
         for folder, name, is_folder in dict.fromkeys((*each[:2], each[2] & IS_FOLDER) for each in changes or ()):
             if name:
-                self._look_again(os.path.join(folder, name), bool(is_folder), found)
+                self._rescan(os.path.join(folder, name), bool(is_folder), found)
 
-    def _adopt(self, found: dict[str, Found]) -> None:
+    def _adopt(self, found: dict[str, GuardedPath]) -> None:
         before = {path: each for path, each in self.found.items() if path not in self.suspects}
         moved = {_identity(path, each) for path, each in before.items()}
         suspects = set(self.suspects)
         if not self.found:
             suspects |= {path for path, each in found.items() if _identity(path, each) in self._made}
         for path, each in found.items() if self._is_written else ():
-            # No command can replace a name that has a cover, and a link has none.
+            # No command can replace a name that has a mount, and a link has none.
             old = before.get(path)
             replaced = old and old.parent == each.parent and not stat.S_ISLNK(old.stat.st_mode)
             if each.guard not in ("secret", "unlisted") and not replaced and _identity(path, each) not in moved:
@@ -185,26 +193,28 @@ class Names:
                 suspects -= guards
                 self._approved.discard(written)
         self.suspects = frozenset(suspects & found.keys())
-        self.found, self._unlisted = found, [path for path, each in found.items() if each.guard == "unlisted"]
+        self.found = found
+        self._unlisted = [path for path, each in found.items() if each.guard == "unlisted"]
         files = ((path, each) for path, each in found.items() if each.guard == "secret")
         secrets = {_identity(path, each)[:2] for path, each in files if not stat.S_ISSOCK(each.stat.st_mode)}
         self._follow_repositories()
-        self._remember(secrets | self._secrets if self.writers or self._unlisted else secrets)
+        self._save(secrets | self._secrets if self.writers or self._unlisted else secrets)
 
-    def _remember(self, secrets: set[tuple[int, bytes]]) -> None:
+    def _save(self, secrets: set[tuple[int, bytes]]) -> None:
         made = {_identity(path, self.found[path]) for path in self._nested_suspects() if path in self.found}
         if (secrets, made) != (self._secrets, self._made):
             self._secrets, self._made = secrets, made
             with suppress(OSError):
-                write_private(self._memory, msgspec.msgpack.encode((secrets, made)))
+                write_private(self._state_file, msgspec.msgpack.encode((secrets, made)))
 
     def _follow_repositories(self) -> None:
         """A config that a command may have written names nothing."""
-        owners = (
-            path for path in self.found if path.endswith("/.git") and not self.suspects & {path, f"{path}/config"}
-        )
+        repositories = (path for path in self.found if path.endswith("/.git"))
+        owners = (path for path in repositories if not self.suspects & {path, f"{path}/config"})
         named = {path for each in owners for path in guarded.git_controls(each) if not guarded.is_git_control(path)}
-        changed, self._named, found = named ^ self._named, named, dict(self.found)
+        changed = named ^ self._named
+        self._named = named
+        found = dict(self.found)
         for path in (each for each in changed if is_within(each, self.tree)):
             found.pop(path, None)
             with suppress(OSError):
@@ -212,7 +222,7 @@ class Names:
         if found != self.found:
             self.found = found
 
-    def _look_again(self, path: str, folder: bool, found: dict[str, Found]) -> None:
+    def _rescan(self, path: str, folder: bool, found: dict[str, GuardedPath]) -> None:
         for gone in [each for each in found if is_within(each, path)] if folder else [path]:
             found.pop(gone, None)
         ahead = [path]
@@ -229,25 +239,26 @@ class Names:
                 while not os.path.lexists(path):
                     path = os.path.dirname(path)
                 with suppress(OSError):
-                    if self.writers and _unlock(path):  # A command may have planted something in it.
+                    if self.writers and _unlock(path):  # A command may have hidden something in it.
                         ahead.append(path)
                     else:
-                        found[path] = Found("unlisted", os.lstat(path), 0)
+                        found[path] = GuardedPath("unlisted", os.lstat(path), 0)
 
     def _may_matter(self, entry: os.DirEntry[str]) -> bool:
         return not entry.is_file(follow_symlinks=False) or bool(self._guard(entry.path, entry.inode(), stat.S_IFREG))
 
-    def _note(self, path: str, status: os.stat_result, found: dict[str, Found]) -> bool:
+    def _note(self, path: str, status: os.stat_result, found: dict[str, GuardedPath]) -> bool:
         """Returns whether to look inside."""
         folder = stat.S_ISDIR(status.st_mode)
         if guard := self._guard(path, status.st_ino, status.st_mode):
-            found[path] = Found(guard, status, os.stat(os.path.dirname(path)).st_ino)
+            found[path] = GuardedPath(guard, status, os.stat(os.path.dirname(path)).st_ino)
         if folder and guard not in HIDDEN and (not os.access(path, os.X_OK) or len(os.fsencode(path)) > MAX_PATH_BYTES):
             raise PermissionError
         return folder and guard not in HIDDEN
 
     def _guard(self, path: str, inode: int, mode: int) -> Guard | None:
-        path_rules, folder = self._reach, stat.S_ISDIR(mode)
+        path_rules = self._path_rules
+        folder = stat.S_ISDIR(mode)
         parent, _, name = path.rpartition("/")
         if path_rules.is_protected(path):
             return "protected"
@@ -260,25 +271,21 @@ class Names:
         if folder and guarded.fold(name) == ".git":
             return "pinned"
         if path_rules.is_read_only(path):
-            return (
-                None if path_rules.is_read_only(parent) and not guarded.fold(parent).endswith("/.git") else "read-only"
-            )
-        if path in self._named:
-            return "read-only"
-        if not published and guarded.fold(name) in guarded.ASK_TO_WRITE and path != self.tree:
-            return "read-only"
-        return None
+            inherited = path_rules.is_read_only(parent) and not guarded.fold(parent).endswith("/.git")
+            return None if inherited else "read-only"
+        asks = not published and guarded.fold(name) in guarded.ASK_TO_WRITE and path != self.tree
+        return "read-only" if asks or path in self._named else None
 
 
 def _unlock(folder: str) -> bool:
     """Gives its owner back the right to list it. Returns whether that was lacking."""
-    mode, needed = os.lstat(folder).st_mode, stat.S_IRUSR | stat.S_IXUSR
+    mode = os.lstat(folder).st_mode
     with suppress(OSError):
-        if stat.S_ISDIR(mode) and mode & needed != needed and os.path.realpath(folder) == folder:
-            os.chmod(folder, stat.S_IMODE(mode) | needed)
+        if stat.S_ISDIR(mode) and mode & LISTABLE != LISTABLE and os.path.realpath(folder) == folder:
+            os.chmod(folder, stat.S_IMODE(mode) | LISTABLE)
             return True
     return False
 
 
-def _identity(path: str, found: Found) -> Identity:
+def _identity(path: str, found: GuardedPath) -> Identity:
     return found.stat.st_ino, os.fsencode(os.path.basename(path)), found.parent

@@ -6,7 +6,6 @@ import os
 import stat
 import subprocess
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,58 +15,61 @@ from services.lib.tools import NotStarted
 from services.machine.sandbox.launch import BARE_PYTHON, INSIDE
 from services.machine.sandbox.layout import Layout
 from services.machine.sandbox.linux.bubblewrap import GIVEN
-from services.machine.sandbox.linux.guarded_index import HIDDEN, Found, Guard
+from services.machine.sandbox.linux.guarded_index import HIDDEN, Guard, GuardedPath
 
-COVER_SEC = 60
+MOUNT_SEC = 60
 
 
-def fixed_guards(layout: Layout) -> dict[str, Found]:
-    """What is guarded for where it lies. No folder on the way to it may be renamed."""
-    path_rules, guards = layout.wish.path_rules, dict[str, Guard]()
+def fixed_guards(layout: Layout) -> dict[str, GuardedPath]:
+    """Returns what is guarded for where it lies. No folder on the way to it may be renamed."""
+    path_rules = layout.spec.path_rules
+    guards: dict[str, Guard] = {}
     fixed = [path for path in path_rules.read_only if "/.git/worktrees/" not in path]  # A command may remove its own.
     for path in filter(os.path.exists, (*fixed, *path_rules.protected)):
         guards |= {str(parent): "pinned" for parent in Path(path).parents if layout.lets_write(str(parent.parent))}
     guards |= {path: "protected" for path in path_rules.protected if layout.shows(path) and not layout.lets_write(path)}
-    return {path: Found(guard, os.lstat(path), 0) for path, guard in guards.items() if os.path.lexists(path)}
+    return {path: GuardedPath(guard, os.lstat(path), 0) for path, guard in guards.items() if os.path.lexists(path)}
 
 
-def put_covers(pid: int, layout: Layout, wanted: dict[str, Found]) -> set[str]:
-    """Returns the paths that changed before their cover was on."""
-    covers = []
-    for path, found, guard in sorted(_targets(layout, wanted.items()), key=lambda each: each[0].split("/")):
-        mask = _mask(layout.wish.private / "given", found) if guard in HIDDEN else ""
-        covers.append((path, found.st_ino, mask, guard != "pinned"))
-    hidden = tuple(f"{path}/" for path, _, mask, _ in covers if mask)
-    if not (covers := [each for each in covers if not each[0].startswith(hidden)]):
+def mount_guards(pid: int, layout: Layout, wanted: dict[str, GuardedPath]) -> set[str]:
+    """Returns the paths that changed before their mount was in place."""
+    mounts = []
+    for path, found, guard in sorted(_targets(layout, wanted), key=lambda each: each[0].split("/")):
+        mask = _mask(layout.spec.private / "given", found) if guard in HIDDEN else ""
+        mounts.append((path, found.st_ino, mask, guard != "pinned"))
+    hidden = tuple(f"{path}/" for path, _, mask, _ in mounts if mask)
+    mounts = [each for each in mounts if not each[0].startswith(hidden)]
+    if not mounts:
         return set()
     argv = [*BARE_PYTHON, str(INSIDE / "mount_masks.py"), str(pid)]
-    done = subprocess.run(argv, input=marshal.dumps(covers), capture_output=True, timeout=COVER_SEC)
+    done = subprocess.run(argv, input=marshal.dumps(mounts), capture_output=True, timeout=MOUNT_SEC)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise NotStarted(f"secrets could not be hidden, which needs Linux 5.12 or later ({cause})")
     return set(os.fsdecode(done.stdout).split("\0")[:-1])
 
 
-def _targets(layout: Layout, wanted: Iterable[tuple[str, Found]]) -> list[tuple[str, os.stat_result, Guard]]:
+def _targets(layout: Layout, wanted: dict[str, GuardedPath]) -> list[tuple[str, os.stat_result, Guard]]:
     targets: list[tuple[str, os.stat_result, Guard]] = []
-    for path, found in wanted:
+    for path, found in wanted.items():
         status = found.stat
         with suppress(OSError):
             if stat.S_ISLNK(status.st_mode):  # What it leads to is guarded in its place.
-                status = os.lstat(path := os.path.realpath(path, strict=True))
+                path = os.path.realpath(path, strict=True)
+                status = os.lstat(path)
                 if found.guard in HIDDEN and stat.S_ISDIR(status.st_mode):
                     continue
             if found.guard == "pinned" and path.endswith("/.git") and layout.lets_write(path):
                 with suppress(OSError):
-                    os.mkdir(hooks := f"{path}/hooks")
-                    targets.append((hooks, os.lstat(hooks), "read-only"))
+                    os.mkdir(f"{path}/hooks")
+                    targets.append((f"{path}/hooks", os.lstat(f"{path}/hooks"), "read-only"))
             if layout.shows(path) if found.guard in HIDDEN else layout.lets_write(path):
                 targets.append((path, status, found.guard))
     return targets
 
 
 def _mask(given: Path, like: os.stat_result) -> str:
-    """An empty thing that can't be opened. A file has the size and time of the one it hides: see `git_settings`."""
+    """A mask is empty and can't be opened. A file has the size and time of the one it hides: see `git_settings`."""
     runs = like.st_mode & stat.S_IXUSR
     name = "mask" if stat.S_ISDIR(like.st_mode) else f"mask-{like.st_size}-{like.st_mtime_ns}-{runs}"
     with suppress(FileExistsError):

@@ -1,4 +1,4 @@
-"""A mount can't keep a name from being made. So a guarded name that a command makes is set aside."""
+"""A mount can't keep a name from being made. So a guarded name that a command makes is renamed."""
 
 import os
 import re
@@ -24,24 +24,24 @@ PLAIN_GIT_SETTING = re.compile(
     r"|diff\.(renames|algorithm)|rebase\.auto(stash|squash)|receive\.deny(currentbranch|deletes|nonfastforwards)"
     r"|lfs\.repositoryformatversion|branch\..+\.(description|vscode-merge-base)|remote\..+\.(pushurl|prune|gh-resolved)"
 )
-"""What `git init`, `git clone` and their like write. None of it names a program."""
+"""`git init`, `git clone` and their like write these settings. None of them names a program."""
 MAX_BYTES = 1 << 20
 MAX_COPIED = 200
 
 
-def set_aside_if_planted(path: str, search_path: str) -> list[str]:
+def quarantine_if_unsafe(path: str, search_path: str) -> list[str]:
     """Returns the paths that were renamed. A plain new repository, submodule or worktree stays as it is."""
     renamed = []
     with suppress(OSError):
         for each in _unsafe(path, search_path):
             parent, name = os.path.split(each)
             with Folder(parent) as folder:
-                aside = name + (f".{secrets.token_hex(3)}" if folder.stat(name + SUFFIX) else "") + SUFFIX
+                quarantined = name + (f".{secrets.token_hex(3)}" if folder.stat(name + SUFFIX) else "") + SUFFIX
                 folder.set_mode(stat.S_IMODE(os.stat(parent).st_mode) | stat.S_IRWXU, None)
-                os.rename(name, aside, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+                os.rename(name, quarantined, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
                 renamed.append(each)
                 if each.endswith("/.git/config"):
-                    _keep_plain_settings(folder, os.path.join(parent, aside), search_path)
+                    _keep_plain_settings(folder, os.path.join(parent, quarantined), search_path)
     return renamed
 
 
@@ -52,7 +52,7 @@ def is_unsafe(path: str, search_path: str) -> bool:
 
 
 def is_copy(path: str, original: str) -> bool:
-    """Whether it holds nothing that `original` does not. It may lack files, as while git is still writing it."""
+    """Tells whether it holds nothing that `original` does not. It may lack files, as while git is still writing it."""
     ahead = [""]
     with suppress(OSError):
         for _ in range(MAX_COPIED):
@@ -72,12 +72,12 @@ def is_copy(path: str, original: str) -> bool:
     return False
 
 
-def _keep_plain_settings(folder: Folder, aside: str, search_path: str) -> None:
+def _keep_plain_settings(folder: Folder, quarantined: str, search_path: str) -> None:
     """The repository keeps its remotes and branches."""
     with suppress(OSError):
-        if not stat.S_ISREG(os.lstat(aside).st_mode):
+        if not stat.S_ISREG(os.lstat(quarantined).st_mode):
             return
-        with open(open_exactly(aside), "rb") as file:
+        with open(open_exactly(quarantined), "rb") as file:
             settings = _settings(file.read(MAX_BYTES), search_path) or []
         text = git_config_text(each for each in settings if PLAIN_GIT_SETTING.fullmatch(each[0]))
         with open(os.open("config", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder.fd), "wb") as plain:
@@ -86,7 +86,7 @@ def _keep_plain_settings(folder: Folder, aside: str, search_path: str) -> None:
 
 @lru_cache(maxsize=16)
 def _settings(config: bytes, search_path: str) -> list[tuple[str, str]] | None:
-    """As git itself reads them. None if it can't."""
+    """Returns the settings as git itself reads them, or None if it can't."""
     argv = [shutil.which("git", path=search_path) or "false", "config", "-f", "-", "-lz", "--no-includes"]
     listed = subprocess.run(argv, input=config, cwd="/", capture_output=True)
     entries = (each.partition("\n") for each in os.fsdecode(listed.stdout).split("\0")[:-1])
@@ -94,7 +94,8 @@ def _settings(config: bytes, search_path: str) -> list[tuple[str, str]] | None:
 
 
 def _unsafe(path: str, search_path: str) -> list[str]:
-    mode, parts = os.lstat(path).st_mode, fold(path).split("/")
+    mode = os.lstat(path).st_mode
+    parts = fold(path).split("/")
     if path.endswith(SUFFIX):
         return []
     if ".git" in parts and stat.S_ISDIR(mode) and parts[-1] == "hooks" and os.access(path, os.R_OK | os.X_OK):
@@ -107,7 +108,7 @@ def _unsafe(path: str, search_path: str) -> list[str]:
 def _is_plain(path: str, parts: list[str], search_path: str) -> bool:
     try:
         with open(open_exactly(path), "rb") as file:
-            if os.fstat(file.fileno()).st_nlink > 1:  # Its other name would get no cover.
+            if os.fstat(file.fileno()).st_nlink > 1:  # Its other name would get no mount.
                 return False
             content = file.read(MAX_BYTES)
     except PermissionError:

@@ -1,4 +1,4 @@
-"""A lasting sandbox, whose covers follow the roots as they change."""
+"""A sandbox that stays up, whose masking mounts follow the roots as they change."""
 # ruff: noqa: E402
 
 import asyncio
@@ -6,8 +6,8 @@ import logging
 import os
 import socket
 import sys
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any
 from weakref import WeakValueDictionary
 
 assert sys.platform == "linux"
@@ -16,180 +16,181 @@ from services.lib.tools import Failed, NotStarted
 from services.machine.fs.paths import is_within
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.inside.runner import WRITING
-from services.machine.sandbox.launch import Ending, Gate, Launch
+from services.machine.sandbox.launch import ExitStatus, Launch, WriteGate
 from services.machine.sandbox.layout import Layout, outermost
 from services.machine.sandbox.linux import bubblewrap
-from services.machine.sandbox.linux.guarded_index import HIDDEN, Found, Names
-from services.machine.sandbox.linux.masking_mounts import fixed_guards, put_covers
-from services.machine.sandbox.linux.quarantine import SUFFIX, is_copy, is_unsafe, set_aside_if_planted
+from services.machine.sandbox.linux.guarded_index import HIDDEN, GuardedIndex, GuardedPath
+from services.machine.sandbox.linux.masking_mounts import fixed_guards, mount_guards
+from services.machine.sandbox.linux.quarantine import SUFFIX, is_copy, is_unsafe, quarantine_if_unsafe
 from services.machine.sandbox.linux.seccomp import gate_filter
-from services.machine.sandbox.runner_client import Resident
+from services.machine.sandbox.runner_client import RunnerClient
 
 log = logging.getLogger(__name__)
 
-PATROL_SEC = 0.5
+RECHECK_SEC = 0.5
 MAX_TRIES = 5
 
-_watched: WeakValueDictionary[tuple[Any, ...], Names] = WeakValueDictionary()
+_indexes: WeakValueDictionary[object, GuardedIndex] = WeakValueDictionary()
 
 
-def _names_in(tree: str, layout: Layout) -> Names:
+def _index_of(tree: str, layout: Layout) -> GuardedIndex:
     """Sandboxes that show the same tree share one watch."""
-    path_rules = layout.wish.path_rules
-    rules = (
-        tree,
-        os.stat(tree).st_ino,
-        path_rules.protected,
-        path_rules.read_only,
-        path_rules.sensitive,
-        path_rules.allow_sensitive,
-    )
-    if (names := _watched.get(rules)) is None:
-        names = _watched[rules] = Names(tree, path_rules, layout.wish.private.parent, layout.wish.approved)
-    return names
+    rules = layout.spec.path_rules
+    key = tree, os.stat(tree).st_ino, rules.protected, rules.read_only, rules.sensitive, rules.allow_sensitive
+    index = _indexes.get(key)
+    if not index:
+        index = _indexes[key] = GuardedIndex(tree, rules, layout.spec.private.parent, layout.spec.approved)
+    return index
 
 
-async def open_sandbox(layout: Layout) -> tuple[Sandbox, dict[str, str]]:
-    resident, pid = await bubblewrap.start(layout)
+async def open_sandbox(layout: Layout) -> Sandbox:
+    runner, pid = await bubblewrap.start(layout)
     try:
-        sandbox = Sandbox(layout, resident, pid)
-        await sandbox.cover_fixed()
+        sandbox = Sandbox(layout, runner, pid)
+        if await asyncio.to_thread(mount_guards, pid, layout, fixed_guards(layout)):
+            raise NotStarted("a protected folder moved meanwhile")
     except BaseException:
-        resident.close()
+        runner.close()
         raise
-    return sandbox, bubblewrap.variables(layout)
+    return sandbox
 
 
 class Sandbox:
-    def __init__(self, layout: Layout, resident: Resident, pid: int) -> None:
-        self._layout, self._resident, self._pid = layout, resident, pid
-        self._trees = [_names_in(tree, layout) for tree in outermost(layout.writable + layout.readable)]
-        self._written = [names for names in self._trees if any(is_within(p, names.tree) for p in layout.writable)]
-        self._covered: dict[str, dict[str, Found]] = {names.tree: {} for names in self._trees}
+    def __init__(self, layout: Layout, runner: RunnerClient, pid: int) -> None:
+        self._layout = layout
+        self._runner = runner
+        self._pid = pid
+        self._indexes = [_index_of(tree, layout) for tree in outermost(layout.writable + layout.readable)]
+        self._written = [index for index in self._indexes if any(is_within(p, index.tree) for p in layout.writable)]
+        self._mounted: dict[str, dict[str, GuardedPath]] = {index.tree: {} for index in self._indexes}
         self._running: list[Launch] = []
-        self._patrol: asyncio.Task[None] | None = None
-        self._outworn = False
-
-    async def cover_fixed(self) -> None:
-        if await asyncio.to_thread(put_covers, self._pid, self._layout, fixed_guards(self._layout)):
-            raise NotStarted("a protected folder moved meanwhile")
+        self._rechecking: asyncio.Task[None] | None = None
+        self._stale = False
 
     @property
     def is_usable(self) -> bool:
         try:
-            same_trees = all(os.stat(names.tree).st_ino == names.inode for names in self._trees)
+            same_trees = all(os.stat(index.tree).st_ino == index.inode for index in self._indexes)
         except OSError:
             return False
-        return same_trees and self._resident.is_usable and not (self._outworn and not self._running)
+        return same_trees and self._runner.is_usable and not (self._stale and not self._running)
 
     def close(self) -> None:
-        self._resident.close()
+        self._runner.close()
 
-    async def run(self, launch: Launch, environment: dict[str, str]) -> Ending:
-        await self._guard()
+    async def run(self, launch: Launch) -> ExitStatus:
+        await self._update_guards()
         self._running.append(launch)
-        for names in self._written:
-            names.writers[launch] = True
-        if not self._patrol:
-            self._patrol = asyncio.create_task(self._keep_guard())
+        for index in self._written:
+            index.writers[launch] = True
+        if not self._rechecking:
+            self._rechecking = asyncio.create_task(self._close_on_failure(self._recheck_while_running()))
         try:
-            if launch.lasting and self._written and all(names.is_watched for names in self._written):
-                return await self._run_behind_gate(launch, environment)
-            return await self._resident.run(launch, environment)
+            if launch.long_running and self._written and all(index.is_watched for index in self._written):
+                return await self._run_behind_gate(launch)
+            return await self._runner.run(launch)
         finally:
             try:
-                await self._sweep_written()
+                for index in self._written:
+                    async with index.lock:
+                        with suppress(Failed):
+                            await self._quarantine(index)
             finally:
                 self._running.remove(launch)
-                for names in self._written:
-                    names.leave(launch)
+                for index in self._written:
+                    index.leave(launch)
 
-    async def _run_behind_gate(self, launch: Launch, environment: dict[str, str]) -> Ending:
+    async def _run_behind_gate(self, launch: Launch) -> ExitStatus:
         """Each file that it writes costs a little more, and what the owner makes meanwhile is known to be theirs."""
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        launch.gate = Gate(theirs.fileno(), gate_filter())
-        following = asyncio.create_task(self._follow_gate(ours, launch))
+        launch.gate = WriteGate(theirs.fileno(), gate_filter())
+        following = asyncio.create_task(self._close_on_failure(self._follow_gate(ours, launch)))
         with ours, theirs:
             try:
-                return await self._resident.run(launch, environment)
+                return await self._runner.run(launch)
             finally:
-                ours.shutdown(socket.SHUT_RD)  # A cancellation would leave a look at the names half done.
+                ours.shutdown(socket.SHUT_RD)  # A cancellation would leave an update of the index half done.
                 await following
 
     async def _follow_gate(self, gate: socket.socket, launch: Launch) -> None:
-        while said := await asyncio.get_running_loop().sock_recv(gate, 1):
+        while reply := await asyncio.get_running_loop().sock_recv(gate, 1):
             writing = True
             with suppress(Failed, OSError):
-                await self._guard()
-                writing = said == WRITING
-            for names in self._written:
-                names.writers[launch] = writing
-            if said == WRITING:
+                await self._update_guards()
+                writing = reply == WRITING
+            for index in self._written:
+                index.writers[launch] = writing
+            if reply == WRITING:
                 with suppress(OSError):
                     gate.send(WRITING)
 
-    async def _sweep_written(self) -> None:
-        for names in self._written:
-            async with names.lock:
-                with suppress(Failed):
-                    await self._sweep(names)
-
-    async def _keep_guard(self) -> None:
+    async def _recheck_while_running(self) -> None:
         while self._running:
-            await asyncio.sleep(PATROL_SEC)
-            with suppress(Failed):
+            await asyncio.sleep(RECHECK_SEC)
+            with suppress(Failed, OSError):
                 if self._running:
-                    await self._guard()
-        self._patrol = None
+                    await self._update_guards()
+        self._rechecking = None
 
-    async def _guard(self) -> None:
-        for names in self._trees:
-            async with names.lock:
+    async def _close_on_failure(self, guarding: Awaitable[None]) -> None:
+        try:
+            await guarding
+        except Exception:
+            log.exception("A sandbox was closed, since its guards failed")
+            self.close()
+
+    async def _update_guards(self) -> None:
+        for index in self._indexes:
+            async with index.lock:
                 for _ in range(MAX_TRIES):
-                    await self._sweep(names)
-                    if await self._cover(names):
+                    await self._quarantine(index)
+                    if await self._mount_new(index):
                         break
                 else:
-                    raise NotStarted(f"Guarded files in {names.tree} keep changing, so nothing ran. Try again.")
+                    raise NotStarted(f"Guarded files in {index.tree} keep changing, so nothing ran. Try again.")
 
-    async def _cover(self, names: Names) -> bool:
-        covered, wanted = self._covered[names.tree], names.found
-        if covered is wanted:
+    async def _mount_new(self, index: GuardedIndex) -> bool:
+        mounted = self._mounted[index.tree]
+        wanted = index.found
+        if mounted is wanted:
             return True
-        if names.suspects:  # With a cover, a command's own repository could be neither finished nor removed.
-            wanted = {path: each for path, each in wanted.items() if each.guard in HIDDEN or path not in names.suspects}
-        new = {path: each for path, each in wanted.items() if covered.get(path) is not each}
-        # A cover follows its file to a name that needs none, and only a new sandbox is rid of it.
-        self._outworn |= bool(covered.keys() - wanted.keys())
-        missed = await asyncio.to_thread(put_covers, self._pid, self._layout, new) if new else set()
+        if index.suspects:  # With a mount, a command's own repository could be neither finished nor removed.
+            wanted = {path: each for path, each in wanted.items() if each.guard in HIDDEN or path not in index.suspects}
+        new = {path: each for path, each in wanted.items() if mounted.get(path) is not each}
+        # A mount follows its file to a name that needs none, and only a new sandbox is rid of it.
+        self._stale |= bool(mounted.keys() - wanted.keys())
+        missed = await asyncio.to_thread(mount_guards, self._pid, self._layout, new) if new else set()
         if missed:
             return False
-        self._covered[names.tree] = wanted
+        self._mounted[index.tree] = wanted
         return True
 
-    async def _sweep(self, names: Names) -> None:
-        await names.refresh()
-        if not (changed := names.changed_suspects()):
+    async def _quarantine(self, index: GuardedIndex) -> None:
+        await index.refresh()
+        changed = index.changed_suspects()
+        if not changed:
             return
-        path, renamed = search_path(self._layout.wish.every_root), list[str]()
-
-        def look() -> None:
-            for suspect, by_owner in changed.items():
-                if any(is_copy(suspect, original) for original in names.originals_of(suspect)):
-                    continue
-                if not by_owner:
-                    renamed.extend(set_aside_if_planted(suspect, path))
-                elif is_unsafe(suspect, path):
-                    names.acquit(suspect)
-
-        await asyncio.to_thread(look)
-        if renamed:
-            shown = ", ".join(map(self._layout.wish.path_rules.show, renamed[:5]))
+        path = search_path(self._layout.spec.every_root)
+        if renamed := await asyncio.to_thread(_judge_suspects, index, changed, path):
+            shown = ", ".join(map(self._layout.spec.path_rules.show, renamed[:5]))
             log.warning("Renamed to *%s, since a confined command may have made them: %s", SUFFIX, shown)
             for launch in self._running:
                 launch.notes.append(
                     f"renamed to *{SUFFIX}, since the owner's tools would run it unasked: {shown}. "
                     "If you need it, use write_file or unconfined: true, which ask the owner"
                 )
-            await names.refresh()
+            await index.refresh()
+
+
+def _judge_suspects(index: GuardedIndex, changed: dict[str, bool], path: str) -> list[str]:
+    """Quarantines what a command made, trusts what the owner made, and returns the paths that were renamed."""
+    renamed = []
+    for suspect, by_owner in changed.items():
+        if any(is_copy(suspect, original) for original in index.originals_of(suspect)):
+            continue
+        if not by_owner:
+            renamed += quarantine_if_unsafe(suspect, path)
+        elif is_unsafe(suspect, path):
+            index.trust(suspect)
+    return renamed

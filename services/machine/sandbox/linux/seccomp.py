@@ -4,12 +4,12 @@ import errno
 import platform
 import struct
 
-# By processor: its audit number, then socket, socketpair, clone, unshare, the kernel's keyring with userfaultfd.
+# Each processor has its audit number, then socket, socketpair, clone, unshare, the kernel's keyring with userfaultfd.
 CALLS = {
     "x86_64": (0xC000003E, 41, 53, 56, 272, (248, 249, 250, 323)),
     "aarch64": (0xC00000B7, 198, 199, 220, 97, (217, 218, 219, 282)),
 }
-# By processor: seccomp, the calls that make a name, and those that open a file with the place of their flags.
+# Each processor has seccomp, the calls that make a name, and those that open a file with the place of their flags.
 WRITING_CALLS = {
     "x86_64": (317, (82, 83, 85, 86, 88, 133, 258, 259, 264, 265, 266, 316, 437), {2: 1, 257: 2}),
     "aarch64": (277, (33, 34, 36, 37, 38, 276, 437), {56: 2}),
@@ -21,45 +21,45 @@ LOAD, AND, IF_EQUAL, IF_SET, RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
 NUMBER, PROCESSOR, FIRST_ARGUMENT, SECOND_ARGUMENT = 0, 4, 16, 24
 ALLOW, FAIL = 0x7FFF0000, 0x00050000
 
-Step = tuple[int, int, int, int]
+type Instruction = tuple[int, int, int, int]
 
 
 def system_call_filter(unix_sockets: bool) -> bytes:
     processor, socket, socketpair, clone, unshare, withheld = CALLS[platform.machine()]
     absent = (RETURN, 0, 0, FAIL | errno.ENOSYS)
-    steps = [(LOAD, 0, 0, PROCESSOR), (IF_EQUAL, 1, 0, processor), absent]
-    steps += [(LOAD, 0, 0, NUMBER), (IF_SET, 0, 1, OTHER_ABI), absent]
+    code = [(LOAD, 0, 0, PROCESSOR), (IF_EQUAL, 1, 0, processor), absent]
+    code += [(LOAD, 0, 0, NUMBER), (IF_SET, 0, 1, OTHER_ABI), absent]
     for number in (*withheld, IO_URING_SETUP, CLONE3):  # The arguments of the last two can't be inspected.
-        steps += [(IF_EQUAL, 0, 1, number), absent]
-    # In a namespace of its own a command would be free of the covers that come later.
-    steps += _refuse(clone, FIRST_ARGUMENT, IF_SET, CLONE_NEWUSER)
-    steps += _refuse(unshare, FIRST_ARGUMENT, IF_SET, CLONE_NEWUSER)
-    steps += _refuse(socket, FIRST_ARGUMENT, IF_EQUAL, AF_VSOCK)
+        code += [(IF_EQUAL, 0, 1, number), absent]
+    # In a namespace of its own a command would be free of the masking mounts that come later.
+    code += _refuse(clone, FIRST_ARGUMENT, IF_SET, CLONE_NEWUSER)
+    code += _refuse(unshare, FIRST_ARGUMENT, IF_SET, CLONE_NEWUSER)
+    code += _refuse(socket, FIRST_ARGUMENT, IF_EQUAL, AF_VSOCK)
     if not unix_sockets:
-        steps += _refuse(socket, FIRST_ARGUMENT, IF_EQUAL, AF_UNIX)
+        code += _refuse(socket, FIRST_ARGUMENT, IF_EQUAL, AF_UNIX)
         for kind in (SOCK_DGRAM, SOCK_RAW):  # Such a pair can send to any address.
-            steps += _refuse(socketpair, SECOND_ARGUMENT, IF_EQUAL, kind, mask=0xF)
-    return _program(steps)
+            code += _refuse(socketpair, SECOND_ARGUMENT, IF_EQUAL, kind, mask=0xF)
+    return _program(code)
 
 
 def gate_filter() -> tuple[int, bytes]:
-    """The number of the seccomp call, and a filter that holds up every call that begins a change to a file."""
+    """Returns the number of the seccomp call, and a filter that holds up every call that begins a change to a file."""
     seccomp, naming, opening = WRITING_CALLS[platform.machine()]
-    steps = [(LOAD, 0, 0, NUMBER)]
+    code = [(LOAD, 0, 0, NUMBER)]
     for number in naming:
-        steps += [(IF_EQUAL, 0, 1, number), (RETURN, 0, 0, NOTIFY)]
+        code += [(IF_EQUAL, 0, 1, number), (RETURN, 0, 0, NOTIFY)]
     for number, flags in opening.items():
-        steps += _refuse(number, FIRST_ARGUMENT + 8 * flags, IF_SET, OPENS_TO_WRITE, answer=NOTIFY)
-    steps += _refuse(seccomp, SECOND_ARGUMENT, IF_SET, NEW_LISTENER)  # or a command could answer for itself
-    return seccomp, _program(steps)
+        code += _refuse(number, FIRST_ARGUMENT + 8 * flags, IF_SET, OPENS_TO_WRITE, answer=NOTIFY)
+    code += _refuse(seccomp, SECOND_ARGUMENT, IF_SET, NEW_LISTENER)  # A command must not answer for itself.
+    return seccomp, _program(code)
 
 
-def _program(steps: list[Step]) -> bytes:
-    return b"".join(struct.pack("HBBI", *step) for step in [*steps, (RETURN, 0, 0, ALLOW)])
+def _program(code: list[Instruction]) -> bytes:
+    return b"".join(struct.pack("HBBI", *each) for each in [*code, (RETURN, 0, 0, ALLOW)])
 
 
 def _refuse(
     number: int, argument: int, test: int, value: int, mask: int = 0xFFFFFFFF, answer: int = FAIL | errno.EPERM
-) -> list[Step]:
+) -> list[Instruction]:
     checks = [(LOAD, 0, 0, argument), (AND, 0, 0, mask), (test, 0, 1, value), (RETURN, 0, 0, answer)]
     return [(LOAD, 0, 0, NUMBER), (IF_EQUAL, 0, len(checks), number), *checks]

@@ -1,1 +1,1 @@
-"""Runs commands: the sandbox, their processes and their output."""
+"""The shell tools, and the input, output and result of each command."""

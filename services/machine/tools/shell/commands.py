@@ -10,37 +10,38 @@ from services.lib.tools.call import digest
 from services.machine.fs import guarded
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import real_path
-from services.machine.sandbox import platforms as system
 from services.machine.sandbox.launch import Command, Launch
-from services.machine.sandbox.layout import Wish
-from services.machine.sandbox.pool import Places, probe
+from services.machine.sandbox.layout import SandboxSpec
+from services.machine.sandbox.pool import SandboxPool, probe
 from services.machine.sandbox.private_folders import remove_unused
+from services.machine.sandbox.toolchains import project_pythons
 from services.machine.tools.context import Machine
 from services.machine.tools.shell.hints import hint
 from services.machine.tools.shell.jobs import Jobs
 
 MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
 MAX_PYTHONS = 32
-TIDY_SEC = 60
+CLEAN_UP_SEC = 60
 
 
 class Commands:
     def __init__(self, machine: Machine) -> None:
-        self._machine, self._private = machine, machine.home / "shell" / "private"
+        self._machine = machine
+        self._private = machine.home / "shell" / "private"
         self.jobs = Jobs(machine.home / "shell" / "output", machine.settings)
         self.every_root: tuple[str, ...] = ()
-        self._places = Places(lambda: machine.settings.now.shell.private_max_mb)
+        self._pool = SandboxPool(machine.tasks, lambda: machine.settings.now.shell.private_max_mb)
         self._probes: dict[str, asyncio.Task[str]] = {}
         self._pythons: dict[str, dict[str, str]] = {}
         self._approved: set[str] = set()
         machine.history.announce = self._note_write
         self._find_roots()
         machine.settings.on_change(self._find_roots)
-        machine.cleanup.callback(self._places.close)
-        machine.spawn(self._keep_tidy())
+        machine.cleanup.callback(self._pool.close)
+        machine.tasks.supervise(self._clean_up())
 
     async def why_no_sandbox(self) -> str:
-        """Empty where one is in force."""
+        """Returns "" where a sandbox is in force."""
         choice = self._machine.settings.now.shell.sandbox
         if choice == "none":
             return "shell.sandbox is none"
@@ -54,19 +55,20 @@ class Commands:
         job = self.jobs.begin(call, command.takes_input)
         try:
             stdin = job.input.reader if job.input else None
-            launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
-            launch.lasting = command.takes_input
+            launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables, command.takes_input)
             async with self._machine.checkpoints.around(call, command.path_rules):
-                running = self._places.run(self._wish(command, call) if command.confined else None, launch)
-                ending = await job.see_through(launch, running, command.timeout_sec)
-            result = job.result(launch, ending)
+                running = self._pool.run(self._spec(command, call) if command.confined else None, launch)
+                status = await job.wait_for(launch, running, command.timeout_sec)
+            result = job.result(launch, status)
         except OSError as error:
             raise NotStarted(f"This machine can't start a command now ({error.strerror}). Try again.") from None
         finally:
             if self.jobs.end(job):
-                self._machine.spawn(self.jobs.prune())
-        result.folder = ending.folder.removesuffix("\n").encode(errors="replace").decode() or command.folder
-        result.sandbox = "unconfined" if not command.confined else "network" if command.network else "confined"
+                self._machine.tasks.spawn(self.jobs.prune())
+        result.folder = status.folder.removesuffix("\n").encode(errors="replace").decode() or command.folder
+        result.sandbox = "unconfined"
+        if command.confined:
+            result.sandbox = "network" if command.network else "confined"
         printed = result.stderr + (result.stdout if result.exit_code else "")
         if printed and (why := hint(printed, command)):
             result.notes.append(why)
@@ -86,29 +88,27 @@ class Commands:
         roots = self._machine.settings.now.files.roots
         self.every_root = tuple(real_path(os.path.abspath(os.path.expanduser(root))) for root in roots)
 
-    def _wish(self, command: Command, call: Call) -> Wish:
-        shell, name = self._machine.settings.now.shell, digest(call.caller.key, command.declared)[:16]
+    def _spec(self, command: Command, call: Call) -> SandboxSpec:
+        shell = self._machine.settings.now.shell
+        name = digest(call.caller.key, command.declared)[:16]
         pythons = self._pythons.setdefault(name, {})
         if len(pythons) < MAX_PYTHONS:
-            pythons.update(system.project_pythons(command.folder, command.path_rules.roots))
-        place = command.path_rules, command.network, self._private / name, self.every_root
-        return Wish(*place, shell.read, shell.env, frozenset(pythons.items()), self._profile, self._approved)
+            pythons.update(project_pythons({command.folder, *command.path_rules.roots}))
+        reach = command.path_rules, command.network, self._private / name, self.every_root
+        return SandboxSpec(*reach, shell.read, shell.env, frozenset(pythons.items()), self._profile, self._approved)
 
-    async def _keep_tidy(self) -> None:
+    async def _clean_up(self) -> None:
         while True:
-            await asyncio.sleep(TIDY_SEC)
-            self._places.close_idle()
+            await asyncio.sleep(CLEAN_UP_SEC)
+            self._pool.close_idle()
             with suppress(OSError):
                 await self.jobs.prune()
-                await asyncio.to_thread(remove_unused, self._private, self._places.in_use())
+                await asyncio.to_thread(remove_unused, self._private, self._pool.in_use())
 
 
 def start_folder(path_rules: PathRules) -> str:
-    return (
-        path_rules.roots[0]
-        if path_rules.roots and (path_rules.may_read or path_rules.may_write)
-        else os.path.abspath(os.sep)
-    )
+    sees_files = path_rules.may_read or path_rules.may_write
+    return path_rules.roots[0] if path_rules.roots and sees_files else os.path.abspath(os.sep)
 
 
 def check_argument(text: str, name: str) -> None:

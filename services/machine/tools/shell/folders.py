@@ -19,7 +19,8 @@ class Saved(msgspec.Struct):
 
 class Folders:
     def __init__(self, path: Path) -> None:
-        self._path, self._saved = path, Saved(VERSION)
+        self._path = path
+        self._saved = Saved(VERSION)
         with suppress(OSError, msgspec.DecodeError):
             self._saved = msgspec.json.decode(path.read_bytes(), type=Saved)
         if self._saved.version > VERSION:

@@ -12,29 +12,20 @@ _NO_NETWORK = re.compile(
     re.IGNORECASE,
 )
 _REFUSED = re.compile(r"Could(n't| not) connect to server|Connection refused|ECONNREFUSED", re.IGNORECASE)
-_LOCALHOST = re.compile(r"localhost|127\.0\.0\.1|::1")
-_NO_REPOSITORY = re.compile(r"fatal: not a git repository")
-_GIT_CONFIG = re.compile(r"could not (write|lock) config file")
-_BUSY = re.compile(r"Device or resource busy|EBUSY")
-_READ_ONLY = re.compile(r"Read-only file system|EROFS")
-_DENIED = re.compile(r"Permission denied|EACCES|Operation not permitted|Access to the path .* is denied")
 _MISSING = re.compile(r"No such file or directory|ENOENT|Cannot find path|Directory nonexistent")
-_NO_PROGRAM = re.compile(r"command not found|: not found|is not recognized as a name of a cmdlet")
 _PATH = re.compile(r"""(?:^|(?<=[\s'"`‘=]))(?:/|\.\./)[^\s'"`’:]+""")  # noqa: RUF001
 
 
 def hint(printed: str, command: Command) -> str:
     """It goes by the text alone, so it tells nothing of what exists outside."""
-    if _NO_PROGRAM.search(printed):
+    if re.search("command not found|: not found|is not recognized as a name of a cmdlet", printed):
         return f"install the program in the project, or give its full path. PATH is {os.environ.get('PATH', '')}"
     if not command.confined:
         return ""
-    path_rules, folder = command.path_rules, command.folder
-    way = (
-        "ask the owner to give this tool {}: true"
-        if command.declared
-        else "send it again with {}: true, which asks the owner"
-    )
+    path_rules = command.path_rules
+    way = "send it again with {}: true, which asks the owner"
+    if command.declared:
+        way = "ask the owner to give this tool {}: true"
     lift = way.format("unconfined")
     if not command.network and _NO_NETWORK.search(printed):
         return f"the sandbox has no network. If this needs it, {way.format('network')}"
@@ -43,33 +34,33 @@ def hint(printed: str, command: Command) -> str:
             "the sandbox has a localhost of its own, with only the servers that this key started with background: "
             f"true. To reach the machine's, {way.format('network')}"
         )
-    if _REFUSED.search(printed) and _LOCALHOST.search(printed):
+    if _REFUSED.search(printed) and re.search(r"localhost|127\.0\.0\.1|::1", printed):
         return "with the network, localhost is the machine's. A server started without it is reached only without it"
-    if _NO_REPOSITORY.search(printed):
+    if "fatal: not a git repository" in printed:
         return (
             "the sandbox shows no repository above the roots. If there is one, ask the owner to make its top folder "
             f"a root, or {lift}"
         )
-    if path_rules.may_write and _GIT_CONFIG.search(printed):
+    if path_rules.may_write and re.search("could not (write|lock) config file", printed):
         return f"the sandbox keeps .git/config as it is. Use `git -c NAME=VALUE …` or a URL for a remote, or {lift}"
-    if _BUSY.search(printed):
+    if re.search("Device or resource busy|EBUSY", printed):
         return (
             "the sandbox keeps secrets, the owner's repositories and files that the owner's tools run from being "
             f"removed, moved or replaced. Leave that name alone, or {lift}"
         )
-    if _READ_ONLY.search(printed):
+    if re.search("Read-only file system|EROFS", printed):
         if not path_rules.may_write:
             return "this key may not write here, only in $TMPDIR. Ask the owner for the grant 'write'"
         return (
             "the sandbox lets commands write only in the roots and $TMPDIR, and there not to secrets, git's hooks "
             f"and config, or files that the owner's tools run. Use another path, or {lift}"
         )
-    if _DENIED.search(printed):
+    if re.search("Permission denied|EACCES|Operation not permitted|Access to the path .* is denied", printed):
         return f"the sandbox hides secrets such as .env and keys. If that is the cause, do without, or {lift}"
     for line in filter(_MISSING.search, printed.splitlines()):
         if not path_rules.may_read and not path_rules.may_write:
             return "this key's commands see no files. Ask the owner for the grant 'read'"
-        paths = (os.path.normpath(os.path.join(folder, each)) for each in _PATH.findall(line))
+        paths = (os.path.normpath(os.path.join(command.folder, each)) for each in _PATH.findall(line))
         if any(not path_rules.covers(each) and not each.startswith(("/usr/", "/bin/")) for each in paths):
             roots = ", ".join(path_rules.roots)
             return f"the sandbox shows only the roots, $TMPDIR and programs. Work in {roots}, or {lift}"

@@ -57,7 +57,8 @@ class Output:
     def __init__(self, path: Path, cap: int) -> None:
         self.streams = Stream(), Stream()
         self.dropped = 0
-        self._path, self._cap = path, cap
+        self.path = path
+        self._cap = cap
         self._written = 0
         self._newest = bytearray()
 
@@ -68,8 +69,8 @@ class Output:
     def add(self, stream: int, chunk: bytes) -> None:
         self.streams[stream].add(chunk)
         self._newest += chunk
-        if len(self._newest) > IN_MEMORY and not self.dropped and (room := self._cap - self._written):
-            written = self._append(self._newest[:room])
+        if len(self._newest) > IN_MEMORY and not self.dropped and self._written < self._cap:
+            written = self._append(self._newest[: self._cap - self._written])
             self._written += written
             del self._newest[:written]
         if (extra := len(self._newest) - IN_MEMORY) > 0:
@@ -80,20 +81,20 @@ class Output:
         return _text(bytes(self._newest[-300:])).strip().rpartition("\n")[2]
 
     def save(self) -> bool:
-        """For a command that has ended. False on a full disk."""
+        """Writes the rest, once the command has ended. Returns False on a full disk."""
         rest = self._gap() + self._newest
         return self._append(rest) == len(rest)
 
     def page(self, offset: int) -> JobOutput:
-        return read_page(self._path, offset, self._written, self._gap() + self._newest)
+        return read_page(self.path, offset, self._written, self._gap() + self._newest)
 
     def _gap(self) -> bytes:
         return f"\n[… {self.dropped} bytes were not kept …]\n".encode() if self.dropped else b""
 
     def _append(self, data: bytes | bytearray) -> int:
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("ab", buffering=0) as file:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab", buffering=0) as file:
                 return file.write(data)
         except OSError:
             return 0
@@ -102,7 +103,8 @@ class Output:
 def read_page(path: Path, offset: int, on_disk: int, rest: bytes = b"") -> JobOutput:
     """No character is split between two pages."""
     size = on_disk + len(rest)
-    start, data = min(max(offset + size if offset < 0 else offset, 0), size), b""
+    start = max(size + offset, 0) if offset < 0 else min(offset, size)
+    data = b""
     if start < on_disk:
         with path.open("rb") as file:
             file.seek(start)

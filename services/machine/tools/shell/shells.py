@@ -4,10 +4,11 @@ import os
 import shutil
 
 from services.machine.policy import ShellKind
-from services.machine.sandbox import platforms as system
+from services.machine.policy.powershell import OFFLINE_POWERSHELL
+from services.machine.sandbox.platforms import PRINT_FOLDER, find_bash
 
 # The trap is for `exit`, the plain report for a command that sets a trap of its own. Braces keep both out of `set -x`.
-_REPORT = f'{{ [[ ! $__to ]] || builtin {system.PRINT_FOLDER} >"$__to" || :; __to=; }} 2>/dev/null'
+_REPORT = f'{{ [[ ! $__to ]] || builtin {PRINT_FOLDER} >"$__to" || :; __to=; }} 2>/dev/null'
 _BASH = (
     "__command=$HAWSER_COMMAND __to=$HAWSER_FOLDER; unset HAWSER_COMMAND HAWSER_FOLDER; "
     f"trap '{_REPORT}' EXIT; eval \"$__command\"; "
@@ -33,27 +34,26 @@ _POWERSHELL = (
     " $__file.Write($__bytes, 0, $__bytes.Length); $__file.Close() };"
     "if ($global:__ok) { exit 0 } elseif ($LASTEXITCODE) { exit $LASTEXITCODE } else { exit 1 }"
 )
-_QUIET_POWERSHELL = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
 
 
 def find_shells(path: str) -> dict[ShellKind, str]:
     found: dict[ShellKind, str | None] = {
-        "bash": system.find_bash(path),
+        "bash": find_bash(path),
         "powershell": shutil.which("pwsh", path=path) or shutil.which("powershell", path=path),
     }
     # The launcher of conda's PowerShell fails when it is started through a link.
-    return {kind: _beyond_links(program) for kind, program in found.items() if program}
+    return {kind: _resolved(program) for kind, program in found.items() if program}
 
 
-def _beyond_links(program: str) -> str:
+def _resolved(program: str) -> str:
     real = os.path.realpath(program)
     return real if os.path.basename(real) == os.path.basename(program) else program
 
 
 def invocation(kind: ShellKind, program: str, command: str) -> tuple[list[str], dict[str, str]]:
-    """The arguments and variables that run `command`."""
+    """Returns the arguments and variables that run `command`."""
     if kind == "bash":
         # Among the arguments, `pkill -f NAME` would find NAME in its own shell.
         return [program, "--noprofile", "--norc", "-c", _BASH, "bash"], {"HAWSER_COMMAND": command}
     argv = [program, "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL]
-    return argv, _QUIET_POWERSHELL | {"HAWSER_COMMAND": command}
+    return argv, OFFLINE_POWERSHELL | {"HAWSER_COMMAND": command}

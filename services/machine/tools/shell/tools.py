@@ -23,7 +23,8 @@ BACKGROUND_TIMEOUT_SEC = 86400
 
 class Shell:
     def __init__(self, machine: Machine) -> None:
-        self.machine, self.commands = machine, machine.shared(Commands)
+        self.machine = machine
+        self.commands = machine.shared(Commands)
         self.folders = Folders(machine.home / "shell" / "folders.json")
         self.programs: dict[ShellKind, str] = {}
 
@@ -54,11 +55,12 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     check_argument(args.command, "The command")
     if not args.command.strip():
         raise Invalid("The command is empty. Send one, such as 'ls'.")
-    machine, key = shell.machine, call.caller.key
+    machine = shell.machine
     sandboxed = not await shell.commands.why_no_sandbox()
-    settings, path_rules = machine.settings.now.shell, machine.path_rules(call.caller)
+    settings = machine.settings.now.shell
+    path_rules = machine.path_rules(call.caller)
     start = start_folder(path_rules)
-    remembered = shell.folders.get(key, start)
+    remembered = shell.folders.get(call.caller.key, start)
     folder = os.path.normpath(absolute(args.cwd, start)) if args.cwd else remembered
 
     verdict = await judge(args.command, kind, settings, sandboxed=sandboxed, cwd=Path(folder))
@@ -66,25 +68,28 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
         raise Refused(verdict.reason)
     by_rule = verdict.unconfined or verdict.ssh_argv is not None
     confined = sandboxed and not (by_rule or args.unconfined)
-    lifted, online = sandboxed and args.unconfined and not by_rule, confined and args.network and not settings.network
-    if lifted:
-        _check_may_lift(machine, path_rules)
+    leaves_sandbox = sandboxed and args.unconfined and not by_rule
+    online = confined and args.network and not settings.network
+    if leaves_sandbox:
+        _check_may_leave_sandbox(machine, path_rules)
     may_destroy = path_rules.may_write and verdict.ssh_argv is None
     uncovered = await machine.checkpoints.uncovered(path_rules) if may_destroy else ""
     reasons = {
         verdict.reason: verdict.verdict == "ask",
-        "It runs outside the sandbox, with all that you can reach.": lifted,
+        "It runs outside the sandbox, with all that you can reach.": leaves_sandbox,
         "It may use the network. Its files stay confined.": online,
         f"{uncovered}.": bool(uncovered),
         "You approve every command.": call.asks_for("command"),
     }
     if why := [reason for reason, holds in reasons.items() if holds]:
-        way = "unconfined: " if lifted else "network: " if online else ""
+        way = "unconfined: " if leaves_sandbox else ""
+        way += "network: " if online else ""
         call.require_approval(" ".join([*why, f"Folder: {folder}"]), args.command, way + verdict.kind)
 
     argv, variables = invocation(kind, shell.programs[kind], args.command)
     if by_rule:  # The rule names the owner's program, not one of that name in the project.
-        argv, variables["PATH"] = list(verdict.ssh_argv or argv), search_path(shell.commands.every_root)
+        argv = list(verdict.ssh_argv or argv)
+        variables["PATH"] = search_path(shell.commands.every_root)
     timeout_sec = args.timeout_sec or (BACKGROUND_TIMEOUT_SEC if args.background else TIMEOUT_SEC)
     network = args.network or settings.network
     command = Command(argv, folder, path_rules, timeout_sec, confined, network, args.background, variables=variables)
@@ -93,16 +98,16 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     except NoFolder as error:
         if folder != remembered or folder == start:
             raise
-        shell.folders.set(key, start, start)
+        shell.folders.set(call.caller.key, start, start)
         raise NotFound(f"{error} Without cwd, the next command starts in {start}.") from None
     ended_in = os.path.normpath(result.folder)
     if not args.background and ended_in != remembered and os.path.isabs(ended_in):
-        shell.folders.set(key, start, ended_in)
+        shell.folders.set(call.caller.key, start, ended_in)
         result.notes.insert(0, f"now in {ended_in}")
     return result
 
 
-def _check_may_lift(machine: Machine, path_rules: PathRules) -> None:
+def _check_may_leave_sandbox(machine: Machine, path_rules: PathRules) -> None:
     if machine.joined and not machine.settings.now.shell.allow_unconfined:
         raise Refused(
             "This machine lets no command leave its sandbox, approved or not. Send it without unconfined, "
