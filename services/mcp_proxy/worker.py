@@ -16,8 +16,10 @@ async def run(settings: LiveSettings) -> None:
 
 
 async def _serve(bus: Bus, settings: LiveSettings) -> None:
-    toolbox, catalogue = Toolbox(), await Catalogue(bus).open()
-    known, reserved = _states(catalogue), _own_names(catalogue)
+    toolbox = Toolbox()
+    catalogue = await Catalogue(bus).open()
+    known = _states(catalogue)
+    reserved = _own_names(catalogue)
     host = Host(toolbox, settings, home_dir(), LOCAL, lambda: reserved, catalogue.offers.get(PROXY))
 
     def follow_catalogue() -> None:
@@ -45,7 +47,7 @@ async def _serve(bus: Bus, settings: LiveSettings) -> None:
 
 
 def _own_names(catalogue: Catalogue) -> set[str]:
-    """Not those of a joined machine, which could push a server's tool aside and get the calls meant for it."""
+    """A joined machine's names are left out, or it could push a server's tool aside and get its calls."""
     own = (offer for target, offer in catalogue.offers.items() if machine_name(target) in ("", LOCAL))
     return {spec.name for offer in own for spec in offer.tools if not spec.server}
 

@@ -134,7 +134,7 @@ async def test_results_definitions_and_errors_are_unchanged(bridge):
     }
 
 
-async def test_arguments_are_fitted_to_a_servers_schema_however_they_come(bridge):
+async def test_arguments_are_coerced_to_a_servers_schema_however_they_come(bridge):
     assert bridge.call("mcp__u__count", n="5", all="") == '{"n": 5}'
     assert bridge.call("agent_call_tool", server="u", tool="count", args={"all": "false"}) == '{"all": false}'
     async with Wire(bridge) as wire:

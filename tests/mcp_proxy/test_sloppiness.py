@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from services.lib.config.servers import Server
 from services.lib.tools import Failed, Invalid, NotStarted
 from services.lib.tools.coerce_arguments import understand
-from services.lib.upstreams.coerce_arguments import fitted
+from services.lib.upstreams.coerce_arguments import coerce_arguments
 from services.lib.upstreams.connection import Connection
-from services.lib.upstreams.dial import dialled
+from services.lib.upstreams.dial import dial
 from services.lib.upstreams.launch import prepare
-from services.lib.upstreams.normalize import tidy_item, tidy_result
+from services.lib.upstreams.normalize import normalize_item, normalize_result
 
 INTEGER, TEXT, NULL = {"type": "integer"}, {"type": "string"}, {"type": "null"}
 LEFT_OUT = object()
@@ -28,7 +28,7 @@ def holding(schema):
     return {"type": "object", "properties": {"a": schema}, "$defs": DEFS}
 
 
-@pytest.mark.parametrize("read", [understand, fitted])
+@pytest.mark.parametrize("read", [understand, coerce_arguments])
 @pytest.mark.parametrize(
     ("kind", "sent", "meant"),
     [
@@ -51,7 +51,7 @@ def test_own_and_servers_tools_read_arguments_alike(read, kind, sent, meant):
 def test_a_value_with_no_reading_is_refused_or_left_to_the_server(kind, sent):
     with pytest.raises(Invalid, match="'a' must be"):
         understand(holding({"type": kind}), {"a": sent})
-    assert fitted(holding({"type": kind}), {"a": sent}) == {"a": sent}
+    assert coerce_arguments(holding({"type": kind}), {"a": sent}) == {"a": sent}
 
 
 def test_cursors_filler_is_ignored():
@@ -76,7 +76,7 @@ def test_cursors_filler_is_ignored():
     ],
 )
 def test_only_what_a_servers_schema_forbids_is_changed(schema, sent, meant):
-    assert fitted(holding(schema), {"a": sent}) == ({} if meant is LEFT_OUT else {"a": meant})
+    assert coerce_arguments(holding(schema), {"a": sent}) == ({} if meant is LEFT_OUT else {"a": meant})
 
 
 _WORDS = st.sampled_from(["type", "properties", "items", "required", "anyOf", "enum", "$ref", "content", "a"])
@@ -89,10 +89,10 @@ _JUNK = st.recursive(
 
 @given(st.dictionaries(_WORDS, _JUNK), _JUNK)
 def test_any_schema_is_listed_in_a_form_that_clients_take(schema, value):
-    tool = tidy_item({"name": "t", "inputSchema": schema, "outputSchema": schema})
+    tool = normalize_item({"name": "t", "inputSchema": schema, "outputSchema": schema})
     assert all(isinstance(each, dict) for each in tool["inputSchema"].get("properties", {}).values())
     assert all(isinstance(each, str) for each in tool["inputSchema"].get("required", []))
-    assert fitted(holding(schema), {"a": value, "b": value})["b"] == value
+    assert coerce_arguments(holding(schema), {"a": value, "b": value})["b"] == value
 
 
 @pytest.mark.parametrize(
@@ -107,20 +107,20 @@ def test_any_schema_is_listed_in_a_form_that_clients_take(schema, value):
     ],
 )
 def test_an_output_schema_that_clients_cannot_compile_is_left_out(member, kept):
-    assert ("outputSchema" in tidy_item({"name": "t", "outputSchema": holding(member)})) == kept
+    assert ("outputSchema" in normalize_item({"name": "t", "outputSchema": holding(member)})) == kept
 
 
 def test_nulls_go_from_the_protocols_members_and_stay_in_data():
     data = {"structuredContent": {"content": None}, "_meta": {"a": None}}
     block = {"type": "resource", "resource": {"uri": "a:b", "mimeType": None}, "annotations": None}
-    tidy = {"type": "resource", "resource": {"uri": "a:b"}}
-    assert tidy_result({"content": [block], "isError": None} | data) == {"content": [tidy]} | data
-    assert tidy_item({"name": "p", "arguments": [{"name": "a", "required": None}]})["arguments"] == [{"name": "a"}]
+    normal = {"type": "resource", "resource": {"uri": "a:b"}}
+    assert normalize_result({"content": [block], "isError": None} | data) == {"content": [normal]} | data
+    assert normalize_item({"name": "p", "arguments": [{"name": "a", "required": None}]})["arguments"] == [{"name": "a"}]
 
 
 def connect(server, folder):
     connection = Connection(print, dict)
-    return connection, dialled(connection, server, prepare(server, {}), folder, dict)
+    return connection, dial(connection, server, prepare(server, {}), folder, dict)
 
 
 async def test_a_logged_copy_yields_to_the_reply_and_a_last_line_needs_no_end(tmp_path):

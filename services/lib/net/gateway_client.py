@@ -1,26 +1,24 @@
-"""An agent's way in: through the gateway, with a login or with the key kept in the home.
+"""A blocking client of the gateway. It acts as an agent, with a login or with the key kept in the home.
 
 It imports little, since `hawser call` is run in loops.
 """
 
+import base64
 import http.client
 import json
 from typing import Any
 from urllib.parse import unquote, urlsplit
+lazy from urllib.request import getproxies, proxy_bypass
 
-from bus_schema.mcp_protocol import META, STATELESS_REVISION
 from services.lib.config.addresses import saved_addresses
 from services.lib.config.home import home_dir, home_secret
 from services.lib.config.loopback import is_loopback
+from services.lib.net.mcp_http import POST_HEADERS, is_event_stream, routing_headers, stateless_meta
 
 LOGIN_FILE = "login.json"
 LOGIN_VERSION = 1
-TIMEOUT_SEC = 660  # above the longest wait that a tool offers
-_CLIENT = {
-    "protocolVersion": STATELESS_REVISION,
-    "clientInfo": {"name": "hawser", "version": "cli"},
-    "clientCapabilities": {},
-}
+TIMEOUT_SEC = 660  # This is above the longest wait that a tool offers.
+_META = stateless_meta({"name": "hawser", "version": "cli"}, {})
 
 
 class GatewayError(ConnectionError):
@@ -33,11 +31,13 @@ class GatewayError(ConnectionError):
 
 class GatewayClient:
     def __init__(self, url: str, key: str, timeout: float = TIMEOUT_SEC) -> None:
-        self.url, self.key, self.timeout = url.rstrip("/"), key, timeout
+        self.url = url.rstrip("/")
+        self.key = key
+        self.timeout = timeout
 
     @classmethod
     def here(cls) -> GatewayClient:
-        """The bridge that this machine logged in to, or else its own."""
+        """Returns a client of the bridge that this machine logged in to, or else its own."""
         if saved := saved_login():
             return cls(saved["gateway"], saved["key"])
         if not (addresses := saved_addresses()):
@@ -47,36 +47,29 @@ class GatewayClient:
     def open(
         self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
     ) -> http.client.HTTPResponse:
-        """A response to read from. A dict is sent as JSON, and any other body as `http.client` takes it."""
+        """A dict is sent as JSON, and any other body as `http.client` takes it."""
         fields = {"Authorization": f"Bearer {self.key}"} | (headers or {})
         if isinstance(body, dict):
-            body, fields["Content-Type"] = json.dumps(body).encode(), "application/json"
+            body = json.dumps(body).encode()
+            fields["content-type"] = "application/json"
         try:
             response = _request(method, self.url + path, body, fields, self.timeout)
         except (OSError, http.client.HTTPException) as error:
-            mend = "Start it with `hawser up`" if is_loopback(self.url) else "`hawser doctor` says more"
-            raise GatewayError(f"No answer from {self.url} ({error}). Is the bridge up? {mend}.") from None
+            advice = "Start it with `hawser up`" if is_loopback(self.url) else "`hawser doctor` says more"
+            raise GatewayError(f"No answer from {self.url} ({error}). Is the bridge up? {advice}.") from None
         if response.status >= 300:
-            raise GatewayError(_complaint(response), response.status)
+            raise GatewayError(_error_message(response), response.status)
         return response
 
     def rest(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         return json.load(self.open(method, path, body))
 
     def mcp(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        meta = {f"{META}{name}": value for name, value in _CLIENT.items()}
-        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
-        headers = {
-            "Accept": "application/json, text/event-stream",
-            "MCP-Protocol-Version": STATELESS_REVISION,
-            "Mcp-Method": method,
-        }
-        response = self.open(
-            "POST", "/mcp", message, headers | ({"Mcp-Name": params["name"]} if "name" in params else {})
-        )
+        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": _META}}
+        response = self.open("POST", "/mcp", message, POST_HEADERS | routing_headers(message))
         try:
             data = response.read()
-            if response.headers.get_content_type() == "text/event-stream":
+            if is_event_stream(response.headers):
                 data = [line[5:] for line in data.splitlines() if line.startswith(b"data:")][-1]
             answer = json.loads(data)
         except OSError, http.client.HTTPException, IndexError, ValueError:
@@ -90,7 +83,7 @@ class GatewayClient:
 
 
 def saved_login() -> dict[str, Any]:
-    """Empty if this machine has not logged in."""
+    """Returns an empty dict if this machine has not logged in."""
     path = home_dir() / LOGIN_FILE
     try:
         saved = dict(json.loads(path.read_bytes()))
@@ -112,33 +105,27 @@ def is_healthy(url: str) -> bool:
 
 
 def _request(method: str, url: str, body: Any, headers: dict[str, str], timeout: float) -> http.client.HTTPResponse:
+    """`urllib.request` would send a proxy's password in the clear where the proxy's address begins with https://."""
     parts = urlsplit(url)
-    secure, target = parts.scheme == "https", url.removeprefix(f"{parts.scheme}://{parts.netloc}")
-    kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-    if proxy := _proxy_for(url):
-        address, credentials = proxy
-        connection = kind(address, timeout=timeout)
-        if secure:
-            connection.set_tunnel(parts.netloc, headers=credentials)
-        else:
-            target, headers = url, headers | credentials
-    else:
-        connection = kind(parts.netloc, timeout=timeout)
+    target = url.removeprefix(f"{parts.scheme}://{parts.netloc}")
+    proxy, credentials = _proxy_for(url)
+    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    connection = kind(proxy or parts.netloc, timeout=timeout)
+    if proxy and parts.scheme == "https":
+        connection.set_tunnel(parts.netloc, headers=credentials)
+    elif proxy:
+        target = url
+        headers = headers | credentials
     connection.request(method, target, body, headers | {"Connection": "close"})
     return connection.getresponse()
 
 
-def _proxy_for(url: str) -> tuple[str, dict[str, str]] | None:
-    """The address of the proxy that the environment names, and the header that it wants."""
-    if is_loopback(url):
-        return None
-    import base64
-    import urllib.request
-
-    parts, proxies = urlsplit(url), urllib.request.getproxies()
-    named = proxies.get(parts.scheme)
-    if not named or urllib.request.proxy_bypass(parts.netloc):
-        return None
+def _proxy_for(url: str) -> tuple[str, dict[str, str]]:
+    """Returns the address of the proxy that the environment names, if any, and the header that it wants."""
+    parts = urlsplit(url)
+    named = None if is_loopback(url) else getproxies().get(parts.scheme)
+    if not named or proxy_bypass(parts.netloc):
+        return "", {}
     proxy = urlsplit(named if "//" in named else f"http://{named}")
     if proxy.scheme != "http":
         raise OSError(f"Hawser needs an http:// proxy, not {proxy.scheme}://; name one, or list the bridge in NO_PROXY")
@@ -147,7 +134,7 @@ def _proxy_for(url: str) -> tuple[str, dict[str, str]] | None:
     return address if proxy.port else f"{address}:80", {"Proxy-Authorization": f"Basic {token}"} if user else {}
 
 
-def _complaint(response: http.client.HTTPResponse) -> str:
+def _error_message(response: http.client.HTTPResponse) -> str:
     try:
         error = json.loads(response.read(65536))["error"]
         return str(error["message"] if isinstance(error, dict) else error)

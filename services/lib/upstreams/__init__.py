@@ -1,1 +1,1 @@
-"""Keeps MCP servers running and calls them. No Redis here: the proxy and joined machines share it."""
+"""Keeps MCP servers running and calls them. It uses no Redis, since joined machines run it too."""

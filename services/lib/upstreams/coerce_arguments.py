@@ -1,10 +1,11 @@
-"""Fits a call's arguments to a server's schema. A value that the schema allows is never changed."""
+"""Coerces a call's arguments to a server's schema. A value that the schema allows is never changed."""
 
+from contextlib import suppress
 from typing import Any
 
 from services.lib.tools.coerce_arguments import NOTHING, read_as
-from services.lib.upstreams.messages import Json, part
-from services.lib.upstreams.schemas import resolve
+from services.lib.upstreams.messages import Json, object_in
+from services.lib.upstreams.schemas import TYPES, resolve
 
 MAX_FORMS = 100
 _KINDS: dict[type, set[str]] = {
@@ -18,36 +19,38 @@ _KINDS: dict[type, set[str]] = {
 }
 
 
-def fitted(schema: Json, args: Json) -> Json:
+def coerce_arguments(schema: Json, args: Json) -> Json:
     """What can't be made to fit stays as it is, for the server to judge."""
-    return _Fitter(schema).members(schema, args) if args and "properties" in schema else args
+    return _Coercer(schema).members(schema, args) if args and "properties" in schema else args
 
 
-class _Fitter:
+class _Coercer:
     def __init__(self, root: Json) -> None:
         self._root = root
         self._known: dict[int, dict[str, list[Json]]] = {}
 
     def members(self, schema: Json, value: Json) -> Json:
-        properties, required, kept = part(schema, "properties"), schema.get("required"), {}
+        properties = object_in(schema, "properties")
+        required = schema.get("required")
+        kept = {}
         for name, each in value.items():
             forms = self._forms(properties.get(name))
-            if not (_means_nothing(each, forms) and not (isinstance(required, list) and name in required)):
-                kept[name] = self._fit(each, forms)
+            if not _means_nothing(each, forms) or (isinstance(required, list) and name in required):
+                kept[name] = self._coerce(each, forms)
         return kept
 
-    def _fit(self, value: Any, forms: dict[str, list[Json]]) -> Any:
+    def _coerce(self, value: Any, forms: dict[str, list[Json]]) -> Any:
         if forms and _KINDS[type(value)].isdisjoint(forms):
             value = _converted(value, forms)
         if isinstance(value, dict) and len(forms.get("object", ())) == 1:
             return self.members(forms["object"][0], value)
         if isinstance(value, list) and len(forms.get("array", ())) == 1 and "prefixItems" not in forms["array"][0]:
             items = self._forms(forms["array"][0].get("items"))
-            return [self._fit(each, items) for each in value] if items else value
+            return [self._coerce(each, items) for each in value] if items else value
         return value
 
     def _forms(self, schema: Any) -> dict[str, list[Json]]:
-        """A schema's alternatives, by type. Empty if it may allow any type."""
+        """Returns a schema's alternatives by type, or none if it may allow any type."""
         if id(schema) not in self._known:
             self._known[id(schema)] = self._find_forms(schema)
         return self._known[id(schema)]
@@ -62,7 +65,7 @@ class _Fitter:
                 forms.setdefault("null", []).append(each)
             if kinds := each.get("type"):
                 for kind in kinds if isinstance(kinds, list) else [kinds]:
-                    if not any(str(kind) in known for known in _KINDS.values()):
+                    if kind not in TYPES:
                         return {}
                     forms.setdefault(kind, []).append(each)
             elif "$ref" in each:
@@ -77,7 +80,8 @@ class _Fitter:
 def _alternatives(schema: Json) -> list[Any]:
     if isinstance(others := schema.get("anyOf") or schema.get("oneOf"), list):
         return others
-    return only if isinstance(only := schema.get("allOf"), list) and len(only) == 1 else []
+    only = schema.get("allOf")
+    return only if isinstance(only, list) and len(only) == 1 else []
 
 
 def _means_nothing(value: Any, forms: dict[str, list[Json]]) -> bool:
@@ -96,9 +100,7 @@ def _converted(value: Any, forms: dict[str, list[Json]]) -> Any:
         return None
     # Numbers come before booleans, since "1" can be read as either.
     for kind in ("integer", "number", "object", "array", "boolean", "string"):
-        try:
-            if kind in forms:
+        if kind in forms:
+            with suppress(ValueError):
                 return read_as(kind, value)
-        except ValueError:
-            continue
     return value

@@ -31,10 +31,10 @@ from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Call, Failed, Invalid, NotFound, Part, Refused, Toolbox
 from services.lib.tools.coerce_arguments import suggest
 from services.lib.tools.toolbox import Runner
-from services.lib.upstreams.coerce_arguments import fitted
+from services.lib.upstreams.coerce_arguments import coerce_arguments
 from services.lib.upstreams.launch import public_name
-from services.lib.upstreams.listing import LISTS, listings_in, walk
-from services.lib.upstreams.messages import Json, part
+from services.lib.upstreams.listing import LISTS, list_all, listings_in
+from services.lib.upstreams.messages import Json, object_in
 from services.lib.upstreams.prefixes import exposed_name, is_chosen, prefix_of
 from services.lib.upstreams.relay import Relayer
 from services.lib.upstreams.upstream import Upstream, identity
@@ -57,26 +57,31 @@ class Host:
         `earlier` is the offer of the host that this one takes over from, whose calls may be waiting.
         """
         self._inherited = listings_in(earlier) if earlier else {}
-        self._toolbox, self._settings, self._folder = toolbox, settings, home / "servers"
-        self._machine, self._reserved = machine, reserved
-        self._tasks, self._relayer = Tasks(), Relayer()
+        self._toolbox = toolbox
+        self._settings = settings
+        self._folder = home / "servers"
+        self._machine = machine
+        self._reserved = reserved
+        self._tasks = Tasks()
+        self._relayer = Relayer()
         self._running: dict[str, tuple[Upstream, asyncio.Task[None]]] = {}
         self._prompts: dict[tuple[str, str], str] = {}
         self._offered: tuple[list[ToolSpec], list[ServerState], list[Upstream]] | None = None
+        self._states: list[ServerState] = []
         self._closed = False
         toolbox.on(McpRequest, self._serve)
         toolbox.on(WatchResource, self._watch)
         toolbox.on(DropWaiting, self._drop_waiting)
         toolbox.on(ListServers, self._list)
         toolbox.on(RefreshServers, self._refresh)
-        settings.on_change(self._follow_settings)
-        self._follow_settings()
+        settings.on_change(self._apply_settings)
+        self._apply_settings()
 
     async def close(self) -> None:
         self._closed = True
         await self._tasks.close()
 
-    def _follow_settings(self) -> None:
+    def _apply_settings(self) -> None:
         if self._closed:
             return
         wanted = {server.name: server for server in self._settings.now.servers if server.enabled}
@@ -86,7 +91,8 @@ class Host:
                 upstream.server = wanted.pop(name)
             else:
                 task.cancel()
-                stopping[name] = self._running.pop(name)[1]
+                stopping[name] = task
+                del self._running[name]
         for name, server in wanted.items():
             upstream = Upstream(server, self._folder, self.publish, self._inherited.pop(name, None))
             self._running[name] = upstream, self._tasks.spawn(_run_after(stopping.get(name), upstream))
@@ -96,47 +102,49 @@ class Host:
         """Of two things with one name, the server that comes first in the config keeps it."""
         tools: list[tuple[ToolSpec, Runner]] = []
         states: list[ServerState] = []
-        tool_names, prompt_names = set(self._reserved()), set[str]()
+        tool_names = set(self._reserved())
+        prompt_names: set[str] = set()
         self._prompts = {}
         for server in self._settings.now.servers:
             if server.name not in self._running:
                 states.append(ServerState(server.name, "not_started", "It has `enabled: false`", public_name(server)))
                 continue
-            upstream, prompts = self._running[server.name][0], []
+            upstream, _ = self._running[server.name]
+            prompts = []
             chosen = [tool for tool in upstream.listing.tools if is_chosen(server, tool["name"])]
             for tool in chosen:
-                tool_names.add(name := exposed_name(server, tool["name"], tool_names))
+                name = exposed_name(server, tool["name"], tool_names)
+                tool_names.add(name)
                 tools.append((_spec(server, name, tool), functools.partial(self._call, upstream, tool)))
             for prompt in upstream.listing.prompts:
-                prompt_names.add(name := exposed_name(server, prompt["name"], prompt_names))
+                name = exposed_name(server, prompt["name"], prompt_names)
+                prompt_names.add(name)
                 self._prompts[server.name, name] = prompt["name"]
                 prompts.append(prompt | {"name": name})
             states.append(_state(upstream, len(chosen), prompts))
         offered = [spec for spec, _ in tools], states, [upstream for upstream, _ in self._running.values()]
         if offered != self._offered:
             self._offered = offered
+            self._states = states
             local = ", ".join(upstream.server.name for upstream in offered[2] if upstream.server.command)
             warnings = [f"These MCP servers run unconfined, with all your rights: {local}."] if local else []
             extra = msgspec.to_builtins(states) or None
             self._toolbox.put(SERVERS, Part(tools, warnings=warnings, extra=extra, describe=self._describe))
 
-    @property
-    def _states(self) -> list[ServerState]:
-        return self._offered[1] if self._offered else []
-
     def _call(self, upstream: Upstream, tool: Json, args: dict[str, Any], call: Call) -> Awaitable[Reply]:
-        params = {"name": tool["name"], "arguments": fitted(part(tool, "inputSchema"), args)}
+        params = {"name": tool["name"], "arguments": coerce_arguments(object_in(tool, "inputSchema"), args)}
         return self._relayer.request(upstream, "tools/call", params, call)
 
     async def _drop_waiting(self, request: DropWaiting, call: Call) -> Text:
-        self._relayer.halt(request.before, request.keys)
+        self._relayer.cancel_parked(request.before, request.keys)
         return Text("")
 
     async def _serve(self, request: McpRequest, call: Call) -> Reply:
-        upstream, method, params = self._upstream(request.server, call), request.method, request.params
+        upstream = self._upstream(request.server, call)
+        method, params = request.method, request.params
         seconds = upstream.server.timeout_sec
         if method in ("resources/list", "resources/templates/list"):
-            return McpResult({LISTS[method][0]: await walk(await upstream.connected(), method, seconds)})
+            return McpResult({LISTS[method][0]: await list_all(await upstream.connected(), method, seconds)})
         if method == "resources/subscribe":
             updates = await upstream.subscriptions.subscribe(await upstream.connected(), params["uri"], seconds)
             return McpResult({"updates": updates})
@@ -175,14 +183,12 @@ class Host:
         return ServerList([state for state in self._states if request.server in ("", state.name)])
 
     async def _describe(self, caller: Caller) -> str:
-        if (
-            SERVERS not in caller.grants
-            or not self._states
-            or self._machine not in (caller.machines or [self._machine])
-        ):
+        is_in_reach = not caller.machines or self._machine in caller.machines
+        if SERVERS not in caller.grants or not self._states or not is_in_reach:
             return ""
         each = ", ".join(f"{state.name} ({state.state}, {state.tools} tools)" for state in self._states)
-        return f"MCP servers{' on local' * (self._machine == LOCAL)}: {each}. agent_list_servers tells more."
+        where = " on local" if self._machine == LOCAL else ""
+        return f"MCP servers{where}: {each}. agent_list_servers tells more."
 
     def _upstream(self, name: str, call: Call) -> Upstream:
         if SERVERS not in call.caller.grants:
@@ -199,11 +205,11 @@ async def _run_after(earlier: asyncio.Task[None] | None, upstream: Upstream) -> 
 
 
 def _spec(server: Server, name: str, tool: Json) -> ToolSpec:
-    """Never `read_only`, whatever the server says: that would let a call be run twice."""
+    """A server's tool is never `read_only`, whatever the server says: that would let a call be run twice."""
     return ToolSpec(
         name,
         str(tool.get("description") or ""),
-        {"type": "object"} | part(tool, "inputSchema"),
+        {"type": "object"} | object_in(tool, "inputSchema"),
         SERVERS,
         destructive=True,
         open_world=True,

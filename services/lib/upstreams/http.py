@@ -1,26 +1,29 @@
-"""The Streamable HTTP transport of both eras, and the older HTTP with SSE.
+"""The Streamable HTTP transport of every revision, and the older HTTP with SSE.
 
-Not the SDK's, which does not tell on which request's stream a message came: that is what ties it to its caller.
+The SDK's transport does not tell on which request's stream a message came, and only that ties it to its caller.
 """
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import httpx2
 import msgspec
-from mcp.shared.inbound import NAME_BEARING_METHODS, encode_header_value, mcp_param_headers, x_mcp_header_map
+from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
-from bus_schema.mcp_protocol import META
+from services.lib.net import mcp_http
+from services.lib.net.mcp_http import EVENT_STREAM, POST_HEADERS, SESSION_ID, is_event_stream
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Failed, NotStarted, OutcomeUnknown
 from services.lib.upstreams.launch import Launch
-from services.lib.upstreams.messages import MAX_MESSAGE, TOO_LARGE, Json, Receiver, error_in, part, read_messages
+from services.lib.upstreams.messages import MAX_MESSAGE, TOO_LARGE, Json, Receiver, error_in, object_in, read_messages
+
+log = logging.getLogger(__name__)
 
 CONNECT_SEC = 10
 REDIAL_SEC = 1
-EVENT_STREAM = "text/event-stream"
 SESSION_ENDED = "It has ended Hawser's session."
 _OPENINGS = ("initialize", "server/discover")
 _GONE = (404, 410)
@@ -35,7 +38,8 @@ class _Http(ABC):
     pid = 0
 
     def __init__(self, launch: Launch, receiver: Receiver) -> None:
-        self._receiver, self._tasks = receiver, Tasks()
+        self._receiver = receiver
+        self._tasks = Tasks()
         self._posts: dict[int, asyncio.Task[None]] = {}
         self._last_notice: asyncio.Task[None] | None = None
         try:
@@ -77,7 +81,7 @@ class _Http(ABC):
             await self._post(message, id)
         except Failed as error:
             if id is not None:
-                self._receiver.fail(id, error)
+                self._receiver.end(id, error)
             if isinstance(error, NotStarted):
                 self._receiver.lose(str(error).rstrip("."))
 
@@ -86,17 +90,17 @@ class _Http(ABC):
         self, method: str, url: httpx2.URL, headers: dict[str, str], message: Json | None = None
     ) -> AsyncIterator[httpx2.Response]:
         """Follows one redirect within the origin, as from `/mcp` to `/mcp/`. Errors never hold the address."""
-        headers = {"accept": f"application/json, {EVENT_STREAM}" if message else EVENT_STREAM} | headers
-        headers |= {"content-type": "application/json"} if message else {}
+        headers = (POST_HEADERS if message else {"accept": EVENT_STREAM}) | headers
         try:
             body = msgspec.json.encode(message) if message else None
             request = self._client.build_request(method, url, headers=headers, content=body)
             response = await self._client.send(request, stream=True)
-            if response.status_code in (307, 308) and (moved := response.next_request) and self._is_own(moved.url):
+            moved = response.next_request
+            if response.status_code in (307, 308) and moved and self._is_own(moved.url):
                 await response.aclose()
                 response = await self._client.send(moved, stream=True)
             try:
-                if response.status_code == 401 and message and "mcp-session-id" in headers:
+                if response.status_code == 401 and message and SESSION_ID in headers:
                     raise NotStarted(SESSION_ENDED)  # So says Rust's SDK. A bad token fails the new handshake too.
                 if response.status_code in (401, 403):
                     raise Failed(f"It answered HTTP {response.status_code}. The owner must check its `headers`.")
@@ -107,7 +111,11 @@ class _Http(ABC):
             raise NotStarted(f"It can't be reached: {error or 'the connection timed out'}.") from None
         except httpx2.SSEError:
             raise Failed(TOO_LARGE) from None
-        except httpx2.HTTPError as error:
+        except Failed:
+            raise
+        except Exception as error:  # Whatever a server sends, its requests must end and its stream be heard again.
+            if not isinstance(error, httpx2.HTTPError):
+                log.exception("a server's answer could not be read")
             raise OutcomeUnknown(f"Its connection broke ({type(error).__name__}). The call may have run.") from None
 
     def _is_own(self, url: httpx2.URL) -> bool:
@@ -130,7 +138,7 @@ class Streamable(_Http):
             post.cancel()
 
     async def close(self) -> None:
-        if "mcp-session-id" in self._session:
+        if SESSION_ID in self._session:
             with suppress(Failed, TimeoutError):
                 async with asyncio.timeout(REDIAL_SEC), self._open("DELETE", self._url, self._session):
                     pass
@@ -138,9 +146,10 @@ class Streamable(_Http):
 
     async def _post(self, message: Json, id: int | None) -> None:
         async with self._open("POST", self._url, self._session or self._routing_headers(message), message) as response:
-            if response.status_code in (400, *_GONE) and "mcp-session-id" in self._session:
+            if response.status_code in (400, *_GONE) and SESSION_ID in self._session:
                 # Servers say in all these ways that they have restarted.
-                if response.status_code in _GONE or b"session" in (said := await _body(response)).lower():
+                said = b"" if response.status_code in _GONE else await _body(response)
+                if response.status_code in _GONE or b"session" in said.lower():
                     raise NotStarted(SESSION_ENDED)
                 why = "".join(str(error_in(each).get("message", "")) for each in read_messages(said)[:1])
                 raise Failed(f"It answered HTTP 400. {why}".strip())
@@ -153,9 +162,11 @@ class Streamable(_Http):
             await asyncio.sleep(REDIAL_SEC)
             try:
                 async with self._open("GET", self._url, self._session | {"last-event-id": last_event}) as resumed:
-                    answered, newer = await self._read(resumed, id) if resumed.is_success else (False, "")
-                    last_event = (newer or last_event) if resumed.is_success else ""
-            except NotStarted:  # True of this request, but not of the call.
+                    if not resumed.is_success:
+                        break
+                    answered, newer = await self._read(resumed, id)
+                    last_event = newer or last_event
+            except NotStarted:  # This request did not start, but the call had.
                 raise OutcomeUnknown("It went away during the call, which may have run.") from None
         if not answered:
             if response.status_code == 429:
@@ -164,16 +175,14 @@ class Streamable(_Http):
                 raise WrongTransport(f"It answered HTTP {response.status_code}. The owner must check its `url`.")
             raise OutcomeUnknown(f"It answered HTTP {response.status_code} with no result. The call may have run.")
 
-    async def _read(self, response: httpx2.Response, id: int | None, greets: bool = False) -> tuple[bool, str]:
+    async def _read(self, response: httpx2.Response, id: int | None, is_handshake: bool = False) -> tuple[bool, str]:
         """Passes on a response's messages. Returns whether the reply was one of them, and the last event's id."""
         last_event = ""
         async for data, event in _chunks(response):
             last_event = event or last_event
             for message in read_messages(data):
-                if greets and (revision := part(message, "result").get("protocolVersion")):
-                    self._session = {"mcp-protocol-version": str(revision)}
-                    if session := response.headers.get("mcp-session-id"):
-                        self._session["mcp-session-id"] = session
+                if is_handshake and (revision := object_in(message, "result").get("protocolVersion")):
+                    self._session = mcp_http.session_headers(str(revision), response.headers.get(SESSION_ID))
                 if id is not None and "method" not in message:
                     self._receiver.receive(message | {"id": id})
                     return True, last_event
@@ -186,7 +195,7 @@ class Streamable(_Http):
         while True:
             try:
                 async with self._open("GET", self._url, self._session) as response:
-                    if not response.is_success or not _is_stream(response):
+                    if not response.is_success or not is_event_stream(response.headers):
                         if offered and response.status_code in (400, *_GONE):
                             self._receiver.lose(SESSION_ENDED.rstrip("."))
                         return None
@@ -201,19 +210,15 @@ class Streamable(_Http):
             await asyncio.sleep(REDIAL_SEC)
 
     def _routing_headers(self, message: Json) -> dict[str, str]:
-        params, method = part(message, "params"), message.get("method", "")
-        if not (revision := part(params, "_meta").get(f"{META}protocolVersion")):
-            return {}
-        headers = {"mcp-protocol-version": revision, "mcp-method": method}
-        if method in NAME_BEARING_METHODS:
-            headers["mcp-name"] = encode_header_value(params[NAME_BEARING_METHODS[method]])
-        if method == "tools/call":
+        headers = mcp_http.routing_headers(message)
+        if headers and message["method"] == "tools/call":
+            params = message["params"]
             headers |= mcp_param_headers(x_mcp_header_map(self._schema_of(params["name"])), params["arguments"])
         return headers
 
 
 class Sse(_Http):
-    """Revision 2024-11-05: all that the server says comes on one stream, whose first event tells where to post."""
+    """In revision 2024-11-05 all that a server says comes on one stream, whose first event tells where to post."""
 
     async def open(self) -> None:
         self._endpoint: asyncio.Future[httpx2.URL] = asyncio.get_running_loop().create_future()
@@ -223,11 +228,12 @@ class Sse(_Http):
     async def _listen(self) -> None:
         try:
             async with self._open("GET", self._url, {}) as response:
-                if not _is_stream(response):
+                if not is_event_stream(response.headers):
                     raise WrongTransport(f"It does not speak MCP there (HTTP {response.status_code}). Check its `url`.")
                 async for event in httpx2.EventSource(response, MAX_MESSAGE):
                     if event.event == "endpoint" and not self._endpoint.done():
-                        if not self._is_own(endpoint := self._url.join(event.data)):
+                        endpoint = self._url.join(event.data)
+                        if not self._is_own(endpoint):
                             raise Failed("It names another host to post to, which must not get its `headers`.")
                         self._endpoint.set_result(endpoint)
                     for message in read_messages(event.data):
@@ -246,13 +252,9 @@ class Sse(_Http):
                 raise Failed(f"It answered HTTP {response.status_code}.")
 
 
-def _is_stream(response: httpx2.Response) -> bool:
-    return bool(response.headers.get("content-type", "").lower().startswith(EVENT_STREAM))
-
-
 async def _chunks(response: httpx2.Response) -> AsyncIterator[tuple[bytes | str, str]]:
-    """Each event's data and id, or else the whole body."""
-    if _is_stream(response):
+    """Yields each event's data and id, or else the whole body."""
+    if is_event_stream(response.headers):
         async for event in httpx2.EventSource(response, MAX_MESSAGE):
             yield event.data, event.id
     else:

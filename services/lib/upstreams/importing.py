@@ -13,7 +13,7 @@ import msgspec
 
 from services.lib.config.servers import Server
 from services.lib.tools import Invalid
-from services.lib.upstreams.messages import Json, part
+from services.lib.upstreams.messages import Json, object_in
 
 MAX_FILE = 64 << 20
 
@@ -23,18 +23,20 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 
 
 @dataclass
-class Found:
+class ImportedServer:
     name: str
-    settings: Json | None = None  # None where it can't be taken over
+    settings: Json | None = None  # It is None where the server can't be imported.
     notes: list[str] = field(default_factory=list)
 
 
-def read_servers(path: Path, here: Path) -> list[Found]:
+def read_servers(path: Path, here: Path) -> list[ImportedServer]:
     """`here` picks the project in Claude Code's `~/.claude.json`."""
-    document, project = _load(path), _project_of(path.absolute())
-    listed = part(document, "mcpServers") | part(document, "servers") | part(part(document, "mcp"), "servers")
+    document = _load(path)
+    project = _project_of(path.absolute())
+    listed = object_in(document, "mcpServers") | object_in(document, "servers")
+    listed |= object_in(object_in(document, "mcp"), "servers")
     found = {name: _convert(name, entry, project) for name, entry in listed.items()}
-    for name, entry in part(part(part(document, "projects"), str(here)), "mcpServers").items():
+    for name, entry in object_in(object_in(object_in(document, "projects"), str(here)), "mcpServers").items():
         found[name] = _convert(name, entry, here)
     if not found:
         raise Invalid(f"{path} lists no servers under `mcpServers` or `servers`. Check that it is the right file.")
@@ -59,21 +61,19 @@ def _load(path: Path) -> Any:
 
 
 def _project_of(path: Path) -> Path | None:
-    """The folder in which the file's client would start its servers."""
+    """Returns the folder in which the file's client would start its servers."""
     if path.name == ".mcp.json":
         return path.parent
     in_project = path.parent.name in (".vscode", ".cursor") and path.parent.parent != Path.home()
     return path.parent.parent if in_project else None
 
 
-def _convert(name: str, entry: Any, project: Path | None) -> Found:
-    found = Found(re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:64])
+def _convert(name: str, entry: Any, project: Path | None) -> ImportedServer:
+    found = ImportedServer(re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:64])
     if not isinstance(entry, dict):
-        found.notes.append("it is not an object")
-        return found
+        return ImportedServer(found.name, notes=["it is not an object"])
     if _is_this_bridge(name, entry):
-        found.notes.append("it is Hawser itself")
-        return found
+        return ImportedServer(found.name, notes=["it is Hawser itself"])
     known = {"userHome": "${HOME}", "pathSeparator": os.sep, "/": os.sep}
     known |= {"workspaceFolder": str(project), "workspaceFolderBasename": project.name} if project else {}
 
@@ -96,7 +96,8 @@ def _convert(name: str, entry: Any, project: Path | None) -> Found:
     wanted = ("command", "args", "env", "cwd") if entry.get("command") else ("url", "headers")
     settings: Json = {"name": found.name} | {each: translated(entry[each]) for each in wanted if entry.get(each)}
     settings |= {each: value.strip() for each in ("command", "url") if isinstance(value := settings.get(each), str)}
-    if "args" not in settings and re.match(r"[\w.-]+ ", line := str(settings.get("command"))):
+    line = str(settings.get("command"))
+    if "args" not in settings and re.match(r"[\w.-]+ ", line):
         with suppress(ValueError):  # Cursor takes a whole command line.
             settings["command"], *settings["args"] = shlex.split(line.replace("\\", "\\\\"))
     if project and "command" in settings:
@@ -109,7 +110,7 @@ def _convert(name: str, entry: Any, project: Path | None) -> Found:
     try:
         msgspec.convert(settings, Server)
     except msgspec.ValidationError as error:
-        return Found(found.name or name, None, [str(error)])
+        return ImportedServer(found.name or name, None, [str(error)])
     found.settings = settings
     return found
 

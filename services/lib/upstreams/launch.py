@@ -31,15 +31,15 @@ class Launch:
     headers: dict[str, str]
     secrets: list[str]
 
-    def hide(self, value: Any) -> Any:
-        """Text or JSON without this server's secrets."""
+    def redact(self, value: Any) -> Any:
+        """Returns text or JSON without this server's secrets."""
         if isinstance(value, str):
             for secret in self.secrets:
                 value = value.replace(secret, MASK)
         elif isinstance(value, dict):
-            return {name: self.hide(each) for name, each in value.items()}
+            return {name: self.redact(each) for name, each in value.items()}
         elif isinstance(value, list):
-            return [self.hide(each) for each in value]
+            return [self.redact(each) for each in value]
         return value
 
 
@@ -50,8 +50,9 @@ def prepare(server: Server, variables: Mapping[str, str]) -> Launch:
         name, default = found.groups()
         if name not in variables and default is None:
             raise Failed(f"It needs the variable {name}, which is not set where Hawser runs. Set it and restart Hawser")
-        named.append((name, variables.get(name) or default or ""))
-        return named[-1][1]
+        value = variables.get(name) or default or ""
+        named.append((name, value))
+        return value
 
     def expand(text: str) -> str:
         return _VARIABLE.sub(fill, os.path.expanduser(text) if text == "~" or text.startswith(("~/", "~\\")) else text)
@@ -72,12 +73,12 @@ def prepare(server: Server, variables: Mapping[str, str]) -> Launch:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as a server prints it in JSON, in a traceback or in an address."""
+    """Returns the secret as it is, and as a server prints it in JSON, in a traceback or in an address."""
     return {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace")}
 
 
 def _options(argv: list[str]) -> list[tuple[str, str]]:
-    """The values of `--token X` and `--token=X`."""
+    """Returns the values of `--token X` and `--token=X`."""
     pairs = [(word, after) for word, after in pairwise(argv) if after[:1] != "-"]
     pairs += [(word.partition("=")[0], word.partition("=")[2]) for word in argv]
     return [(name, value) for name, value in pairs if name[:1] == "-" and _SECRET_NAME.search(name)]
@@ -92,7 +93,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def public_name(server: Server) -> str:
-    """What it runs or reaches, without the arguments, path or query, which may hold secrets."""
+    """Returns what a server runs or reaches, without the arguments, path or query, which may hold secrets."""
     if server.command:
         return os.path.basename(server.command).partition(" ")[0]
     try:

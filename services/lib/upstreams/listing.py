@@ -2,22 +2,22 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from bus_schema.catalogue import Offer
 from bus_schema.mcp import servers_of
 from services.lib.config.home import write_private
+from services.lib.net.json_depth import is_deeper_than
 from services.lib.tools import Failed
 from services.lib.upstreams.connection import Connection, Rejected
-from services.lib.upstreams.messages import Json, part
-from services.lib.upstreams.normalize import tidy_item
+from services.lib.upstreams.messages import Json, object_in
+from services.lib.upstreams.normalize import normalize_item
 
 VERSION = 1
 MAX_ITEMS = 5000
 MAX_BYTES = 8 << 20
-MAX_DEPTH = 64
+MAX_DEPTH = 63
 URIS_KEPT = 500
 LISTS = {
     "tools/list": ("tools", "name"),
@@ -42,8 +42,8 @@ class _Stored(msgspec.Struct):
     listing: Listing
 
 
-async def walk(connection: Connection, method: str, seconds: float, most: int = MAX_ITEMS) -> list[Json]:
-    """A list's items from all its pages, each once."""
+async def list_all(connection: Connection, method: str, seconds: float, most: int = MAX_ITEMS) -> list[Json]:
+    """Returns a list's items from all its pages, each once."""
     member, identity = LISTS[method]
     items: dict[str, Json] = {}
     cursors: list[str] = []
@@ -56,42 +56,38 @@ async def walk(connection: Connection, method: str, seconds: float, most: int = 
             if not name or not isinstance(name, str) or name in items:
                 continue
             written = msgspec.json.encode(item)
-            if (size := size + len(written)) > MAX_BYTES or len(items) == most:
+            size += len(written)
+            if size > MAX_BYTES or len(items) == most:
                 return list(items.values())
-            if written.count(b"{") + written.count(b"[") < MAX_DEPTH or _is_shallow(item):
-                items[name] = tidy_item(item)
+            if written.count(b"{") + written.count(b"[") <= MAX_DEPTH or not is_deeper_than(item, MAX_DEPTH):
+                items[name] = normalize_item(item)
         if not cursor or not isinstance(cursor, str) or cursor in cursors:
             break
         cursors.append(cursor)
     return list(items.values())
 
 
-def _is_shallow(value: Any, depth: int = MAX_DEPTH) -> bool:
-    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > 0 and all(_is_shallow(member, depth - 1) for member in members)
-
-
 async def with_tools(listing: Listing, connection: Connection, seconds: float) -> Listing:
     offered = connection.capabilities
     try:
-        tools = await walk(connection, "tools/list", seconds)
+        tools = await list_all(connection, "tools/list", seconds)
     except Rejected:
         if "tools" in offered:
             raise
         tools = []
     capabilities: list[str] = [name for name in ("resources", "completions") if name in offered]
-    capabilities += ["subscribe"] if part(offered, "resources").get("subscribe") else []
+    capabilities += ["subscribe"] if object_in(offered, "resources").get("subscribe") else []
     instructions = connection.instructions[:4000]
     return msgspec.structs.replace(listing, tools=tools, capabilities=tuple(capabilities), instructions=instructions)
 
 
-async def with_the_rest(listing: Listing, connection: Connection, seconds: float) -> Listing:
-    """Prompts and resources. A server whose tools work is not failed for these."""
+async def with_side_lists(listing: Listing, connection: Connection, seconds: float) -> Listing:
+    """Adds prompts and resources. A server whose tools work is not failed for these."""
 
     async def listed(method: str, most: int) -> list[Json]:
         with suppress(Failed):
             if method.partition("/")[0] in connection.capabilities:
-                return await walk(connection, method, seconds, most)
+                return await list_all(connection, method, seconds, most)
         return []
 
     return msgspec.structs.replace(
@@ -103,24 +99,19 @@ async def with_the_rest(listing: Listing, connection: Connection, seconds: float
 
 
 def listings_in(offer: Offer) -> dict[str, Listing]:
-    """Each server's tools and resources, as another host announced them."""
-    return {
-        state.name: Listing(
-            [
-                (spec.definition or {}) | {"inputSchema": spec.schema}
-                for spec in offer.tools
-                if spec.server == state.name
-            ],
-            resources=state.resources,
-            templates=state.templates,
-            capabilities=state.capabilities,
-        )
+    """Returns each server's tools and resources, as another host announced them."""
+    listings = {
+        state.name: Listing(resources=state.resources, templates=state.templates, capabilities=state.capabilities)
         for state in servers_of(offer)
     }
+    for spec in offer.tools:
+        if spec.server in listings:
+            listings[spec.server].tools.append((spec.definition or {}) | {"inputSchema": spec.schema})
+    return listings
 
 
-def recall(path: Path, settings: str, inherited: Listing | None) -> Listing:
-    """What a server with these very settings offered last. Anything else on disk is as good as nothing."""
+def load_listing(path: Path, settings: str, inherited: Listing | None) -> Listing:
+    """Returns what a server with these very settings offered last. Anything else on disk is as good as nothing."""
     if inherited and not path.exists():
         return inherited
     with suppress(OSError, msgspec.DecodeError):
@@ -130,6 +121,6 @@ def recall(path: Path, settings: str, inherited: Listing | None) -> Listing:
     return Listing()
 
 
-def remember(path: Path, settings: str, listing: Listing) -> None:
+def save_listing(path: Path, settings: str, listing: Listing) -> None:
     with suppress(OSError):  # On a full disk the list is only late at the next start.
         write_private(path, msgspec.json.encode(_Stored(VERSION, settings, listing)))

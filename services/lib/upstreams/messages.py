@@ -8,7 +8,7 @@ import msgspec
 
 from services.lib.tools import Failed
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 MAX_MESSAGE = 24 << 20
 TOO_LARGE = f"Its reply is over {MAX_MESSAGE >> 20} MiB, the most that Hawser relays. The call ran; ask for less."
@@ -30,11 +30,11 @@ class Receiver(Protocol):
     def receive(self, message: Json, related: int | None = None) -> None:
         """`related` is the request on whose stream it came."""
 
-    def fail(self, id: int, error: Failed) -> None:
-        """This request will get no reply."""
+    def end(self, id: int, reply: Failed) -> None:
+        """Ends one request with an error in place of its reply."""
 
     def lose(self, why: str) -> None:
-        """No request will."""
+        """Ends every request, since the connection is gone."""
 
 
 class Transport(Protocol):
@@ -51,7 +51,7 @@ class Transport(Protocol):
 
 
 def read_messages(data: bytes | bytearray | str) -> list[Json]:
-    """The messages in one line or event, in a form that the bus can carry. None, if it is not JSON-RPC.
+    """Returns the JSON-RPC messages in one line or event, in a form that the bus can carry.
 
     A large object under a result's `structuredContent` stays JSON, as `bytes`.
     """
@@ -75,14 +75,13 @@ def _decode_large(data: bytes | bytearray | str) -> Any:
         return _decode(data)
     members = _members(message.pop("result"))
     structured = bytes(members.get(STRUCTURED, b""))
+    result = {}
     if len(structured) >= LARGE and structured.startswith(b"{"):
         if not structured.isascii():
             structured.decode()  # Skipping over JSON does not check its encoding.
         del members[STRUCTURED]
         # A line break would end an event of the client's stream.
-        result = {STRUCTURED: structured.replace(b"\n", b" ").replace(b"\r", b" ")}
-    else:
-        result = {}
+        result[STRUCTURED] = structured.replace(b"\n", b" ").replace(b"\r", b" ")
     result |= {name: _decode(each) for name, each in members.items()}
     return {name: _decode(each) for name, each in message.items()} | {"result": result}
 
@@ -96,30 +95,32 @@ def _is_message(value: Any) -> bool:
 
 
 def reply_id(head: bytes | bytearray, tail: bytes | bytearray) -> int | None:
-    """Which request a reply that can't be read belongs to, judged by its two ends."""
+    """Tells which request a reply that can't be read belongs to, judged by its two ends."""
     found = _ID_FIRST.match(head[:EDGE_BYTES]) or _ID_LAST.search(tail[-EDGE_BYTES:])
     return int(found[1]) if found else None
 
 
 def replies_amid(line: bytes | bytearray) -> list[Json]:
-    """The replies in a line that has other output too, as after a `print` without a line end."""
-    text, at, replies = line.decode(errors="replace"), 0, []
+    """Returns the replies in a line that has other output too, as after a `print` without a line end."""
+    text = line.decode(errors="replace")
+    replies = []
+    end = 0
     for _ in range(OBJECTS_TRIED):
-        if (at := text.find('{"', at)) < 0:
+        if (start := text.find('{"', end)) < 0:
             break
         try:
-            start, at = at, _decode_from(text, at)[1]
-            replies += [each for each in read_messages(text[start:at]) if "jsonrpc" in each and "method" not in each]
+            _, end = _decode_from(text, start)
+            replies += [each for each in read_messages(text[start:end]) if "jsonrpc" in each and "method" not in each]
         except ValueError, RecursionError:
-            at += 1
+            end = start + 1
     return replies
 
 
 def error_in(reply: Json) -> Json:
-    return {"message": error} if isinstance(error := reply.get("error"), str) else part(reply, "error")
+    return {"message": error} if isinstance(error := reply.get("error"), str) else object_in(reply, "error")
 
 
-def part(value: Any, name: str) -> Json:
-    """A member that should be an object, or an empty one."""
+def object_in(value: Any, name: str) -> Json:
+    """Returns a member that should be an object, or an empty one."""
     member = value.get(name) if isinstance(value, dict) else None
     return member if isinstance(member, dict) else {}

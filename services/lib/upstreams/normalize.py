@@ -27,36 +27,39 @@ def without_nulls(value: Any, levels: int = _LEVELS) -> Any:
     }
 
 
-def tidy_result(result: Json) -> Json:
-    tidy: Json = without_nulls(result)
-    if isinstance(content := tidy.get("content"), str):
-        tidy["content"] = [{"type": "text", "text": content}]
+def normalize_result(result: Json) -> Json:
+    normal: Json = without_nulls(result)
+    if isinstance(content := normal.get("content"), str):
+        normal["content"] = [{"type": "text", "text": content}]
     elif isinstance(content, dict):
-        tidy["content"] = [content]
-    return tidy
+        normal["content"] = [content]
+    return normal
 
 
-def tidy_item(item: Json) -> Json:
-    """A tool, a prompt, a resource or a template."""
+def normalize_item(item: Json) -> Json:
+    """Takes a tool, a prompt, a resource or a template."""
     # PHP writes an empty object as [].
-    tidy = {name: each for name, each in without_nulls(item).items() if each != [] or name in ("arguments", "icons")}
+    normal = {name: each for name, each in without_nulls(item).items() if each != [] or name in ("arguments", "icons")}
     for name in ("inputSchema", "outputSchema"):
-        if isinstance(tidy.get(name), dict):
-            tidy[name] = _tidy_schema(tidy[name])
-    if "outputSchema" in tidy and not is_sound(tidy["outputSchema"]):  # Clients compile these as they list.
-        del tidy["outputSchema"]
-    return tidy
+        if isinstance(normal.get(name), dict):
+            normal[name] = _normalize_schema(normal[name])
+    if "outputSchema" in normal and not is_sound(normal["outputSchema"]):  # Clients compile these as they list.
+        del normal["outputSchema"]
+    return normal
 
 
-def _tidy_schema(schema: Json) -> Json:
-    tidy = {name: each for name, each in schema.items() if each is not None or name in ("default", "const")}
-    if "properties" in tidy:
-        found = tidy["properties"] if isinstance(tidy["properties"], dict) else {}
-        tidy["properties"] = {
-            name: each if isinstance(each, dict) else {"not": {}} if each is False else {}
-            for name, each in found.items()
-        }
-    if "required" in tidy:
-        names = tidy["required"] if isinstance(tidy["required"], list) else []
-        tidy["required"] = [name for name in names if isinstance(name, str)]
-    return tidy
+def _normalize_schema(schema: Json) -> Json:
+    normal = {name: each for name, each in schema.items() if each is not None or name in ("default", "const")}
+    if "properties" in normal:
+        found = normal["properties"] if isinstance(normal["properties"], dict) else {}
+        normal["properties"] = {name: _as_object(each) for name, each in found.items()}
+    if "required" in normal:
+        names = normal["required"] if isinstance(normal["required"], list) else []
+        normal["required"] = [name for name in names if isinstance(name, str)]
+    return normal
+
+
+def _as_object(schema: Any) -> Json:
+    if isinstance(schema, dict):
+        return schema
+    return {"not": {}} if schema is False else {}

@@ -4,9 +4,12 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from bus_schema.base import Note
 from bus_schema.mcp import LOG_LEVELS, Relay
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.tools import Failed
 from services.lib.upstreams.messages import Json
 
@@ -14,26 +17,25 @@ NOTES_PER_SEC = 200
 _NEEDS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation"}
 
 
-class Audience:
-    """The caller behind a request."""
+@dataclass
+class Requester:
+    """The caller behind a request. It waits for the reply `until` that time, by the monotonic clock."""
 
-    __slots__ = ("_notes", "_notify", "_second", "key", "relay", "until", "wants_progress")
+    key: str
+    relay: Relay
+    wants_progress: bool
+    notify: Callable[[Note], object]
+    until: float
 
-    def __init__(
-        self, key: str, relay: Relay, wants_progress: bool, notify: Callable[[Note], object], patience: float
-    ) -> None:
-        self.key, self.relay, self.wants_progress, self._notify = key, relay, wants_progress, notify
-        self.until = time.monotonic() + patience
-        self._second = self._notes = 0
+    @cached_property
+    def _allowance(self) -> TokenBucket:
+        return TokenBucket(NOTES_PER_SEC, NOTES_PER_SEC)
 
-    def tell(self, note: Note) -> None:
-        if (second := int(time.monotonic())) != self._second:
-            self._second, self._notes = second, 0
-        self._notes += 1
-        if self._notes <= NOTES_PER_SEC:
-            self._notify(note)
+    def send_note(self, note: Note) -> None:
+        if self._allowance.take():
+            self.notify(note)
 
-    def hears(self, level: object) -> bool:
+    def wants_log(self, level: object) -> bool:
         wanted = self.relay.log_level
         return wanted in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(wanted) :]
 
@@ -43,21 +45,21 @@ class Audience:
         declared = self.relay.capabilities.get(need)
         if not isinstance(declared, dict):
             return f"The calling client does not support {need}"
-        if need == "elicitation" and (mode := str(params.get("mode", "form"))) not in (declared or ("form",)):
+        mode = str(params.get("mode", "form"))
+        if need == "elicitation" and mode not in (declared or ("form",)):
             return f"The calling client does not support {mode} elicitation"
         return "The calling client no longer waits for this call" if time.monotonic() > self.until else ""
 
 
-class Flight:
-    __slots__ = ("_waiter", "asks", "audience", "due", "id", "reply")
-
-    def __init__(self, id: int, audience: Audience | None) -> None:
-        self.id, self.audience = id, audience
-        self.reply: Json | Failed | None = None
-        self.asks: dict[str, Json] = {}
-        """The server's open questions."""
-        self.due = math.inf
-        self._waiter: asyncio.Future[None] | None = None
+@dataclass(slots=True, eq=False)
+class PendingRequest:
+    id: int
+    requester: Requester | None
+    reply: Json | Failed | None = None
+    questions: dict[str, Json] = field(default_factory=dict)
+    """The server waits for the caller's answers to these."""
+    due: float = math.inf
+    _waiter: asyncio.Future[None] | None = None
 
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -65,18 +67,18 @@ class Flight:
 
     def woken(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
         self._waiter = loop.create_future()
-        if self.reply is not None or self.asks:
+        if self.reply is not None or self.questions:
             self.wake()
         return self._waiter
 
 
-def sole_owner(flights: Iterable[Flight], lingering: Iterable[str]) -> Flight | None:
-    """The one call that a message with no sign of its cause can belong to.
+def sole_owner(requests: Iterable[PendingRequest], lingering: Iterable[str]) -> PendingRequest | None:
+    """Returns the one call that a message with no sign of its cause can belong to.
 
     `lingering` are keys whose calls were given up, which the server may still be working on.
     """
-    calls = [(flight, flight.audience.key) for flight in flights if flight.audience]
+    calls = [(pending, pending.requester.key) for pending in requests if pending.requester]
     if len({*lingering, *(key for _, key in calls)}) != 1:
         return None
-    running = [flight for flight, _ in calls if not flight.asks] or [flight for flight, _ in calls]
+    running = [pending for pending, _ in calls if not pending.questions] or [pending for pending, _ in calls]
     return running[0] if len(running) == 1 else None

@@ -16,7 +16,7 @@ def prefix_of(server: Server) -> str:
 
 
 def exposed_name(server: Server, name: str, taken: Container[str]) -> str:
-    """The plain name if it will do. Any other ends in a hash of the true one, so it is the same every time."""
+    """Returns the plain name if it will do. Any other ends in a hash of the true one, so it never varies."""
     whole = prefix_of(server) + name
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", whole)
     if safe == whole and len(whole) <= LONGEST and whole not in taken:

@@ -8,40 +8,37 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
+from services.lib.runtime.reaper import Reaper
 from services.lib.tools import Failed
 from services.lib.upstreams.launch import Launch
 
 GRACE_SEC = 0.75
 
-# Leads the server's process group, and ends it once its host is gone, even by kill -9.
-_REAPER = "trap '' TERM HUP INT; read _; kill -TERM 0; kill -CONT 0; sleep 1; kill -KILL 0"
-
 
 class Process:
     def __init__(self, launch: Launch, cwd: str) -> None:
-        name, pipe, quiet = launch.argv[0], subprocess.PIPE, subprocess.DEVNULL
+        name = launch.argv[0]
         if not os.path.isdir(cwd):
             raise Failed(f"Its folder {cwd} does not exist. Mend `cwd`")
         path = launch.env.get("PATH", os.defpath)
-        if not (program := shutil.which(os.path.join(cwd, name) if os.path.dirname(name) else name, path=path)):
+        program = shutil.which(os.path.join(cwd, name) if os.path.dirname(name) else name, path=path)
+        if not program:
             raise Failed(f"The program {name!r} was not found. Give its full path as `command`, and the rest as `args`")
         argv = [os.path.abspath(program), *launch.argv[1:]]
-        self._reaper: subprocess.Popen[bytes] | None = None
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self._reaper: Reaper | None = None
         try:
             if sys.platform == "win32":
                 from asyncio.windows_utils import Popen  # Its pipes work with the event loop.
 
-                self.popen = Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=launch.env)
+                self.popen = Popen(argv, cwd=cwd, env=launch.env, **pipes)
             else:
-                self._reaper = subprocess.Popen(
-                    ["/bin/sh", "-c", _REAPER], stdin=pipe, stdout=quiet, stderr=quiet, process_group=0
-                )
-                self.popen = subprocess.Popen(
-                    argv, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=launch.env, process_group=self._reaper.pid
-                )
+                self._reaper = Reaper(grace_sec=1)
+                self.popen = subprocess.Popen(argv, cwd=cwd, env=launch.env, process_group=self._reaper.pid, **pipes)
         except (OSError, ValueError) as error:
             self._end_group()
             raise Failed(f"The program {name!r} can't be started: {error}") from None
@@ -75,8 +72,7 @@ class Process:
                     process.kill()
 
     def _end_group(self) -> None:
-        if self._reaper and self._reaper.stdin and sys.platform != "win32":
+        if self._reaper and sys.platform != "win32":
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._reaper.pid, signal.SIGKILL)
-            self._reaper.stdin.close()
-            self._reaper.wait()
+            self._reaper.dismiss()

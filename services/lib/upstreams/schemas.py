@@ -5,14 +5,14 @@ from urllib.parse import unquote
 
 from services.lib.upstreams.messages import Json
 
-_TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
+TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _NAMED = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
 _SHAPES = {"properties": dict, "required": list, "enum": list, "anyOf": list, "oneOf": list, "allOf": list}
 
 
 def resolve(root: Json, ref: Any) -> Any:
-    """What a JSON pointer into the schema itself names, or None."""
+    """Returns what a JSON pointer into the schema itself names, or None."""
     if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
         return None
     found: Any = root
@@ -25,14 +25,14 @@ def resolve(root: Json, ref: Any) -> Any:
 
 
 def is_sound(root: Json) -> bool:
-    """False if it has a pointer to nowhere, an unknown type, or a common keyword of the wrong shape."""
+    """A sound schema has no pointer to nowhere, no unknown type, and no common keyword of the wrong shape."""
     waiting: list[Any] = [root]
     for schema in waiting:
         if isinstance(schema, bool):
             continue
         if not isinstance(schema, dict) or any(not isinstance(schema.get(k, v()), v) for k, v in _SHAPES.items()):
             return False
-        if not all(kind in _TYPES for kind in _as_list(schema.get("type", []))):
+        if not all(kind in TYPES for kind in _as_list(schema.get("type", []))):
             return False
         # Under an `$id`, a pointer starts from that subschema.
         if "$id" in schema and schema is not root:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Failed, NotStarted
 from services.lib.upstreams.connection import Connection
 from services.lib.upstreams.messages import Json
@@ -34,7 +35,7 @@ async def listen_forever(connection: Connection, wanted: Json) -> None:
 class Subscriptions:
     def __init__(self) -> None:
         self._watched: dict[str, _Watched] = {}
-        self._holding: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     def note_update(self, uri: str) -> None:
         if watched := self._watched.get(uri):
@@ -56,8 +57,7 @@ class Subscriptions:
             except BaseException:
                 self._watched.pop(uri, None)
                 raise
-            self._holding.add(holding := asyncio.create_task(self._hold(connection, uri, watched)))
-            holding.add_done_callback(self._holding.discard)
+            self._tasks.spawn(self._hold(connection, uri, watched))
         return watched.updates
 
     async def watch(self, connection: Connection, uri: str, seen: int) -> int:
@@ -72,14 +72,16 @@ class Subscriptions:
         return watched.updates
 
     async def _hold(self, connection: Connection, uri: str, watched: _Watched) -> None:
-        wanted = {"resourceSubscriptions": [uri]}
-        listening = asyncio.create_task(listen_forever(connection, wanted)) if connection.stateless else None
-        while not connection.lost.done() and time.monotonic() - watched.asked < 2 * POLL_SEC:
-            await asyncio.wait([connection.lost], timeout=POLL_SEC)
-        if watched.held_on is connection and self._watched.get(uri) is watched:
-            del self._watched[uri]
-        if listening:
-            listening.cancel()
-        else:
+        """However this ends, the resource is forgotten, so the next request for it subscribes again."""
+        async with Tasks() as tasks:
+            if connection.stateless:
+                tasks.supervise(listen_forever(connection, {"resourceSubscriptions": [uri]}))
+            try:
+                while not connection.lost.done() and time.monotonic() - watched.asked < 2 * POLL_SEC:
+                    await asyncio.wait([connection.lost], timeout=POLL_SEC)
+            finally:
+                if watched.held_on is connection and self._watched.get(uri) is watched:
+                    del self._watched[uri]
+        if not connection.stateless:
             with suppress(Failed):
                 await connection.ask("resources/unsubscribe", {"uri": uri}, POLL_SEC)

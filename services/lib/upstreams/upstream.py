@@ -10,24 +10,23 @@ from pathlib import Path
 from typing import Literal
 
 from services.lib.config.servers import Server
+from services.lib.runtime.backoff import Backoff
 from services.lib.runtime.tasks import Tasks
 from services.lib.secrets.redact import redact_text
 from services.lib.tools import Failed, NotStarted
 from services.lib.tools.call import digest
 from services.lib.upstreams.connection import Connection
-from services.lib.upstreams.dial import dialled
+from services.lib.upstreams.dial import dial
 from services.lib.upstreams.launch import Launch, prepare
-from services.lib.upstreams.listing import Listing, recall, remember, with_the_rest, with_tools
-from services.lib.upstreams.messages import Json, part
+from services.lib.upstreams.listing import Listing, load_listing, save_listing, with_side_lists, with_tools
+from services.lib.upstreams.messages import Json, object_in
 from services.lib.upstreams.subscriptions import Subscriptions, listen_forever
 
 log = logging.getLogger(__name__)
 
-FIRST_DELAY_SEC = 1
-LONGEST_DELAY_SEC = 60
 STEADY_SEC = 30
 LEAST_GAP_SEC = 0.2
-"""Between two starts, however many callers ask for one."""
+"""Two starts are at least this far apart, however many callers ask for one."""
 RELIST_GAP_SEC = 0.1
 GAP_PER_TOOL_SEC = 0.001
 """Every worker reads a changed list, so a large server that keeps changing must not keep them busy."""
@@ -35,7 +34,7 @@ SIDE_LISTS_SEC = 10
 
 
 def identity(server: Server) -> str:
-    """Equal for two settings that run the same process, so that an edit of anything else restarts nothing."""
+    """Two settings that run the same process have one identity, so an edit of anything else restarts nothing."""
     return digest(server.command, server.args, server.env, server.cwd, server.url, server.headers, server.stateless)
 
 
@@ -43,16 +42,19 @@ class Upstream:
     def __init__(
         self, server: Server, folder: Path, on_change: Callable[[], object], inherited: Listing | None
     ) -> None:
-        self.server, self._on_change = server, on_change
-        self._folder, self._memory = folder / server.name, folder / f"{server.name}.json"
+        self.server = server
+        self._on_change = on_change
+        self._folder = folder / server.name
+        self._listing_file = folder / f"{server.name}.json"
         self.state: Literal["ready", "failed", "not_started"] = "not_started"
         self.detail = "It is starting"
-        self.listing = recall(self._memory, identity(server), inherited)
+        self.listing = load_listing(self._listing_file, identity(server), inherited)
         self.resource_changes = 0
         self.launch = Launch([], {}, "", "", {}, [])
         self.subscriptions = Subscriptions()
         self._connection: Connection | None = None
-        self._wanted, self._stale = asyncio.Event(), asyncio.Event()
+        self._wanted = asyncio.Event()
+        self._stale = asyncio.Event()
         self._settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
@@ -77,65 +79,71 @@ class Upstream:
             await asyncio.shield(self._settled)
 
     async def run(self) -> None:
-        delay = FIRST_DELAY_SEC
+        """Runs until it is cancelled. Any fault takes down this server's connection, and no more."""
+        backoff = Backoff(first_sec=1, longest_sec=60)
         try:
             while True:
                 began = time.monotonic()
-                await self._live_once()
-                delay = FIRST_DELAY_SEC if time.monotonic() - began > STEADY_SEC else delay
+                await self._run_once()
+                if time.monotonic() - began > STEADY_SEC:
+                    backoff.reset()
                 await asyncio.sleep(began + LEAST_GAP_SEC - time.monotonic())
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), delay)
-                delay = min(2 * delay, LONGEST_DELAY_SEC)
+                    await asyncio.wait_for(self._wanted.wait(), backoff.next_delay())
         finally:
             self.detail = "It was stopped"
             self._settled.set_result(None)
 
-    async def _live_once(self) -> None:
-        connection, tasks = Connection(self._take_notice, lambda said: self.launch.hide(said)), Tasks()
+    async def _run_once(self) -> None:
+        connection = Connection(self._take_notice, lambda said: self.launch.redact(said))
         try:
             self.launch = prepare(self.server, os.environ)
-            async with dialled(connection, self.server, self.launch, self._folder, self._schema_of):
+            async with Tasks() as tasks, dial(connection, self.server, self.launch, self._folder, self._schema_of):
                 if connection.stateless and (changes := _changes(connection)):
-                    tasks.spawn(listen_forever(connection, changes))
+                    tasks.supervise(listen_forever(connection, changes))
                 await self._list(connection)
                 self._connection = connection
                 self.detail = f"It was started again. Before that: {self.detail}" if self.state == "failed" else ""
                 self.state = "ready"
                 self._settle()
-                tasks.spawn(self._follow_lists(connection))
+                tasks.supervise(self._follow_lists(connection))
                 self._fail(await asyncio.shield(connection.lost))
         except Exception as error:
             if not isinstance(error, Failed | OSError):
                 log.exception("server %s could not be kept", self.server.name)
             self._fail(str(error))
             self._settle()
-        finally:
-            await tasks.close()
 
     def _fail(self, why: str) -> None:
-        why = redact_text(self.launch.hide(why))
+        why = redact_text(self.launch.redact(why))
         if self.state != "failed":
             log.warning("server %s failed. %s", self.server.name, why)
-        self.state, self.detail = "failed", why
-        self._on_change()
+        self.state = "failed"
+        self.detail = why
+        self._announce()
 
     def _settle(self) -> None:
         """Wakes those who wait for a start or a listing."""
         self._wanted.clear()
         self._settled.set_result(None)
         self._settled = asyncio.get_running_loop().create_future()
-        self._on_change()
+        self._announce()
+
+    def _announce(self) -> None:
+        try:
+            self._on_change()
+        except Exception:  # It must not end `run`, or nothing would start this server again.
+            log.exception("a change of server %s could not be offered", self.server.name)
 
     async def _list(self, connection: Connection) -> None:
         self._stale.clear()
         seconds = self.server.timeout_sec
         listing: Listing = await with_tools(self.listing, connection, seconds)
-        listing = await with_the_rest(listing, connection, min(seconds, SIDE_LISTS_SEC))
-        listing.instructions = self.launch.hide(listing.instructions)
-        if (listing != self.listing or not self._memory.exists()) and not connection.lost.done():
+        listing = await with_side_lists(listing, connection, min(seconds, SIDE_LISTS_SEC))
+        listing.instructions = self.launch.redact(listing.instructions)
+        if (listing != self.listing or not self._listing_file.exists()) and not connection.lost.done():
             self.listing = listing
-            await asyncio.to_thread(remember, self._memory, identity(self.server), listing)
+            await asyncio.to_thread(save_listing, self._listing_file, identity(self.server), listing)
 
     async def _follow_lists(self, connection: Connection) -> None:
         while True:
@@ -143,7 +151,7 @@ class Upstream:
             try:
                 await self._list(connection)
             except Failed as error:
-                log.info("server %s keeps its last list. %s", self.server.name, self.launch.hide(str(error)))
+                log.info("server %s keeps its last list. %s", self.server.name, self.launch.redact(str(error)))
             if connection.lost.done():
                 return
             self._settle()
@@ -153,13 +161,14 @@ class Upstream:
         if method == "notifications/resources/updated":
             self.subscriptions.note_update(str(params.get("uri")))
         elif method.endswith("/list_changed"):
-            self.resource_changes += method == "notifications/resources/list_changed"
+            if method == "notifications/resources/list_changed":
+                self.resource_changes += 1
             self._stale.set()
 
     def _schema_of(self, tool: str) -> Json:
-        return next((part(each, "inputSchema") for each in self.listing.tools if each["name"] == tool), {})
+        return next((object_in(each, "inputSchema") for each in self.listing.tools if each["name"] == tool), {})
 
 
 def _changes(connection: Connection) -> Json:
     kinds = ("tools", "prompts", "resources")
-    return {f"{kind}ListChanged": True for kind in kinds if part(connection.capabilities, kind).get("listChanged")}
+    return {f"{kind}ListChanged": True for kind in kinds if object_in(connection.capabilities, kind).get("listChanged")}

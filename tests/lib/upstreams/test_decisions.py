@@ -13,9 +13,9 @@ from bus_schema.mcp import Relay
 from services.lib.config.servers import Server
 from services.lib.upstreams.launch import prepare, public_name
 from services.lib.upstreams.messages import LARGE, read_messages, reply_id
-from services.lib.upstreams.pending_request import Audience, Flight, sole_owner
+from services.lib.upstreams.pending_request import PendingRequest, Requester, sole_owner
 from services.lib.upstreams.prefixes import LONGEST, exposed_name
-from services.lib.upstreams.stdio import Lines
+from services.lib.upstreams.stdio import LineSplitter
 
 
 @given(st.lists(st.text(min_size=1, max_size=90), unique=True, max_size=8), st.sampled_from([None, "", "p_"]))
@@ -33,7 +33,7 @@ def test_names_are_safe_distinct_and_independent_of_the_other_tools(names, prefi
 def test_lines_are_the_same_however_the_bytes_arrive(lengths, step):
     wanted = [bytes(65 + index % 26 for index in range(length)) for length in lengths]
     seen, data = [], b"".join(line + b"\n" for line in wanted)
-    lines = Lines(seen.append, lambda head, tail: seen.append((head, tail)), longest=200)
+    lines = LineSplitter(seen.append, lambda head, tail: seen.append((head, tail)), longest=200)
     for start in range(0, len(data), step):
         lines.feed(data[start : start + step])
     assert seen == [line if len(line) <= 200 else (line[:100], line[-100:]) for line in wanted]
@@ -82,13 +82,13 @@ def test_the_id_of_an_unreadable_reply_is_not_one_from_its_content(order):
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.booleans()), max_size=4), st.sets(st.sampled_from("ab")))
 def test_a_message_has_an_owner_only_if_no_other_key_could_have_caused_it(calls, lingering):
-    flights = [Flight(id, Audience(key, Relay(), False, print, 1)) for id, (key, _) in enumerate(calls)]
-    for flight, (_, parked) in zip(flights, calls, strict=True):
-        flight.asks = {"ask": {}} if parked else {}
-    owner = sole_owner([*flights, Flight(9, None)], lingering)
+    requests = [PendingRequest(id, Requester(key, Relay(), False, print, 0)) for id, (key, _) in enumerate(calls)]
+    for pending, (_, parked) in zip(requests, calls, strict=True):
+        pending.questions = {"ask": {}} if parked else {}
+    owner = sole_owner([*requests, PendingRequest(9, None)], lingering)
     if owner:
-        assert {key for key, _ in calls} | lingering == {owner.audience.key}
-        assert all(flight.asks for flight in flights if flight is not owner)
+        assert {key for key, _ in calls} | lingering == {owner.requester.key}
+        assert all(pending.questions for pending in requests if pending is not owner)
     else:
         assert len(calls) != 1 or lingering - {calls[0][0]}
 
@@ -96,9 +96,9 @@ def test_a_message_has_an_owner_only_if_no_other_key_could_have_caused_it(calls,
 def test_secrets_are_found_wherever_settings_hold_them(tmp_path):
     args = ("--token", "t0ken", "--api-key=k3y-1", "postgres://me:pa55@db/x", "--port", "5432")
     local = prepare(Server("s", "x", args, {"DATA": str(tmp_path), "DEBUG": "true", "PIN_KEY": "1234"}), {})
-    assert local.hide(f"t0ken k3y-1 pa55 1234 5432 true {tmp_path}") == f"{'[redacted] ' * 4}5432 true {tmp_path}"
+    assert local.redact(f"t0ken k3y-1 pa55 1234 5432 true {tmp_path}") == f"{'[redacted] ' * 4}5432 true {tmp_path}"
     far = Server("s", url="https://u:p@h.test/mcp?key=qu3ry", headers={"Authorization": "Bearer ${T}"})
-    assert prepare(far, {"T": "h3ader"}).hide(["qu3ry", {"a": "h3ader"}]) == ["[redacted]", {"a": "[redacted]"}]
+    assert prepare(far, {"T": "h3ader"}).redact(["qu3ry", {"a": "h3ader"}]) == ["[redacted]", {"a": "[redacted]"}]
     assert public_name(far) == "h.test"
 
 
@@ -106,4 +106,4 @@ def test_a_secret_is_masked_however_it_is_escaped():
     secret = 'p@ss"w\\rd/é'
     launch = prepare(Server("s", "x", env={"PASSWORD": secret, "AUTH": "true"}), {})
     said = f"{json.dumps(secret)} {secret!r} {quote(secret, safe='')} true"
-    assert launch.hide(said) == "\"[redacted]\" '[redacted]' [redacted] true"
+    assert launch.redact(said) == "\"[redacted]\" '[redacted]' [redacted] true"
