@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from services.cli.main import build_parser, command_names, main
+from services.cli.commands import build_parser, command_names
+from services.cli.main import main
 from services.cli.terminal.usage import GROUPS, parsers_in
 from services.lib.runtime.progress import CLEAR_LINE, waiting
 from services.machine.joined.login import Login
@@ -61,6 +62,7 @@ def test_the_help_lists_each_command_once(hawser):
         ("connect claude", 2, "claude-code or claude-desktop"),
         ("completion tcsh", 2, "Choose from bash, zsh, fish."),
         ("up --detatch", 2, "Did you mean --detach?"),
+        ("chat --straem", 2, "Did you mean --stream?"),
         ("up somewhere", 2, "example: hawser up --root"),
         ("key create", 2, "example: hawser key create --label"),
         ("up --port 99999", 1, "hawser: --port: "),
@@ -113,3 +115,15 @@ def test_slow_work_shows_on_a_terminal_and_leaves_nothing(monkeypatch):
 def test_a_terminal_without_utf_8_gets_the_help():
     environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
     assert b"--allowed-hosts" in subprocess.check_output([HAWSER, "up", "--help"], env=environment)
+
+
+def test_hints_hold_where_colour_is_forced():
+    environment = os.environ | {"FORCE_COLOR": "1"}
+    said = subprocess.run([HAWSER, "audit", "tail", "--folow"], env=environment, capture_output=True, text=True).stderr
+    assert "Did you mean --follow?" in said and "\x1b" not in said
+
+
+def test_an_older_python_is_told_what_is_needed():
+    script = "import sys; sys.version_info = (3, 14, 0); import services.cli.main"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("hawser: This version needs Python 3.15")

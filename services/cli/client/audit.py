@@ -30,7 +30,8 @@ REDIS_SEC = 3
 def show(query: SearchAudit, as_json: bool, *, follow: bool = False, say_if_more: bool = False) -> None:
     folder = audit_dir()
     last = next(search(folder, SearchAudit()), None)
-    seq, most = last.seq if last else 0, query.limit + 1 if query.limit else None
+    seq = last.seq if last else 0
+    most = query.limit + 1 if query.limit else None
     unwritten = asyncio.run(_unwritten(last.entry if last else audit_feed.START, query, most))
     query.before = seq + 1
     found = list(itertools.islice(itertools.chain(reversed(unwritten), search(folder, query)), most))
@@ -40,7 +41,7 @@ def show(query: SearchAudit, as_json: bool, *, follow: bool = False, say_if_more
         print("No record fits." if last else "Nothing has been recorded yet.", file=sys.stderr)
     elif say_if_more and len(found) == most:
         print(f"These are the newest {query.limit}; --limit 0 shows all.", file=sys.stderr)
-    shown = unwritten[-1].entry if unwritten else ""
+    shown = unwritten[-1].entry if unwritten else ""  # The records up to this one were printed from Redis.
     head = None
     while follow:
         sys.stdout.flush()
@@ -50,7 +51,9 @@ def show(query: SearchAudit, as_json: bool, *, follow: bool = False, say_if_more
         for record in reversed(_newer(folder, seq)):
             if not shown or _order(record.entry) > _order(shown):
                 _print(record, as_json)
-            seq, shown = record.seq, "" if record.entry == shown else shown
+            if record.entry == shown:
+                shown = ""
+            seq = record.seq
 
 
 def _order(entry: str) -> list[int]:
@@ -98,7 +101,7 @@ def report(folder: str | None, public_key: str | None, as_json: bool) -> int:
         key = VerifyKey(bytes.fromhex(public_key)) if public_key else signing_key().verify_key
     except ValueError:
         raise Invalid("--public-key must be the 64 hex digits that `hawser audit verify` prints.") from None
-    found = verify(Path(folder), key) if folder else verify(audit_dir(), key, asyncio.run(_witness()))
+    found = verify(Path(folder), key) if folder else verify(audit_dir(), key, asyncio.run(_acknowledged_head()))
     if folder and found.ok and not found.files:
         raise NotFound(f"{folder} has no audit files. Name the folder that holds audit-YYYY-MM-DD.jsonl.")
     if as_json:
@@ -112,7 +115,7 @@ def report(folder: str | None, public_key: str | None, as_json: bool) -> int:
     return 0 if found.ok else 1
 
 
-async def _witness() -> bytes:
+async def _acknowledged_head() -> bytes:
     with suppress(Failed, TimeoutError):
         async with asyncio.timeout(REDIS_SEC), owner_bus() as bus:
             return (await audit_feed.acknowledged(bus))[1]

@@ -19,8 +19,8 @@ from services.lib.tools import Failed, Invalid, Refused
 VERSION = 1
 MANIFEST = "hawser-backup.json"
 ATTEMPTS = 20
-PASSING = ("run", "logs", "shell", "servers", "releases", "redis.sock", "journal.db", "journal.db-wal", "undo.running")
-"""What a bridge makes again, or needs only while it runs."""
+SKIPPED = ("run", "logs", "shell", "servers", "releases", "redis.sock", "journal.db", "journal.db-wal", "undo.running")
+"""A bridge makes these again, or needs them only while it runs."""
 
 
 def back_up(home: Path, archive: Path) -> None:
@@ -35,7 +35,8 @@ def back_up(home: Path, archive: Path) -> None:
         with open(archive, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             try:
                 with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
-                    manifest, entry = json.dumps({"version": VERSION, "made": time.time()}), tarfile.TarInfo(MANIFEST)
+                    manifest = json.dumps({"version": VERSION, "made": time.time()})
+                    entry = tarfile.TarInfo(MANIFEST)
                     entry.size = len(manifest)
                     tar.addfile(entry, io.BytesIO(manifest.encode()))
                     for path in sorted(staged.iterdir()):
@@ -50,19 +51,19 @@ def back_up(home: Path, archive: Path) -> None:
 def _stage(home: Path, staged: Path) -> None:
     # Redis comes before the audit files, which may be ahead of it but never behind.
     if (log := home / "redis" / "appendonlydir").exists():
-        _copy_steadily([log], staged / "redis", lambda: [path.read_bytes() for path in log.glob("*.manifest")])
+        _copy_consistently([log], staged / "redis", lambda: [path.read_bytes() for path in log.glob("*.manifest")])
     if (audit := home / "audit").exists():
         with locked(audit):
             shutil.copytree(audit, staged / "audit")
     if (store := home / "undo.db").exists():
-        ahead = home / "undo.db-wal"
-        _copy_steadily([store, ahead], staged, lambda: (store.stat().st_mtime_ns, _head(ahead)))
+        wal = home / "undo.db-wal"
+        _copy_consistently([store, wal], staged, lambda: (store.stat().st_mtime_ns, _head(wal)))
     for path in home.iterdir():
-        if path.name not in (*PASSING, "redis", "audit", "undo.db", "undo.db-wal"):
+        if path.name not in (*SKIPPED, "redis", "audit", "undo.db", "undo.db-wal"):
             _copy(path, staged)
 
 
-def _copy_steadily(paths: list[Path], folder: Path, generation: Callable[[], object]) -> None:
+def _copy_consistently(paths: list[Path], folder: Path, generation: Callable[[], object]) -> None:
     """These files only grow at their ends, which a reader bears, until their `generation` changes."""
     for _ in range(ATTEMPTS):
         with suppress(FileNotFoundError, shutil.Error):
@@ -72,7 +73,10 @@ def _copy_steadily(paths: list[Path], folder: Path, generation: Callable[[], obj
             if generation() == before:
                 return
         for copy in (folder / path.name for path in paths):
-            shutil.rmtree(copy, ignore_errors=True) if copy.is_dir() else copy.unlink(missing_ok=True)
+            if copy.is_dir():
+                shutil.rmtree(copy, ignore_errors=True)
+            else:
+                copy.unlink(missing_ok=True)
     raise Failed(f"{paths[0]} can't be copied, or keeps changing. Check the disk, run `hawser pause`, and try again.")
 
 
@@ -106,9 +110,10 @@ def _unpack(archive: Path, folder: Path) -> None:
     try:
         with tarfile.open(archive, "r:gz") as tar:
             manifest = tar.extractfile(MANIFEST)
-            if (version := json.load(manifest)["version"] if manifest else 0) > VERSION:
+            version = json.load(manifest)["version"] if manifest else 0
+            if version > VERSION:
                 raise Refused(f"{archive} has format {version}, from a newer Hawser. Update Hawser here.")
-            members = [each for each in tar if each.name != MANIFEST and each.name.split("/")[0] not in PASSING]
+            members = [each for each in tar if each.name != MANIFEST and each.name.split("/")[0] not in SKIPPED]
             tar.extractall(folder, members, filter="data")
             while tar.fileobj.read(1 << 20):  # gzip checks its sum only at the end.
                 pass

@@ -4,6 +4,13 @@ example: hawser approvals
 """
 
 import argparse
+import time
+
+lazy from bus_schema.approvals import ListApprovals
+lazy from bus_schema.streams import GATEWAY
+lazy from services.cli.terminal.output import print_json
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.runtime.text import one_line, span, visible
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,34 +19,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import time
-
-    from bus_schema.approvals import ListApprovals
-    from bus_schema.streams import GATEWAY
-    from services.cli.terminal.output import print_json
-    from services.lib.bus.owner import ask
-    from services.lib.runtime.text import one_line, span, visible
-
-    found, now = ask(GATEWAY, ListApprovals()), time.time()
+    found = ask(GATEWAY, ListApprovals())
+    now = time.time()
     if args.json:
         return print_json(found.allowances if args.allowances else found.waiting)
     if not args.allowances:
         for each in found.waiting:
-            print(
-                f"{each.id}  {each.label} ({each.key}) on {each.machine}: {each.tool}, {span(each.expires - now)} left"
-            )
+            left = span(each.expires - now)
+            print(f"{each.id}  {each.label} ({each.key}) on {each.machine}: {each.tool}, {left} left")
             print(f"  {one_line(each.reason, 1000)}")
             print("".join(f"  | {line}\n" for line in visible(each.preview).split("\n")))
-        print(
-            "Answer with `hawser approve ID` or `hawser deny ID`." if found.waiting else "Nothing waits for approval."
-        )
+        advice = "Answer with `hawser approve ID` or `hawser deny ID`."
+        print(advice if found.waiting else "Nothing waits for approval.")
     for allowed in found.allowances:
-        left = span(allowed.expires - now)
-        print(
-            f"{allowed.id}  {allowed.label} on {allowed.machine} is allowed for {left}: {one_line(allowed.kind, 300)}"
-        )
+        who = f"{allowed.label} on {allowed.machine}"
+        print(f"{allowed.id}  {who} is allowed for {span(allowed.expires - now)}: {one_line(allowed.kind, 300)}")
     if found.allowances:
         print("Withdraw an allowance with `hawser deny ID`.")
     elif args.allowances:
         print("Nothing is allowed for a while.")
-    return None

@@ -6,24 +6,17 @@ example: hawser approve 4be1c09a77 --for 1h
 import argparse
 
 from services.cli.terminal.durations import duration
+lazy from bus_schema.approvals import Approve
+lazy from bus_schema.streams import GATEWAY
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.runtime.text import visible
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="from `hawser approvals`")
-    parser.add_argument(
-        "--for",
-        dest="seconds",
-        type=duration,
-        default=0,
-        metavar="TIME",
-        help="also allow this kind of call from that key for so long",
-    )
+    lasting = "also allow this kind of call from that key for so long"
+    parser.add_argument("--for", dest="seconds", type=duration, default=0, metavar="TIME", help=lasting)
 
 
 def run(args: argparse.Namespace) -> None:
-    from bus_schema.approvals import Approve
-    from bus_schema.streams import GATEWAY
-    from services.lib.bus.owner import ask
-    from services.lib.runtime.text import visible
-
     print(visible(ask(GATEWAY, Approve(args.id, args.seconds)).text))

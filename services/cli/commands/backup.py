@@ -9,21 +9,22 @@ import argparse
 import sys
 from pathlib import Path
 
+lazy from services.cli.client.backup import back_up
+lazy from services.lib.config.home import home_dir
+lazy from services.lib.config.last_run import last_settings
+lazy from services.lib.config.roots import last_roots
+lazy from services.lib.runtime.progress import waiting
+lazy from services.lib.tools import Refused
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help="a new file, outside the roots")
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.client.backup import back_up
-    from services.lib.config.home import home_dir
-    from services.lib.config.last_run import last_settings
-    from services.lib.config.roots import last_roots
-    from services.lib.runtime.progress import waiting
-    from services.lib.tools import Refused
-
-    if root := next((root for root in last_roots() if args.file.resolve().is_relative_to(root)), None):
-        raise Refused(f"Agents could read its secrets in the root {root}. Name a file elsewhere.")
+    for root in last_roots():
+        if args.file.resolve().is_relative_to(root):
+            raise Refused(f"Agents could read its secrets in the root {root}. Name a file elsewhere.")
     with waiting(f"Saving {home_dir()}"):
         back_up(home_dir(), args.file)
     print(f"Saved {args.file} ({args.file.stat().st_size / 1e6:.1f} MB).")

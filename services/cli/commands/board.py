@@ -11,8 +11,9 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from bus_schema.board import STATUSES, Task, TaskTexts
-from services.cli.client.board import read_stdin, request, typed
+from services.cli.client.board import as_text, read_stdin, request
 from services.cli.terminal.output import print_json
+from services.cli.terminal.usage import add_action
 from services.lib.net.gateway_client import GatewayClient
 from services.lib.runtime.text import visible
 from services.task_board.model import render
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION")
 
     def action(name: str, purpose: str, example: str) -> argparse.ArgumentParser:
-        added = actions.add_parser(name, help=purpose, epilog=f"example: hawser board {name} {example}")
+        added = add_action(actions, name, purpose, example)
         added.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
         return added
 
@@ -32,20 +33,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     listing.add_argument("--status", choices=STATUSES, type=str.lower)
     listing.add_argument("--offset", type=int, default=0, metavar="N", help="from the last line of a page")
     listing.add_argument("--verbose", action="store_true", help="with instructions, notes and results")
-    action("show", "show a task with its notes and result", "T3").add_argument("id", metavar="ID", type=typed)
+    action("show", "show a task with its notes and result", "T3").add_argument("id", metavar="ID", type=as_text)
     add = action("add", "add a task", '"Write the release notes" --after T3,T4')
-    add.add_argument("instruction", metavar="INSTRUCTION", type=typed, help="- reads it from stdin")
-    add.add_argument("--context", default="", metavar="TEXT", type=typed)
+    add.add_argument("instruction", metavar="INSTRUCTION", type=as_text, help="- reads it from stdin")
+    add.add_argument("--context", default="", metavar="TEXT", type=as_text)
     add.add_argument("--priority", type=int, default=0, metavar="N", help="higher goes first")
-    add.add_argument("--to", default="", metavar="AGENT", type=typed, help="for this agent only")
-    add.add_argument("--after", default="", metavar="ID,…", type=typed, help="tasks that must be done first")
+    add.add_argument("--to", default="", metavar="AGENT", type=as_text, help="for this agent only")
+    add.add_argument("--after", default="", metavar="ID,…", type=as_text, help="tasks that must be done first")
     for name, purpose in (("cancel", "cancel a task"), ("reopen", "offer a blocked or failed task again")):
         change = action(name, purpose, 'T3 --note "Use the staging database"')
-        change.add_argument("id", metavar="ID", type=typed)
-        change.add_argument("--note", default="", metavar="TEXT", type=typed)
+        change.add_argument("id", metavar="ID", type=as_text)
+        change.add_argument("--note", default="", metavar="TEXT", type=as_text)
     send = action("send", "send a message", 'all "main is frozen until noon"')
-    send.add_argument("to", metavar="AGENT", type=typed, help="a name, or all")
-    send.add_argument("text", metavar="TEXT", type=typed)
+    send.add_argument("to", metavar="AGENT", type=as_text, help="a name, or all")
+    send.add_argument("text", metavar="TEXT", type=as_text)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -54,7 +55,8 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print_json(answer)
     elif answer.get("texts"):
-        task, texts = msgspec.convert(answer["task"], Task), msgspec.convert(answer["texts"], TaskTexts)
+        task = msgspec.convert(answer["task"], Task)
+        texts = msgspec.convert(answer["texts"], TaskTexts)
         print(*render.task_lines(task, texts, time.time()), sep="\n")
     else:
         print(visible(text.removesuffix(render.THEN_WAIT)))

@@ -7,6 +7,9 @@ import argparse
 import json
 import sys
 
+lazy from services.lib.net.gateway_client import GatewayClient
+lazy from services.lib.runtime.text import visible
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("tool", metavar="TOOL", help="see `hawser tools`")
@@ -15,8 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.lib.net.gateway_client import GatewayClient
-
     try:
         arguments = json.loads(sys.stdin.buffer.read() if args.arguments == "-" else args.arguments)
         if not isinstance(arguments, dict):
@@ -32,8 +33,6 @@ def run(args: argparse.Namespace) -> int:
     text = "\n".join(block.get("text", f"[{block['type']}; --json prints it]") for block in result["content"])
     out = sys.stderr if failed else sys.stdout
     if out.isatty():
-        from services.lib.runtime.text import visible
-
         text = visible(text.replace("\r\n", "\n"))
     print(text, end="" if text.endswith("\n") else "\n", file=out)
     return failed

@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 
 from bus_schema.board import FINISHED
-from services.cli.client.board import read_stdin, request, say, typed
+from services.cli.client.board import as_text, read_stdin, request, say
 from services.cli.terminal.output import print_json
 from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.lib.runtime.text import visible
@@ -22,17 +22,17 @@ OUTAGE_SEC = 60
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prompt", metavar="PROMPT", nargs="*", type=typed)
+    parser.add_argument("prompt", metavar="PROMPT", nargs="*", type=as_text)
     shape = parser.add_mutually_exclusive_group()
     shape.add_argument("--stream", action="store_true", help="print the answer as it is written")
     shape.add_argument("--json", action="store_true", help="print the answer with its id, thread, status and agent")
-    parser.add_argument("--to", metavar="AGENT", type=typed, default="", help="ask this agent only")
-    parser.add_argument("--thread", metavar="ID", type=typed, default="", help="continue that conversation")
+    parser.add_argument("--to", metavar="AGENT", type=as_text, default="", help="ask this agent only")
+    parser.add_argument("--thread", metavar="ID", type=as_text, default="", help="continue that conversation")
     parser.add_argument("--wait", action="store_true", help="keep waiting though nobody listens yet")
 
 
 def run(args: argparse.Namespace) -> int:
-    agent = GatewayClient.here()
+    client = GatewayClient.here()
     if not args.prompt and sys.stdin.isatty():
         say("Type your question, and end it with Ctrl-D.")
     piped = "" if args.prompt and sys.stdin.isatty() else read_stdin()
@@ -40,20 +40,21 @@ def run(args: argparse.Namespace) -> int:
     if not prompt:
         raise Invalid('There is no question. Give one, as in: hawser chat "what changed today?"')
     asked = {"prompt": prompt, "to": args.to, "thread": args.thread, "wait": args.wait}
-    progress = request(agent, "POST", "/agent/chat", asked | {"request_id": secrets.token_hex(12)})
-    path, answer = f"/agent/chat/{progress['id']}", ""
+    progress = request(client, "POST", "/agent/chat", asked | {"request_id": secrets.token_hex(12)})
+    path = f"/agent/chat/{progress['id']}"
+    answer = ""
     if first_notice := progress["notice"]:
         say(first_notice)
     try:
         # Each request ends as soon as there is more, so this streams even where event streams are held back.
         while progress["status"] not in FINISHED:
-            progress = request(agent, "GET", f"{path}?offset={progress['next_offset']}", patience=OUTAGE_SEC)
+            progress = request(client, "GET", f"{path}?offset={progress['next_offset']}", patience=OUTAGE_SEC)
             answer += progress["answer"]
             if args.stream:
                 _write(progress["answer"])
     except BaseException:
         with suppress(GatewayError):
-            request(agent, "DELETE", path)
+            request(client, "DELETE", path)
         raise
     done = progress["status"] == "done"
     if args.json:

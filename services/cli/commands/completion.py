@@ -8,19 +8,21 @@ example: eval "$(hawser completion bash)"
 
 import argparse
 
+lazy import shtab
+
+lazy from services.cli.commands import build_parser, command_names
+lazy from services.cli.terminal.usage import parsers_in
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
 def run(args: argparse.Namespace) -> None:
-    import shtab
-
-    from services.cli.main import build_parser, command_names
-    from services.cli.terminal.usage import parsers_in
-
-    parser, paths = build_parser(command_names()), {"FILE": shtab.FILE, "DIR": shtab.DIRECTORY}
-    for action in (action for command in parsers_in(parser) for action in command._actions):
+    parser = build_parser(command_names())
+    parser.commands.help = None  # shtab leaves out what the help hides.
+    paths = {"FILE": shtab.FILE, "DIR": shtab.DIRECTORY}
+    for action in [*command.arguments for command in parsers_in(parser)]:
         if action.metavar in paths:
             vars(action)["complete"] = paths[str(action.metavar)]
     print(shtab.complete(parser, args.shell))

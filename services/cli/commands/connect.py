@@ -13,6 +13,10 @@ from services.cli.terminal.key_options import add_key_options, key_request
 from services.cli.terminal.output import print_json
 from services.lib.client_guides import CLIENTS, guide, invitation
 from services.lib.tools import Invalid
+lazy from bus_schema.streams import GATEWAY
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.config.last_run import last_config_path, last_settings
+lazy from services.lib.config.layers import ConfigError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +27,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bus_schema.streams import GATEWAY
-    from services.lib.bus.owner import ask
-    from services.lib.config.last_run import last_config_path, last_settings
-    from services.lib.config.layers import ConfigError
-
     if not args.client:
         raise Invalid(f"Name the client, as in `hawser connect chatgpt`. It is one of: {', '.join(CLIENTS)}.")
     key = key_request(args, args.client if args.label is None else args.label, CLIENTS[args.client].grants)

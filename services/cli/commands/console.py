@@ -4,6 +4,15 @@ example: hawser console --open
 """
 
 import argparse
+lazy import html
+lazy import webbrowser
+
+lazy from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
+lazy from services.cli.terminal.output import print_json
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.config.home import home_dir, write_private
+lazy from services.lib.config.last_run import last_settings
+lazy from services.lib.tools import Failed, Refused
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +23,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
-    from services.cli.terminal.output import print_json
-    from services.lib.bus.owner import ask
-    from services.lib.config.last_run import last_settings
-    from services.lib.tools import Refused
-
     if not last_settings().console.enabled:
         raise Refused("The console is off. Set `console: {enabled: true}` in the config file.")
     said = ask(CONSOLE, EndConsoleLogins() if args.logout_all else MakeConsoleLink()).text
@@ -33,12 +36,6 @@ def run(args: argparse.Namespace) -> None:
 
 def _open(link: str) -> None:
     """By way of a private file, since every user of this machine can read a browser's command line."""
-    import html
-    import webbrowser
-
-    from services.lib.config.home import home_dir, write_private
-    from services.lib.tools import Failed
-
     page = home_dir() / "run" / "console.html"
     write_private(page, f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">'.encode())
     if not webbrowser.open(page.as_uri()):

@@ -5,6 +5,11 @@ example: hawser deny 4be1c09a77 --reason 'keep the logs'
 
 import argparse
 
+lazy from bus_schema.approvals import Deny
+lazy from bus_schema.streams import GATEWAY
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.runtime.text import visible
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="from `hawser approvals`")
@@ -12,9 +17,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bus_schema.approvals import Deny
-    from bus_schema.streams import GATEWAY
-    from services.lib.bus.owner import ask
-    from services.lib.runtime.text import visible
-
     print(visible(ask(GATEWAY, Deny(args.id, args.reason)).text))

@@ -8,6 +8,13 @@ example: hawser login hwb_AZa1aHR0cHM6Ly9icmlkZ2U
 import argparse
 import sys
 
+lazy from bus_schema.bundle import MAX_BUNDLE, unpack_bundle
+lazy from services.lib.net.gateway_client import GatewayError, saved_login
+lazy from services.lib.runtime.text import moment, visible
+lazy from services.lib.tools import Invalid
+lazy from services.machine.joined.instance import keeper_pid
+lazy from services.machine.joined.login import HOW_TO_JOIN, Login, check_address, no_answer
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -17,13 +24,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bus_schema.bundle import MAX_BUNDLE, unpack_bundle
-    from services.lib.net.gateway_client import GatewayError, saved_login
-    from services.lib.runtime.text import moment, visible
-    from services.lib.tools import Invalid
-    from services.machine.joined.instance import keeper_pid
-    from services.machine.joined.login import HOW_TO_JOIN, Login, check_address, no_answer
-
     if args.bundle:
         try:
             bundle = unpack_bundle(sys.stdin.read(MAX_BUNDLE) if args.bundle == ["-"] else "".join(args.bundle))
@@ -40,7 +40,9 @@ def run(args: argparse.Namespace) -> None:
     check_address(gateway, args.trust_network)
     try:
         key = login.agent().rest("GET", "/api/whoami")
-        login.label, login.offers, expires = key["label"], tuple(key["offers"]), moment(key["expires"])
+        login.label = key["label"]
+        login.offers = tuple(key["offers"])
+        expires = moment(key["expires"])
     except ValueError, KeyError, TypeError:
         raise GatewayError(f"What answers at {gateway} is not a Hawser bridge. Check the address.") from None
     except GatewayError as error:

@@ -7,16 +7,12 @@ example: hawser logout
 
 import argparse
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    pass
+lazy from services.lib.config.home import home_dir
+lazy from services.lib.net.gateway_client import LOGIN_FILE
+lazy from services.machine.joined.instance import stop
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.lib.config.home import home_dir
-    from services.lib.net.gateway_client import LOGIN_FILE
-    from services.machine.joined.instance import stop
-
     if stop():
         print("Stopped the daemon.")
     try:

@@ -5,6 +5,14 @@ example: hawser machines forget old-laptop
 
 import argparse
 
+lazy from bus_schema.link import HUB, ForgetMachine, ReconnectMachine
+lazy from bus_schema.streams import machine_name
+lazy from services.cli.client.catalogue import read_offers
+lazy from services.cli.terminal.output import print_json, print_table
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.runtime.text import moment
+lazy from services.lib.tools import Invalid
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -14,10 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bus_schema.link import HUB, ForgetMachine, ReconnectMachine
-    from services.lib.bus.owner import ask
-    from services.lib.tools import Invalid
-
     if args.action == "list":
         return _list(args.json)
     if not args.name:
@@ -26,37 +30,18 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _list(as_json: bool) -> None:
-    import asyncio
-
-    from bus_schema.catalogue import Offer
-    from bus_schema.streams import machine_name
-    from services.cli.terminal.output import print_json, print_table
-    from services.lib.bus import Catalogue
-    from services.lib.bus.owner import owner_bus
-    from services.lib.runtime.text import moment
-
-    async def offers() -> dict[str, Offer]:
-        async with owner_bus() as bus:
-            return (await Catalogue(bus).open()).offers
-
-    found = [
-        (machine_name(target), offer, offer.presence)
-        for target, offer in sorted(asyncio.run(offers()).items())
-        if offer.presence
-    ]
+    offers = sorted(read_offers().items())
+    found = [(machine_name(target), offer, offer.presence) for target, offer in offers if offer.presence]
     if as_json:
-        return print_json(
-            [
-                {"name": name, "online": seen.online, "since": seen.since, "key": seen.key, "address": seen.address}
-                | {"facts": offer.facts, "warnings": offer.warnings, "tools": [spec.name for spec in offer.tools]}
-                for name, offer, seen in found
-            ]
-        )
+        entries = [
+            {"name": name, "online": seen.online, "since": seen.since, "key": seen.key, "address": seen.address}
+            | {"facts": offer.facts, "warnings": offer.warnings, "tools": [spec.name for spec in offer.tools]}
+            for name, offer, seen in found
+        ]
+        return print_json(entries)
+    facts = ("os", "version")
     rows = [
-        (name, "online" if seen.online else "away", moment(seen.since), seen.key, *map(offer.facts.get, _FACTS))
+        (name, "online" if seen.online else "away", moment(seen.since), seen.key, *map(offer.facts.get, facts))
         for name, offer, seen in found
     ]
     print_table(("NAME", "STATE", "SINCE", "KEY", "SYSTEM", "VERSION"), rows)
-
-
-_FACTS = ("os", "version")

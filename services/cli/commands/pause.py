@@ -5,15 +5,11 @@ example: hawser pause
 
 import argparse
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    pass
+lazy from bus_schema.approvals import SetPaused
+lazy from bus_schema.streams import GATEWAY
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.runtime.text import visible
 
 
 def run(args: argparse.Namespace) -> None:
-    from bus_schema.approvals import SetPaused
-    from bus_schema.streams import GATEWAY
-    from services.lib.bus.owner import ask
-    from services.lib.runtime.text import visible
-
     print(visible(ask(GATEWAY, SetPaused(True)).text))

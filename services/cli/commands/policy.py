@@ -7,13 +7,24 @@ import argparse
 import sys
 from pathlib import Path
 
+lazy import msgspec
+
+lazy from services.cli.terminal.output import print_json
+lazy from services.launcher.processes import running
+lazy from services.lib.config.home import home_dir
+lazy from services.lib.config.last_run import last_settings
+lazy from services.lib.config.layers import load
+lazy from services.lib.net.gateway_client import LOGIN_FILE
+lazy from services.lib.runtime.text import visible
+lazy from services.machine.joined.login import DEFAULTS
+lazy from services.machine.policy import ShellKind, decide
+
 MAX_BATCH_LINE = 2 << 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    check = parser.add_subparsers(dest="action", required=True, metavar="ACTION").add_parser(
-        "check", help="judge a command", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    check = actions.add_parser("check", help="judge a command", description=__doc__)
     given = check.add_mutually_exclusive_group(required=True)
     given.add_argument("command", nargs="?", metavar="COMMAND", help="the whole line, as one argument")
     given.add_argument("--batch", action="store_true", help='read {"shell", "command"} lines; write a verdict for each')
@@ -24,18 +35,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import msgspec
-
-    from services.cli.terminal.output import print_json
-    from services.launcher.processes import running
-    from services.lib.config.home import home_dir
-    from services.lib.config.last_run import last_settings
-    from services.lib.config.layers import load
-    from services.lib.net.gateway_client import LOGIN_FILE
-    from services.lib.runtime.text import visible
-    from services.machine.joined.login import DEFAULTS
-    from services.machine.policy import ShellKind, decide
-
     is_joined = (home_dir() / LOGIN_FILE).exists()
     settings = (last_settings() if running() else load(DEFAULTS if is_joined else None)).shell
     sandboxed = not args.no_sandbox and settings.sandbox != "none" and sys.platform != "win32"
@@ -69,7 +68,8 @@ def run(args: argparse.Namespace) -> int:
         except (ValueError, RecursionError) as error:
             # It still gets its answer, so that the others stay in step.
             wanted = '{"shell": "bash" or "powershell", "command": "…"} in UTF-8'
-            answer, failed = {"verdict": "deny", "reason": f"Line {number} is not {wanted}: {error}."}, True
+            answer = {"verdict": "deny", "reason": f"Line {number} is not {wanted}: {error}."}
+            failed = True
             print(f"hawser: {visible(answer['reason'])}", file=sys.stderr)
         print(msgspec.json.encode(answer).decode(), flush=True)
     return int(failed)

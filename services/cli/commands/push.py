@@ -9,6 +9,10 @@ import argparse
 import json
 import sys
 
+lazy from services.cli.client.upload import push
+lazy from services.lib.net.gateway_client import GatewayClient, GatewayError
+lazy from services.lib.runtime.text import visible
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", metavar="FILE", nargs="+")
@@ -16,14 +20,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.cli.client.upload import push
-    from services.lib.net.gateway_client import GatewayClient, GatewayError
-    from services.lib.runtime.text import visible
-
-    agent, pushed = GatewayClient.here(), []
+    client = GatewayClient.here()
+    pushed = []
     for path in args.files:
         try:
-            pushed.append(push(agent, path))
+            pushed.append(push(client, path))
         except OSError as error:
             print(visible(f"hawser: {path}: {error.strerror or error}"), file=sys.stderr)
             if isinstance(error, GatewayError) and error.status in (0, 401):

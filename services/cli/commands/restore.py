@@ -6,18 +6,18 @@ example: hawser restore ~/hawser-backup.tar.gz
 import argparse
 from pathlib import Path
 
+lazy from services.cli.client.backup import restore
+lazy from services.launcher.processes import running
+lazy from services.lib.config.home import home_dir
+lazy from services.lib.runtime.progress import waiting
+lazy from services.lib.tools import Refused
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help="from `hawser backup`")
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.client.backup import restore
-    from services.launcher.processes import running
-    from services.lib.config.home import home_dir
-    from services.lib.runtime.progress import waiting
-    from services.lib.tools import Refused
-
     if running():
         raise Refused("A bridge is running on this home. Stop it first, with `hawser down`.")
     with waiting("Restoring"):

@@ -7,15 +7,11 @@ example: hawser stdio
 """
 
 import argparse
+lazy import asyncio
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no options: a key in an argument would show in the list of processes."""
+lazy from services.cli.client.stdio.relay import relay
 
 
 def run(args: argparse.Namespace) -> None:
-    import asyncio
-
-    from services.cli.client.stdio.relay import relay
-
+    # The command has no options, since a key in an argument would show in the list of processes.
     asyncio.run(relay())

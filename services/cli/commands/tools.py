@@ -5,15 +5,15 @@ example: hawser tools --json
 
 import argparse
 
+lazy from services.cli.terminal.output import print_json, print_table
+lazy from services.lib.net.gateway_client import GatewayClient
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, with each tool's schema")
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.terminal.output import print_json, print_table
-    from services.lib.net.gateway_client import GatewayClient
-
     tools = GatewayClient.here().mcp("tools/list", {})["tools"]
     if args.json:
         print_json(tools)

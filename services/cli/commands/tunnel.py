@@ -7,8 +7,16 @@ example: hawser tunnel start
 
 import argparse
 import sys
+lazy import asyncio
+
+lazy import msgspec
 
 from bus_schema.tunnel import TUNNEL, GetTunnel, SetTunnel, TunnelState
+lazy from services.cli.terminal.output import print_json
+lazy from services.lib.bus import Catalogue
+lazy from services.lib.bus.owner import owner_bus
+lazy from services.lib.config.tunnel_switch import switch_tunnel
+lazy from services.tunnel.report import part_of
 
 WAIT_SEC = 30
 
@@ -19,13 +27,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import asyncio
-
-    import msgspec
-
-    from services.cli.terminal.output import print_json
-    from services.tunnel.report import part_of
-
     state = asyncio.run(_ask(args.action))
     part = part_of(state)
     if args.json:
@@ -38,10 +39,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _ask(action: str) -> TunnelState:
-    from services.lib.bus import Catalogue
-    from services.lib.bus.owner import owner_bus
-    from services.lib.config.tunnel_switch import switch_tunnel
-
     async with owner_bus() as bus:
         if action != "status":
             switch_tunnel(action == "start")  # The launcher starts the worker for this.

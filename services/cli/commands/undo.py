@@ -6,8 +6,14 @@ example: hawser undo --key k_3f9a0c71be --since 1h
 import argparse
 import sys
 
-from bus_schema.base import R, Request
 from services.cli.terminal.durations import point_in_time
+lazy from bus_schema.files import ListChanges, Undo
+lazy from bus_schema.streams import LOCAL, machine_target
+lazy from services.cli.client.catalogue import read_offers
+lazy from services.cli.terminal.output import print_json, print_table
+lazy from services.lib.bus.owner import ask
+lazy from services.lib.runtime.text import moment, visible
+lazy from services.lib.tools import NotStarted
 
 WAIT_SEC = 600
 
@@ -30,44 +36,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
-def _ask(machine: str, request: Request[R]) -> R:
-    """An undo must not wait for a machine that is away, and happen when nobody expects it any more."""
-    import asyncio
-
-    from bus_schema.streams import LOCAL, machine_target
-    from services.lib.bus import Catalogue
-    from services.lib.bus.owner import owner_bus
-    from services.lib.tools import NotStarted
-
-    async def once() -> R:
-        async with owner_bus() as bus:
-            offer = (await Catalogue(bus).open()).offers.get(target := machine_target(machine))
-            if not (offer and offer.presence and offer.presence.online):
-                state = "is not connected" if offer or machine == LOCAL else "is not known here"
-                raise NotStarted(f"The machine {machine!r} {state}. Nothing was undone. See `hawser machines`.")
-            return await bus.call(target, request, timeout=WAIT_SEC)
-
-    return asyncio.run(once())
-
-
 def run(args: argparse.Namespace) -> int:
-    from bus_schema.files import ListChanges, Undo
-    from services.cli.terminal.output import print_json, print_table
-    from services.lib.runtime.text import moment, visible
-
     machine = args.machine.lower()
+    target = machine_target(machine)
+    # An undo must not wait for a machine that is away, and happen when nobody expects it any more.
+    offer = read_offers().get(target)
+    if not (offer and offer.presence and offer.presence.online):
+        state = "is not connected" if offer or machine == LOCAL else "is not known here"
+        raise NotStarted(f"The machine {machine!r} {state}. Nothing was undone. See `hawser machines`.")
     if args.list:
-        changes = _ask(machine, ListChanges(args.key or "", args.since)).changes
+        changes = ask(target, ListChanges(args.key or "", args.since), WAIT_SEC).changes
         if args.json:
             print_json(changes)
         else:
-            rows = [
-                (each.call, moment(each.time), each.key, each.label, each.paths, "(undone) " * each.undone + each.title)
-                for each in changes
-            ]
+            rows = []
+            for each in changes:
+                title = f"(undone) {each.title}" if each.undone else each.title
+                rows.append((each.call, moment(each.time), each.key, each.label, each.paths, title))
             print_table(("CALL", "WHEN", "KEY", "LABEL", "PATHS", "CHANGE"), rows)
         return 0
-    undone = _ask(machine, Undo(args.call or "", args.key or "", args.since, args.force, tuple(args.keep)))
+    undone = ask(target, Undo(args.call or "", args.key or "", args.since, args.force, tuple(args.keep)), WAIT_SEC)
     if args.json:
         print_json({"calls": undone.calls, "paths": undone.paths, "problems": undone.problems})
     else:

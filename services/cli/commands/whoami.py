@@ -5,30 +5,31 @@ example: hawser whoami --json
 
 import argparse
 
+lazy import msgspec
+
+lazy from bus_schema.keys import Key
+lazy from services.cli.terminal.output import print_json
+lazy from services.lib.client_guides.key_description import describe_key
+lazy from services.lib.net.gateway_client import GatewayClient
+lazy from services.lib.runtime.text import visible
+lazy from services.machine.joined.instance import keeper_pid, read_state
+lazy from services.machine.joined.login import ASK_SEC
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> None:
-    import msgspec
-
-    from bus_schema.keys import Key
-    from services.cli.terminal.output import print_json
-    from services.lib.client_guides.key_description import describe_key
-    from services.lib.net.gateway_client import GatewayClient
-    from services.lib.runtime.text import visible
-    from services.machine.joined.instance import keeper_pid, read_state
-    from services.machine.joined.login import ASK_SEC
-
-    agent = GatewayClient.here()
-    agent.timeout = ASK_SEC
-    key, pid = agent.rest("GET", "/api/whoami"), keeper_pid()
+    client = GatewayClient.here()
+    client.timeout = ASK_SEC
+    key = client.rest("GET", "/api/whoami")
+    pid = keeper_pid()
     daemon = {"pid": pid, "trouble": "starting"} | read_state() if pid else None
     if args.json:
-        print_json(key | {"gateway": agent.url, "daemon": daemon})
+        print_json(key | {"gateway": client.url, "daemon": daemon})
         return
-    lines = [f"Bridge: {agent.url}", describe_key(msgspec.convert(key, Key))]
+    lines = [f"Bridge: {client.url}", describe_key(msgspec.convert(key, Key))]
     if daemon:
         state = f"not connected ({daemon['trouble']})" if daemon["trouble"] else f"connected as {daemon['name']}"
         lines.append(f"The daemon (pid {pid}) is {state}.")

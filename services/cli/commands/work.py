@@ -11,7 +11,7 @@ import re
 import shutil
 from pathlib import Path
 
-from services.cli.client.board import typed
+from services.cli.client.board import as_text
 from services.cli.work.loop import Worker
 from services.lib.net.gateway_client import GatewayClient
 from services.lib.tools import NotFound
@@ -21,13 +21,12 @@ MAX_CONCURRENCY = 32
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--name", metavar="N", type=typed, help="its name on the board (default: COMMAND-work)")
-    parser.add_argument(
-        "--from", dest="senders", metavar="KEY_ID,…", type=_key_ids, action="extend", default=[],
-        help="also take the tasks of these keys, who can then make COMMAND do anything it can",
-    )  # fmt: skip
-    parser.add_argument("--concurrency", metavar="N", type=_concurrency, default=1, help="tasks at once (default: 1)")
-    parser.add_argument("command", metavar="COMMAND", nargs="+", help="the program and its arguments, after --")
+    add = parser.add_argument
+    add("--name", metavar="N", type=as_text, help="its name on the board (default: COMMAND-work)")
+    about = "also take the tasks of these keys, who can then make COMMAND do anything it can"
+    add("--from", dest="senders", metavar="KEY_ID,…", type=_key_ids, action="extend", default=[], help=about)
+    add("--concurrency", metavar="N", type=_concurrency, default=1, help="tasks at once (default: 1)")
+    add("command", metavar="COMMAND", nargs="+", help="the program and its arguments, after --")
 
 
 def run(args: argparse.Namespace) -> None:

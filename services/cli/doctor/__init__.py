@@ -33,7 +33,8 @@ async def examine() -> list[Finding]:
         path = last_config_path() if is_up else config_path()
         config = Finding("config", "ok", str(path) if path.exists() else f"the defaults; there is no {path}")
     except ConfigError as error:
-        settings, config = Settings(), Finding("config", "fault", str(error))
+        settings = Settings()
+        config = Finding("config", "fault", str(error))
     if is_joined:
         return [config, _disk(), *examine_login(), await probe_sandbox(settings.shell), *_servers(settings)]
     if is_up:
@@ -78,7 +79,8 @@ def _roots(settings: Settings) -> Iterator[Finding]:
 
 
 def _ports(settings: Settings) -> Iterator[Finding]:
-    ports, held = listening_ports(settings), []
+    ports = listening_ports(settings)
+    held = []
     for port in ports:
         try:
             held.append(listen(*port))

@@ -9,19 +9,21 @@ from services.machine.joined.login import ASK_SEC, HOW_TO_JOIN, no_answer
 
 
 def examine_login() -> Iterator[Finding]:
-    agent = GatewayClient.here()
-    agent.timeout = ASK_SEC
+    client = GatewayClient.here()
+    client.timeout = ASK_SEC
     try:
-        key = agent.rest("GET", "/api/whoami")
+        key = client.rest("GET", "/api/whoami")
     except GatewayError as error:
-        detail, mend = (str(error), HOW_TO_JOIN) if error.status else (no_answer(agent.url, error), "")
-        yield Finding("login", "fault", detail, mend)
+        detail = str(error) if error.status else no_answer(client.url, error)
+        yield Finding("login", "fault", detail, HOW_TO_JOIN if error.status else "")
         return
-    yield Finding("login", "ok", f"{agent.url} knows this machine's key as {key['label']}")
+    yield Finding("login", "ok", f"{client.url} knows this machine's key as {key['label']}")
     if not keeper_pid():
         if key["offers"]:
             yield Finding("daemon", "warning", "It is not running.", "`hawser agent-shell` starts it.")
-    elif trouble := (state := read_state()).get("trouble", "it is starting"):
+        return
+    state = read_state()
+    if trouble := state.get("trouble", "it is starting"):
         yield Finding("daemon", "fault", f"It is not connected: {trouble}", f"See {log_path()}.")
     else:
         yield Finding("daemon", "ok", f"connected as {state['name']}")

@@ -30,9 +30,10 @@ async def examine_running(settings: Settings) -> list[Finding]:
     try:
         async with owner_bus() as bus:
             offers = (await Catalogue(bus).open()).offers
-            targets = [GATEWAY, AUDIT, machine_target(LOCAL), *[CONSOLE] * settings.console.enabled]
+            targets = [GATEWAY, AUDIT, machine_target(LOCAL), *([CONSOLE] if settings.console.enabled else [])]
             silent = list(filter(None, await asyncio.gather(*(_silent(bus, target) for target in targets))))
-            lag, paused = await audit_feed.audit_lag(bus), await is_paused(bus)
+            lag = await audit_feed.audit_lag(bus)
+            paused = await is_paused(bus)
     except Failed:
         mend = f"See {logs / 'redis.log'}; then `hawser down` and `hawser up`."
         return [Finding("bridge", "fault", "Its workers run, and its Redis does not answer.", mend)]
@@ -40,14 +41,15 @@ async def examine_running(settings: Settings) -> list[Finding]:
     found = found or [Finding("bridge", "ok", f"{', '.join(targets)} answer")]
     if paused:
         found.append(Finding("bridge", "warning", "It is paused.", "`hawser resume` goes on."))
-    if is_healthy(url := saved_addresses().get("gateway", "")):
+    url = saved_addresses().get("gateway", "")
+    if is_healthy(url):
         found.append(Finding("ports", "ok", f"{url} takes calls"))
     else:
         found.append(Finding("ports", "fault", f"{url} takes no calls.", f"See {logs / 'gateway.log'}."))
     if lag > LAG_SEC:
         mend = f"Free some disk space, and see {logs / 'audit.log'}."
         found.append(Finding("audit", "fault", f"Records have waited {lag:.0f} s to be written.", mend))
-    return [*found, await _sandbox(offers, settings), _tunnel(offers), *_behind(offers)]
+    return [*found, await _sandbox(offers, settings), _tunnel(offers), *_machines_and_servers(offers)]
 
 
 async def _silent(bus: Bus, target: str) -> str:
@@ -60,9 +62,11 @@ async def _silent(bus: Bus, target: str) -> str:
 
 async def _sandbox(offers: dict[str, Offer], settings: Settings) -> Finding:
     local = offers.get(machine_target(LOCAL))
-    if (sandbox := local.facts.get("sandbox", "none") if local else "none") != "none":
+    sandbox = local.facts.get("sandbox", "none") if local else "none"
+    if sandbox != "none":
         return Finding("sandbox", "ok", f"{sandbox} is in force")
-    if (found := await probe_sandbox(settings.shell)).state != "ok" or not settings.shell.enabled:
+    found = await probe_sandbox(settings.shell)
+    if found.state != "ok" or not settings.shell.enabled:
         return found
     mend = "Start the bridge again, without `--sandbox none`."
     return Finding("sandbox", "warning", "One works here, and the bridge runs without it.", mend)
@@ -75,7 +79,7 @@ def _tunnel(offers: dict[str, Offer]) -> Finding:
     return Finding("tunnel", "ok", f"{tunnel.get('state', 'off')} {tunnel.get('gateway', '')}".strip())
 
 
-def _behind(offers: dict[str, Offer]) -> Iterator[Finding]:
+def _machines_and_servers(offers: dict[str, Offer]) -> Iterator[Finding]:
     for target, offer in sorted(offers.items()):
         if offer.presence and not offer.presence.online:
             yield Finding("machine", "warning", f"{machine_name(target)} is away.", "Run `hawser agent-shell` there.")

@@ -12,14 +12,14 @@ _LENGTH = re.compile(
 
 
 def duration(text: str) -> float:
-    """Seconds, from `90s`, `15m`, `1h30m` or `2 days`."""
+    """Returns seconds, from `90s`, `15m`, `1h30m` or `2 days`."""
     if not text.strip() or _LENGTH.sub("", text.strip().lower()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a length of time such as 90s, 15m, 1h or 2d")
     return sum(float(number) * _UNITS[unit[0]] for number, unit in _LENGTH.findall(text.lower()))
 
 
 def point_in_time(text: str) -> float:
-    """Seconds since the epoch, from a length of time ago or an ISO date, which is local unless it has an offset."""
+    """Reads a length of time ago, or an ISO date, which is local unless it has an offset."""
     try:
         return time.time() - duration(text.removesuffix(" ago"))
     except argparse.ArgumentTypeError:

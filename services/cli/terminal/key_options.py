@@ -16,12 +16,8 @@ def _names(text: str) -> tuple[str, ...]:
 
 def add_key_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--allow",
-        type=_names,
-        metavar="G,…",
-        help=f"grants: {', '.join(AGENT_GRANTS)}, or agent for all of those; audit; keys",
-    )
+    grants = f"grants: {', '.join(AGENT_GRANTS)}, or agent for all of those; audit; keys"
+    add("--allow", type=_names, metavar="G,…", help=grants)
     add("--machines", type=_names, default=(), metavar="M,…", help="only these machines")
     add("--roots", type=_names, default=(), metavar="DIR,…", help="only these folders within the roots")
     add("--tools", type=_names, default=(), metavar="GLOB,…", help="only these tools")
@@ -34,8 +30,7 @@ def add_key_options(parser: argparse.ArgumentParser) -> None:
 
 def key_request(args: argparse.Namespace, label: str, default_grants: tuple[str, ...]) -> CreateKey:
     roots = tuple(root if root[1:2] == ":" else os.path.abspath(os.path.expanduser(root)) for root in args.roots)
-    offers = ("shell",) * args.enable_shell + ("files",) * args.enable_files
+    offers = tuple(name for name, is_on in (("shell", args.enable_shell), ("files", args.enable_files)) if is_on)
     machines = tuple(name.lower() for name in args.machines)
-    return CreateKey(
-        label, args.allow or default_grants, machines, roots, args.tools, offers, args.ttl_days, args.parent
-    )
+    grants = args.allow or default_grants
+    return CreateKey(label, grants, machines, roots, args.tools, offers, args.ttl_days, args.parent)

@@ -1,4 +1,4 @@
-"""Printing results. Text that agents wrote never reaches a terminal raw."""
+"""Prints results. Text that agents wrote never reaches a terminal raw."""
 
 from collections.abc import Iterable, Sequence
 

@@ -2,8 +2,11 @@
 
 import argparse
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
+lazy from difflib import get_close_matches
+
+lazy from services.lib.runtime.text import visible
 
 GROUPS = {
     "Run the bridge": "up down status doctor tunnel servers",
@@ -12,68 +15,79 @@ GROUPS = {
     "Work with agents": "chat board work push tools call",
     "Join machines": "machines login logout whoami agent-shell agent-shell-stop service release",
 }
-OTHER_WORDS = {"start": "up", "run": "up", "stop": "down", "log": "audit", "logs": "audit", "join": "login"}
+SYNONYMS = {"start": "up", "run": "up", "stop": "down", "log": "audit", "logs": "audit", "join": "login"}
 
 
 def list_commands(summaries: dict[str, str]) -> str:
     groups = {title: [name for name in names.split() if name in summaries] for title, names in GROUPS.items()}
     groups["More"] = [name for name in summaries if name not in " ".join(GROUPS.values()).split()]
-    return "\n\n".join(
-        "\n".join([f"{title}:", *(f"  {name:<17} {summaries[name]}" for name in names)])
-        for title, names in groups.items()
-        if names
-    )
+    lists = {title: [f"  {name:<17} {summaries[name]}" for name in names] for title, names in groups.items()}
+    return "\n\n".join("\n".join([f"{title}:", *lines]) for title, lines in lists.items() if lines)
 
 
-class GroupedHelp(argparse.RawDescriptionHelpFormatter):
-    """Leaves the commands to the description, which has them in groups."""
-
-    def add_argument(self, action: argparse.Action) -> None:
-        if action.option_strings:
-            super().add_argument(action)
-
-
-def parsers_in(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
-    """The parsers of its commands, and of theirs."""
-    for action in parser._actions:
-        for child in action.choices.values() if isinstance(action, argparse._SubParsersAction) else ():
-            yield child
-            yield from parsers_in(child)
+def parsers_in(parser: Parser) -> Iterator[Parser]:
+    """Yields the parsers of its commands, and of theirs."""
+    for child in parser.commands.choices.values() if parser.commands else ():
+        yield child
+        yield from parsers_in(child)
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """A question that offers what may have been meant, or nothing."""
-    import difflib
+def add_action(actions: Any, name: str, summary: str, example: str, description: str = "") -> Parser:
+    """Adds a command's own subcommand. `example` is what follows its name."""
+    action: Parser = actions.add_parser(name, help=summary, description=description or summary)
+    action.epilog = f"example: {action.prog} {example}".rstrip()
+    return action
 
-    names = list(choices)
-    near = [name for name in names if name == OTHER_WORDS.get(word)]
+
+def nearest(word: str, names: list[str]) -> str:
+    """Returns a question that offers what may have been meant. argparse's own guess knows no synonyms or prefixes."""
+    near = [name for name in names if name == SYNONYMS.get(word)]
     near = near or [name for name in names if len(word) > 2 and name.startswith(word.lower())]
-    near = near or difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.7)
+    near = near or get_close_matches(word.lower(), names, n=1, cutoff=0.7)
     return f" Did you mean {' or '.join(near)}?" if near else ""
 
 
 class Parser(argparse.ArgumentParser):
     """Answers a wrong line with what is wrong and an example. Its subcommands' parsers are of this class too."""
 
-    def error(self, message: str) -> NoReturn:
-        from services.lib.runtime.text import visible
+    def __init__(self, **options: Any) -> None:
+        self.arguments: list[argparse.Action] = []
+        self.commands: Any = None
+        # Colour would put escape codes into the help that the hints are read from.
+        options |= {"color": False, "formatter_class": argparse.RawDescriptionHelpFormatter}
+        super().__init__(exit_on_error=False, suggest_on_error=False, **options)
 
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        self.arguments.append(super().add_argument(*names, **options))
+        return self.arguments[-1]
+
+    def add_subparsers(self, **options: Any) -> Any:
+        self.commands = super().add_subparsers(**options)
+        return self.commands
+
+    def error(self, message: str) -> NoReturn:
         if message.startswith("the following arguments are required"):
             message += f"\n{self.format_usage().rstrip()}"
-        example = re.search(r"(?m)^example: .*", f"{self.epilog}\n{self.description}")
-        help_line = f"`{self.prog} --help` says more."
-        self.exit(2, "\n".join([f"{self.prog}: {visible(message)}", *([example[0]] if example else []), help_line, ""]))
+        examples = re.findall(r"(?m)^example: .*\n", f"{self.epilog}\n{self.description}\n")
+        self.exit(2, f"{self.prog}: {visible(message)}\n{''.join(examples[:1])}`{self.prog} --help` says more.\n")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Refuses what is left over here, where the options that were meant are known."""
-        parsed, left = super().parse_known_args(args, namespace)
+        try:
+            parsed, left = super().parse_known_args(args, namespace)
+        except argparse.ArgumentError as error:
+            self.error(_wrong_choice(error.message) or str(error))
         if left:
-            hint = nearest(left[0].partition("=")[0], self._option_string_actions) if left[0][:1] == "-" else ""
+            options = re.findall(r"(?m)(?:^  |^  -\w, )(--[\w-]+)", self.format_help())
+            hint = nearest(left[0].partition("=")[0], options) if left[0][:1] == "-" else ""
             self.error(f"it does not take {' '.join(left)[:200]}.{hint}")
         return parsed, left
 
-    def _check_value(self, action: argparse.Action, value: Any) -> None:
-        if action.choices is not None and value not in action.choices:
-            names = list(map(str, action.choices))
-            listing = f" Choose from {', '.join(names)}." if len(names) < 15 else ""
-            self.error(f"{str(value)[:80]!r} is not known.{nearest(str(value), names) or listing}")
+
+def _wrong_choice(message: str) -> str:
+    if not (found := re.fullmatch(r"invalid choice: .(.*). \(choose from '(.*)'\)", message)):
+        return ""
+    word = found[1]
+    names = found[2].split("', '")
+    listing = f" Choose from {', '.join(names)}." if len(names) < 15 else ""
+    return f"{word[:80]!r} is not known.{nearest(word, names) or listing}"

@@ -1,4 +1,4 @@
-"""Finding the bridge, and starting it where none runs."""
+"""Finds the bridge, and starts it where none runs."""
 
 import os
 import subprocess
@@ -8,27 +8,24 @@ from contextlib import suppress
 
 from services.lib.config.addresses import saved_addresses
 from services.lib.config.home import home_dir
-from services.lib.net.gateway_client import GatewayClient, GatewayError, is_healthy
+from services.lib.net.gateway_client import LOGIN_FILE, GatewayClient, GatewayError, is_healthy
+lazy from services.lib.config.layers import load
 
 WAIT_SEC = 60
 START_AGAIN_SEC = 10
 _NOT_REPEATED = ("HAWSER_KEY", "HAWSER_TUNNEL__ENABLED")  # Only the owner opens the bridge to the web.
 
 
-def find_agent() -> GatewayClient:
-    agent = GatewayClient.here()
-    agent.key = os.environ.get("HAWSER_KEY", "").strip() or agent.key
-    return agent
-
-
 def wait_for_bridge(start_after: float | None) -> GatewayClient:
     """Starts the bridge if it is not there after so many seconds. One on another machine is only waited for."""
     began = time.monotonic()
-    is_local = not (home_dir() / "login.json").exists() and sys.platform != "win32"
+    is_local = not (home_dir() / LOGIN_FILE).exists() and sys.platform != "win32"
     while True:
         with suppress(GatewayError):
-            if is_healthy((agent := find_agent()).url):
-                return agent
+            client = GatewayClient.here()
+            client.key = os.environ.get("HAWSER_KEY", "").strip() or client.key
+            if is_healthy(client.url):
+                return client
         waited = time.monotonic() - began
         if waited > WAIT_SEC:
             raise GatewayError("The bridge does not answer. Its owner can see why with `hawser doctor`.")
@@ -40,14 +37,12 @@ def wait_for_bridge(start_after: float | None) -> GatewayClient:
 
 def start_bridge() -> None:
     """Raises what `hawser up` had against it, unless that is another bridge: one that is just starting will do."""
-    saved = saved_addresses()
-    if saved:
+    if saved := saved_addresses():
         folder = saved["cwd"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("HAWSER_")} | saved["env"]
     else:
-        from services.lib.config.layers import load
-
-        folder, env = os.sep, dict(os.environ)
+        folder = os.sep
+        env = dict(os.environ)
         if not all(os.path.isabs(os.path.expanduser(root)) for root in load().files.roots):
             raise GatewayError("No bridge has run here yet, so no folder is chosen. Run `hawser up` in your project.")
     if not os.path.isdir(folder):
@@ -60,7 +55,6 @@ def start_bridge() -> None:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        text=True,
         errors="replace",
     )
     if done.returncode and "already running" not in done.stderr:

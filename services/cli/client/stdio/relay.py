@@ -1,4 +1,4 @@
-"""The pipes: one JSON-RPC message a line, in both directions."""
+"""Reads and writes the client's pipes, which carry one JSON-RPC message a line."""
 
 import asyncio
 import codecs
@@ -7,11 +7,12 @@ import os
 import sys
 import threading
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Any
 
 from bus_schema.mcp_protocol import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
-from services.cli.client.stdio.session import INITIALIZED, LISTEN, Link, Message, revision_of
-from services.lib.net.gateway_client import GatewayError
+from services.cli.client.stdio.session import INITIALIZED, LISTEN, Message, Session
+from services.lib.net.mcp_http import revision_of
 from services.lib.runtime.tasks import Tasks
 
 MAX_LINE = 16 << 20
@@ -30,8 +31,9 @@ def _fail(id: Any, code: int, why: str) -> None:
 
 
 async def _lines() -> AsyncIterator[bytes]:
-    """Read by a thread, which works for pipes, files and Windows alike. A line that is too long comes cut."""
-    loop, queue = asyncio.get_running_loop(), asyncio.Queue[bytes](1)
+    """A thread reads them, which works for pipes, files and Windows alike. A line that is too long comes cut."""
+    loop = asyncio.get_running_loop()
+    queue = asyncio.Queue[bytes](1)
 
     def read() -> None:
         with open(0, "rb", closefd=False) as stdin:  # Python's own stdin would be locked at exit.
@@ -49,58 +51,55 @@ async def _lines() -> AsyncIterator[bytes]:
 
 
 def _parse(line: bytes) -> Message | None:
+    """Answers a line that is no message with an error, and then returns None."""
     if len(line) > MAX_LINE:
         _fail(None, INVALID_REQUEST, f"A message may have {MAX_LINE >> 20} MiB at most. Send the content in parts.")
         return None
     try:
         message = json.loads(line)
+        if isinstance(message, dict):
+            return message
+        _fail(None, INVALID_REQUEST, "That is not a JSON-RPC message. Send one object a line.")
     except ValueError, RecursionError:
         _fail(None, PARSE_ERROR, "That line is not JSON. Send one JSON-RPC message a line.")
-        return None
-    if not isinstance(message, dict):
-        _fail(None, INVALID_REQUEST, "That is not a JSON-RPC message. Send one object a line.")
-        return None
-    return message
+    return None
 
 
-async def _carry(link: Link, message: Message) -> None:
+async def _forward(session: Session, message: Message) -> None:
     try:
-        await link.send(message)
-    except GatewayError as error:
+        await session.send(message)
+    except Exception as error:  # Whatever went wrong, the client must not wait for ever.
         print(f"hawser: {error}", file=sys.stderr)
         if {"id", "method"} <= message.keys():
             _fail(message["id"], INTERNAL_ERROR, str(error))
 
 
 async def relay() -> None:
-    """Until stdin ends and all that was asked is answered."""
-    link, tasks = Link(_emit), Tasks()
+    """Runs until stdin ends and all that was asked is answered."""
     asked: dict[str, tuple[Message, asyncio.Task[None]]] = {}
     listening = None
-    try:
+    async with aclosing(Session(_emit)) as session, Tasks() as tasks:
         async for line in _lines():
             if (message := _parse(line)) is None:
                 continue
             method, params = message.get("method"), message.get("params")
-            asked = {id: each for id, each in asked.items() if not each[1].done()}
+            asked = {id: (request, task) for id, (request, task) in asked.items() if not task.done()}
             if method in ("initialize", INITIALIZED["method"]):
-                await _carry(link, message)  # Nothing may overtake these.
-                listening = listening or (tasks.spawn(link.listen()) if method != "initialize" else None)
+                await _forward(session, message)  # Nothing may overtake these.
+                if method != "initialize" and not listening:
+                    listening = tasks.supervise(session.listen())
             elif method == "notifications/cancelled" and isinstance(params, dict):
                 if cancelled := asked.pop(repr(params.get("requestId")), None):
-                    tasks.spawn(_cancel(link, message, *cancelled))
+                    tasks.spawn(_cancel(session, message, *cancelled))
             else:
-                task = tasks.spawn(_carry(link, message))
+                task = tasks.spawn(_forward(session, message))
                 if method and "id" in message:
                     asked[repr(message["id"])] = message, task
         await asyncio.gather(*(task for message, task in asked.values() if message["method"] != LISTEN))
-    finally:
-        await tasks.close()
-        await link.close()
 
 
-async def _cancel(link: Link, notice: Message, request: Message, task: asyncio.Task[None]) -> None:
+async def _cancel(session: Session, notice: Message, request: Message, task: asyncio.Task[None]) -> None:
     """Without a session, hanging up is how a request is cancelled."""
     if not revision_of(request):
-        await _carry(link, notice)
+        await _forward(session, notice)
     task.cancel()
