@@ -14,7 +14,8 @@ import psutil
 import pytest
 from mcp import types
 
-from tests.mcp_proxy.support import SERVERS, STATELESS, Wire, fixture, wait_for_tools
+from bus_schema.mcp_protocol import STATELESS_REVISION
+from tests.mcp_proxy.support import SERVERS, Wire, fixture, wait_for_tools
 from tests.support.machines import JoinedMachine, Line
 from tests.support.system import eventually, free_port, wait_until
 
@@ -124,7 +125,7 @@ async def check_that_waiting_calls_are_cancelled(bridge, line):
 
     key = bridge.key()
     for server, secret in (("u", key["key"]), ("second", bridge.own_key)):
-        async with Wire(bridge, STATELESS, secret, {"elicitation": {}}) as wire:
+        async with Wire(bridge, STATELESS_REVISION, secret, {"elicitation": {}}) as wire:
             assert "inputRequests" in (await wire.call(f"mcp__{server}__ask", machine="laptop"))["result"]
     bridge.cli("key", "revoke", key["id"])
     wait_until(lambda: is_cancelled("u"))
@@ -160,7 +161,7 @@ async def test_a_joined_machine_hosts_its_own_servers(new_bridge, tmp_path):
             schema = bridge.tools()[f"mcp__u__{place.strip('$')}"]["inputSchema"]
             assert schema["properties"].keys() == {"p", "machine"}
             assert schema["properties"]["p"] == {"$ref": f"#/{place}/P"} and "P" in schema[place]
-        async with Wire(bridge, STATELESS, capabilities={"elicitation": {}}) as wire:
+        async with Wire(bridge, STATELESS_REVISION, capabilities={"elicitation": {}}) as wire:
             assert "contents" in (await wire.ask("resources/read", {"uri": "test://static-text"}))["result"]
             assert "inputRequests" in (await wire.call("mcp__far__test_elicitation", message="Who?"))["result"]
         wait_until(lambda: bridge.records(kind="server", target="machine:laptop", tool="far", outcome="ready"))

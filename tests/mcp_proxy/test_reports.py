@@ -7,8 +7,9 @@ import re
 import psutil
 import pytest
 
+from bus_schema.mcp_protocol import STATELESS_REVISION
 from services.lib.upstreams.messages import MAX_MESSAGE
-from tests.mcp_proxy.support import STATELESS, Wire, fixture, wait_for_tools
+from tests.mcp_proxy.support import Wire, fixture, wait_for_tools
 from tests.support.system import eventually, wait_until
 
 SETTINGS = {
@@ -51,7 +52,7 @@ def test_a_large_reply_arrives_and_one_past_the_cap_fails_alone(bridge):
     assert bridge.call("mcp__u__pid") == pid
 
 
-@pytest.mark.parametrize("revision", ["2025-06-18", STATELESS])
+@pytest.mark.parametrize("revision", ["2025-06-18", STATELESS_REVISION])
 async def test_large_structured_content_arrives_unchanged(bridge, revision):
     rows = {"rows": [{"n": number, "name": "é"} for number in range(10_000)]}
     async with Wire(bridge, revision) as wire:
@@ -94,7 +95,7 @@ def test_a_dead_server_comes_back_without_a_call(bridge):
     assert "killed by signal 9" in states(bridge)["paged"]["detail"]
 
 
-@pytest.mark.parametrize("revision", ["2025-06-18", STATELESS])
+@pytest.mark.parametrize("revision", ["2025-06-18", STATELESS_REVISION])
 @pytest.mark.parametrize("one_client", [True, False])
 async def test_overlapping_calls_with_one_id_each_get_their_own_answer(bridge, tmp_path, revision, one_client):
     gate = tmp_path / "gate"
