@@ -42,6 +42,10 @@ class Reply(Message):
         """Whether it names its call as a job, whose record must then be kept."""
         return False
 
+    def forwarding(self, call: bytes) -> tuple[str, Request[Any]] | None:
+        """A reply that is not for the caller gives the target and the request that take the encoded call over."""
+        return None
+
 
 R = TypeVar("R", bound=Reply)
 
@@ -57,6 +61,14 @@ class Request[R: Reply](Message):
 
     durable: ClassVar[bool] = True
     """Whether it goes into Redis's log. One that does not is lost with a restart, and its caller sends it again."""
+
+    sealed_reply: ClassVar[bool] = False
+    """Whether its reply may be a `Secret`, so that its envelope must ask for sealing."""
+
+    @property
+    def forwarded_call(self) -> bytes:
+        """The encoded call that this request has taken over, if any. A failure of this request ends that call too."""
+        return b""
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         """Its name and arguments, as the audit record and an approval show them."""
@@ -88,8 +100,6 @@ class Caller(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 OWNER = Caller("owner", "owner", GRANTS, for_owner=True)
-
-B = TypeVar("B", covariant=True)
 
 
 class Envelope[B](msgspec.Struct, frozen=True):

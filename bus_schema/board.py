@@ -99,7 +99,7 @@ def _in_full(value: Any) -> Any:
 
 
 class TaskPage(BoardReply):
-    """Newest first."""
+    """A page of tasks, newest first."""
 
     counts: dict[str, int]
     tasks: list[Task] = []
@@ -112,7 +112,7 @@ class TaskShown(BoardReply):
 
 
 class MailPage(BoardReply):
-    """Oldest first."""
+    """A page of messages, oldest first."""
 
     messages: list[Mail] = []
     next_offset: int = 0  # 0 on the last page

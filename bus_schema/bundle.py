@@ -24,7 +24,7 @@ class Bundle(msgspec.Struct, array_like=True):
 
 def pack_bundle(bundle: Bundle) -> str:
     data = bytes([BUNDLE_VERSION]) + msgspec.msgpack.encode(bundle)
-    return _PREFIX + base64.urlsafe_b64encode(data + _check(data)).decode().rstrip("=")
+    return _PREFIX + base64.urlsafe_b64encode(data + _checksum(data)).decode().rstrip("=")
 
 
 def unpack_bundle(text: str) -> Bundle:
@@ -37,8 +37,8 @@ def unpack_bundle(text: str) -> Bundle:
         data = base64.urlsafe_b64decode(found[1] + "==")
     except binascii.Error:
         raise damaged from None
-    data, check = data[:-4], data[-4:]
-    if not data or _check(data) != check:
+    data, checksum = data[:-4], data[-4:]
+    if not data or _checksum(data) != checksum:
         raise damaged
     if data[0] > BUNDLE_VERSION:
         raise ValueError("This bundle is from a newer Hawser. Update Hawser here, then log in again.")
@@ -48,5 +48,5 @@ def unpack_bundle(text: str) -> Bundle:
         raise damaged from None
 
 
-def _check(data: bytes) -> bytes:
+def _checksum(data: bytes) -> bytes:
     return binascii.crc32(data).to_bytes(4)

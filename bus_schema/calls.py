@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from bus_schema.base import Event, Note, Record, Reply, Request
 from bus_schema.catalogue import ToolSpec
+from bus_schema.streams import GATEWAY
 
 FailureCode = Literal[
     "invalid",  # the arguments are wrong
@@ -53,6 +54,9 @@ class NeedsApproval(Reply):
     digest: str
     kind: str  # calls with an equal kind are what "allow the same for a while" covers
 
+    def forwarding(self, call: bytes) -> tuple[str, Hold]:
+        return GATEWAY, Hold(call, self)
+
 
 class ToolCall(Request[Reply]):
     audited: ClassVar[bool] = True
@@ -81,6 +85,8 @@ class ListTools(Request[ToolList]):
 class RunTool(Request[Reply]):
     """Asks the gateway to call a tool with the owner's own agent key, under the same rules as any agent."""
 
+    sealed_reply: ClassVar[bool] = True
+
     tool: str
     args: dict[str, Any] = {}
 
@@ -102,6 +108,10 @@ class Hold(Request[Text]):
 
     call: bytes  # the encoded envelope
     need: NeedsApproval
+
+    @property
+    def forwarded_call(self) -> bytes:
+        return self.call
 
 
 class Halt(Event):
@@ -127,8 +137,12 @@ class Job(Record):
     digest: str  # of the arguments, to tell a retry from a reused `request_id`
 
 
-class JobEnded(Event):
-    id: str
+class JobStored(Note):
+    """The gateway's note to itself that a call is a job. A reply that missed the job's record arrives before it."""
+
+
+class ReplyStored(Event, tag="JobEnded"):
+    id: str  # of the call
 
 
 class JobOutput(Reply):

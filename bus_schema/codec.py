@@ -4,15 +4,13 @@ import functools
 import importlib
 import operator
 import pkgutil
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 import bus_schema
 from bus_schema.base import VERSION, Envelope, Event, Message, Note, Reply, Request
 from bus_schema.link import Frame
-
-T = TypeVar("T")
 
 for _module in pkgutil.iter_modules(bus_schema.__path__):
     importlib.import_module(f"bus_schema.{_module.name}")
@@ -43,7 +41,7 @@ encode = msgspec.msgpack.Encoder().encode
 def _decode[T](decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
     try:
         return decoder.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError) as error:
+    except (ValueError, OverflowError, RecursionError, TypeError) as error:
         raise Undecodable(str(error)) from error
 
 
@@ -55,7 +53,7 @@ def decode_envelope(data: bytes) -> Envelope[Any]:
 
 
 def decode_header(data: bytes) -> Envelope[msgspec.Raw]:
-    """The envelope alone: enough to answer a request whose body can't be read."""
+    """Decodes the envelope alone, which is enough to answer a request whose body can't be read."""
     return _decode(_headers, data)
 
 

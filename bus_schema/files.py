@@ -74,7 +74,7 @@ class ChangeList(Reply):
 
 
 class ListChanges(Request[ChangeList]):
-    """The newest first."""
+    """Asks for the changes that can be undone, newest first."""
 
     repeatable: ClassVar[bool] = True
 

@@ -63,6 +63,8 @@ class KeyCreated(Secret):
 
 
 class CreateKey(Request[KeyCreated]):
+    sealed_reply: ClassVar[bool] = True
+
     label: str
     grants: tuple[str, ...] = ("chat",)
     machines: tuple[str, ...] = ()

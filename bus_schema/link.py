@@ -19,14 +19,23 @@ REFUSED_HEADER = "Hawser-Refused"
 """Marks the hub's own refusal of a key, as against a proxy's or a captive portal's."""
 MACHINE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
 
-CAPABILITY_OF_GRANT = dict.fromkeys(("read", "write", "skills"), "files") | dict.fromkeys(
-    ("shell", "tools", "servers", "web"), "shell"
-)
+CAPABILITY_OF_GRANT = {
+    **dict.fromkeys(("read", "write", "skills"), "files"),
+    **dict.fromkeys(("shell", "tools", "servers", "web"), "shell"),
+}
 """What a machine's key must let it offer, for it to serve the tools of a grant."""
+BUILT_IN_TOOLS = {
+    **dict.fromkeys(("list_files", "read_file", "search_files", "file_info"), "read"),
+    **dict.fromkeys(("write_file", "edit_file", "move_path", "delete_file", "undo_change"), "write"),
+    **dict.fromkeys(("local_shell", "run_powershell"), "shell"),
+    **dict.fromkeys(("list_skills", "read_skill"), "skills"),
+    **dict.fromkeys(("web_search", "fetch_page"), "web"),
+}
+"""A joined machine may serve these, each under its grant, even while the bridge's own machine does not."""
 
 
 def capability_for(request: Request[Any]) -> str:
-    """The same for a request that is not a plain tool call; empty if it needs none."""
+    """Returns the capability that a request other than a plain tool call needs, if it needs one."""
     if isinstance(request, InspectFile | ReadPiece | ReceiveFile | PushPiece):
         return "files"
     of_shell = ReadOutput | SendInput | McpRequest | ListServers | RefreshServers | WatchResource

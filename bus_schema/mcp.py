@@ -87,7 +87,8 @@ class McpRequest(Request[Reply]):
     relay: dict[str, Any] = {}
 
     def describe(self) -> tuple[str, dict[str, Any]]:
-        return self.method, self.params | {"server": self.server} if self.server else self.params
+        server = {"server": self.server} if self.server else {}
+        return self.method, self.params | server
 
 
 class McpLog(Note):

@@ -1,5 +1,7 @@
 """Connecting a client: a key, the addresses to give it, and a pairing code for OAuth. The gateway serves this."""
 
+from typing import ClassVar
+
 from bus_schema.base import Request
 from bus_schema.keys import CreateKey, Key, Secret
 
@@ -18,6 +20,8 @@ class ClientInvited(Secret):
 
 
 class InviteClient(Request[ClientInvited]):
+    sealed_reply: ClassVar[bool] = True
+
     key: CreateKey
     pairing: bool = False
     public: bool = False  # the client will use the public address

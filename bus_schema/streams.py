@@ -1,4 +1,4 @@
-"""Names of streams and targets."""
+"""Names of streams, shared keys and targets."""
 
 GATEWAY = "gateway"
 LOCAL = "local"
@@ -26,3 +26,13 @@ class Streams:
 
     def replies(self, instance: str) -> str:
         return f"{self.prefix}:replies:{instance}"
+
+    def stored(self, call_id: str) -> str:
+        """If this hash exists when the call ends, the reply is stored in its field `reply`."""
+        return f"{self.prefix}:job:{call_id}"
+
+    def jobs(self, key: str) -> str:
+        return f"{self.prefix}:jobs:{key}"
+
+    def halt(self, subject: str) -> str:
+        return f"{self.prefix}:halt:{subject}"

@@ -14,7 +14,7 @@ from bus_schema.streams import GATEWAY
 from services.console.context import Console
 from services.lib.bus import Bus, audit_feed
 from services.lib.bus.audit_feed import BATCH, START, Feed, placed
-from services.lib.bus.jobs import recent_jobs
+from services.lib.jobs import recent_jobs
 from services.lib.tools import Failed, Invalid
 
 RECENT = 1000
@@ -40,15 +40,17 @@ class OwnedCall(CallId):
 
 
 async def recent(console: Console, _: object) -> dict[str, Any]:
-    """The newest records, oldest first, and the entry from which `news` goes on."""
+    """Gives the newest records, oldest first, and the entry from which `news` goes on."""
     bus = console.bus
     entries = await audit_feed.newest(bus, RECENT)
-    records, more = [placed(entry) for entry in entries], True
+    records = [placed(entry) for entry in entries]
+    more = True
     if len(entries) < RECENT:  # The stream's tail is short, or Redis is new.
         with suppress(Failed):
             query = SearchAudit(before_entry=entries[0][0] if entries else "", limit=RECENT - len(entries))
             page = await bus.call(AUDIT, query, timeout=ANSWER_SEC)
-            records, more = page.records[::-1] + records, bool(page.before)
+            records = page.records[::-1] + records
+            more = bool(page.before)
     return {"records": records, "more": more, "after": entries[-1][0] if entries else START}
 
 
@@ -59,12 +61,13 @@ async def news(console: Console, position: Position) -> dict[str, Any]:
     await asyncio.sleep(GATHER_SEC if position.gather else 0)
     async with Feed(console.bus, position.after) as feed:
         entries = await console.changes.read(feed, position.versions)
-    records, versions = list(map(placed, entries or ())), console.changes.versions
+    records = list(map(placed, entries or ()))
+    versions = console.changes.versions
     return {"records": records, "gap": entries is None, "behind": len(records) == BATCH, "versions": versions}
 
 
 async def running(console: Console, _: object) -> list[dict[str, Any]]:
-    """Jobs that may have begun before any record that the page has."""
+    """Lists the jobs, which may have begun before any record that the page has."""
     keys = (await console.bus.call(GATEWAY, ListKeys())).keys
     found = await asyncio.gather(*(_unfinished(console.bus, key.id) for key in keys))
     return [{"job": job, "label": key.label} for key, jobs in zip(keys, found, strict=True) for job in jobs]

@@ -17,7 +17,7 @@ from services.lib.net.heartbeat import Heartbeat
 from services.lib.net.rate_limit import TokenBucket
 from services.lib.secrets.tokens import bearer, hash_secret
 from services.lib.tools import Failed, NotStarted, Refused
-from services.shell_hub.claims import Names
+from services.shell_hub.claims import Claims
 
 LOCAL_KEY = Key(LOCAL, LOCAL, (), 0, float("inf"), offers=("shell", "files"))
 FAILED_LOGINS_PER_MINUTE = 60
@@ -37,11 +37,12 @@ class Socket(Heartbeat, ServerConnection):
 
 
 class Admission:
-    def __init__(self, bus: Bus, names: Names) -> None:
-        self._bus, self._names = bus, names
+    def __init__(self, bus: Bus, claims: Claims) -> None:
+        self._bus = bus
+        self._claims = claims
         self._local_hash = hash_secret(home_secret("machine"))
-        # One limit for all, since behind a tunnel an address proves nothing.
-        self._failures = TokenBucket(FAILED_LOGINS_PER_MINUTE / 60, FAILED_LOGINS_PER_MINUTE)
+        # There is one limit for all, since behind a tunnel an address proves nothing.
+        self._failures = TokenBucket.per_minute(FAILED_LOGINS_PER_MINUTE)
         self._checking = asyncio.Semaphore(CHECKS_AT_ONCE)
         self._dials: dict[str, TokenBucket] = {}
 
@@ -57,7 +58,7 @@ class Admission:
         socket.protocol.max_message_size = MAX_HELLO
         try:
             # A flood of wrong keys must not lock out the machines that have joined.
-            if self._failures.left < 1 and not await self._names.knows(socket.key_hash):
+            if self._failures.left < 1 and not await self._claims.knows(socket.key_hash):
                 return socket.respond(HTTPStatus.TOO_MANY_REQUESTS, "Too many failed logins. Try again soon.\n")
             socket.key = await self._check(socket.key_hash)
         except Refused as refusal:
@@ -88,7 +89,7 @@ class Admission:
         return key
 
     def _may_dial(self, key: str) -> bool:
-        allowance = self._dials.setdefault(key, TokenBucket(DIALS_PER_SEC, DIALS_AT_ONCE))
+        bucket = self._dials.setdefault(key, TokenBucket(DIALS_PER_SEC, DIALS_AT_ONCE))
         if len(self._dials) > KEYS_REMEMBERED:
             del self._dials[next(iter(self._dials))]
-        return allowance.take()
+        return bucket.take()

@@ -11,8 +11,9 @@ from bus_schema.catalogue import Offer
 from bus_schema.codec import encode
 from bus_schema.streams import machine_name, machine_target
 from services.lib.bus import Bus, Conflict, Step
+from services.lib.bus.bus import decode_stored
 from services.lib.bus.catalogue import announce, withdraw
-from services.lib.bus.serving import turn_away
+from services.lib.bus.serving import fail_calls
 from services.lib.tools import Refused
 
 MAX_NAMES_PER_KEY = 20
@@ -29,26 +30,24 @@ class Claim(msgspec.Struct):
 
     def came_after(self, entry: bytes) -> bool:
         """Whether that call was meant for whoever had the name before."""
-        return _place(entry) <= _place(self.inherited)
+        return _sort_key(entry) <= _sort_key(self.inherited)
 
 
-def _place(entry: bytes) -> list[int]:
+def _sort_key(entry: bytes) -> list[int]:
     return [int(part) for part in entry.split(b"-")]
 
 
-_decode = msgspec.msgpack.Decoder(Claim).decode
-
-
-class Names:
+class Claims:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._table, self._gone = bus, bus.key("claims"), bus.key("gone")
+        self._bus = bus
+        self._table, self._gone = bus.key("claims"), bus.key("gone")
 
     async def get(self, name: str) -> Claim | None:
         stored = await self._bus.read("HGET", self._table, name, patience=math.inf)
-        return _decode(stored) if stored else None
+        return msgspec.msgpack.decode(stored, type=Claim) if stored else None
 
     async def all(self) -> list[Claim]:
-        return [_decode(each) for each in await self._bus.read("HVALS", self._table, patience=math.inf)]
+        return list(decode_stored(Claim, await self._bus.read("HVALS", self._table, patience=math.inf)))
 
     async def knows(self, key_hash: str) -> bool:
         return bool(await self._bus.read("EXISTS", self._bus.key("names", key_hash)))
@@ -61,23 +60,27 @@ class Names:
 
     async def _try_claim(self, offer: Offer, key_hash: str, journal: str) -> Claim:
         assert offer.presence
-        name, key, now = machine_name(offer.target), offer.presence.key, time.time()
-        step, owned = self._bus.step(), self._bus.key("names", key_hash)
-        claim = Claim(name, key, key_hash, offer.presence.link, journal, b"0-0", now)
-        if not (held := await self.get(name)):
-            if (count := await self._bus.read("SCARD", owned)) >= MAX_NAMES_PER_KEY:
+        name = machine_name(offer.target)
+        step = self._bus.step()
+        owned = self._bus.key("names", key_hash)
+        claim = Claim(name, offer.presence.key, key_hash, offer.presence.link, journal, b"0-0", time.time())
+        held = await self.get(name)
+        if not held:
+            count = await self._bus.read("SCARD", owned)
+            if count >= MAX_NAMES_PER_KEY:
                 raise Refused(f"This key has {count} machines already. Ask the owner for a bundle of its own.")
             step.expect(count, "SCARD", owned)
             if last := await self._bus.read("XREVRANGE", self._bus.streams.calls(offer.target), "+", "-", "COUNT", 1):
                 claim.inherited = last[0][0]
-        elif held.key != key:
+        elif held.key != claim.key:
             raise Refused(
                 f"The name {name} belongs to another key ({held.key}). Pick another with --name, "
                 f"or have the owner free it with `hawser machines forget {name}`."
             )
         else:
             claim.inherited = held.inherited
-            claim.journal_since = held.journal_since if held.journal == journal else now
+            if held.journal == journal:
+                claim.journal_since = held.journal_since
         step.expect(encode(held) if held else None, "HGET", self._table, name)
         step.write("HSET", self._table, name, encode(claim))
         step.write("SADD", owned, name)
@@ -96,7 +99,8 @@ class Names:
     async def release(self, name: str, outcome: str, key: str = "") -> bool:
         """Frees a name (only if it is `key`'s, given one) and takes its machine off the catalogue."""
         while (claim := await self.get(name)) and key in ("", claim.key):
-            step, target = self._bus.step(), machine_target(name)
+            step = self._bus.step()
+            target = machine_target(name)
             step.expect(encode(claim), "HGET", self._table, name)
             step.write("HDEL", self._table, name)
             step.write("SREM", self._bus.key("names", claim.key_hash), name)
@@ -113,7 +117,7 @@ class Names:
             target = machine_target(name)
             if not await self.get(name):
                 for begun in (False, True):
-                    await turn_away(self._bus, target, orphaned(name, begun), begun=begun)
+                    await fail_calls(self._bus, target, orphaned(name, begun), begun=begun)
                 if await self._bus.read("XLEN", self._bus.streams.calls(target)):
                     continue
             await self._bus.read("SREM", self._gone, name)

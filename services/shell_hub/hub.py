@@ -1,6 +1,7 @@
 """Gives each admitted machine its link, and keeps the catalogue true to who is there."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from contextlib import suppress
@@ -16,16 +17,18 @@ from bus_schema.catalogue import Offer, OfferChanged, Presence
 from bus_schema.codec import Undecodable, decode_frame, encode
 from bus_schema.keys import KeysChanged
 from bus_schema.link import MACHINE_NAME, MAX_FRAME, Hello, LinkDropped
-from bus_schema.link import Refused as Farewell
+from bus_schema.link import Refused as RefusedFrame
 from bus_schema.streams import LOCAL, machine_name, machine_target
 from services.lib.bus import Bus, Catalogue
 from services.lib.tools import Failed, NotStarted, Refused
 from services.shell_hub.admission import LOCAL_KEY, Socket
 from services.shell_hub.announcer import Announcer, away
-from services.shell_hub.claims import Names
-from services.shell_hub.machine_connection import TRY_AGAIN, Link
+from services.shell_hub.claims import Claims
+from services.shell_hub.machine_connection import TRY_AGAIN, MachineConnection
 from services.shell_hub.replicas import new_link_id
 from services.shell_hub.validation import own_tools, vet_offer
+
+log = logging.getLogger(__name__)
 
 HELLO_SEC = 10
 PIECE_SEC = 90
@@ -35,10 +38,11 @@ REPLACED = "Another daemon connected with this key and name. Give each machine i
 
 
 class Hub:
-    def __init__(self, bus: Bus, catalogue: Catalogue, names: Names) -> None:
-        self._bus, self._catalogue, self._names = bus, catalogue, names
-        self.links: dict[str, Link] = {}
-        """By target."""
+    def __init__(self, bus: Bus, catalogue: Catalogue, claims: Claims) -> None:
+        self._bus = bus
+        self._catalogue = catalogue
+        self._claims = claims
+        self.links: dict[str, MachineConnection] = {}  # by target
         self._own_offers: list[Offer] = []
         self._own = own_tools(())
         self._ended_keys: deque[str] = deque(maxlen=1000)  # for a key that ends between its check and its hello
@@ -50,7 +54,7 @@ class Hub:
         bus.on(Resync, lambda _: self._review(*self.links))
         bus.on(LinkDropped, self._drop)
 
-    async def attend(self, socket: ServerConnection) -> None:
+    async def handle(self, socket: ServerConnection) -> None:
         assert isinstance(socket, Socket)
         with suppress(ConnectionClosed, Undecodable, TimeoutError, Failed):
             async with asyncio.timeout(HELLO_SEC):
@@ -60,20 +64,25 @@ class Hub:
                 try:
                     await self._serve(socket, hello)
                 except Refused as refusal:
-                    await socket.send(encode(Farewell(str(refusal))))
+                    await socket.send(encode(RefusedFrame(str(refusal))))
                     await self._bus.record("login_failed", socket.key.caller, detail=str(refusal))
+                except ConnectionClosed, Undecodable, Failed:
+                    pass
+                except Exception:  # The library's own log of this is switched off.
+                    log.exception("a machine's connection crashed")
 
     async def _serve(self, socket: Socket, hello: Hello) -> None:
         def vet(said: Offer) -> Offer:
             return said if socket.key is LOCAL_KEY else vet_offer(said, socket.key.offers, self._own)
 
-        target, own = machine_target(_name(socket, hello)), self._own
+        target = machine_target(_name(socket, hello))
+        own = self._own
         presence = Presence(socket.key.id, True, time.time(), socket.address, new_link_id(self._bus))
         announcer = Announcer(target, presence, hello.offer, vet)
-        claim = await self._names.claim(announcer.offer, socket.key_hash, hello.journal[:64])
-        link = Link(self._bus, socket, claim, announcer, self._fetch)
-        older, self.links[target] = self.links.get(target), link
-        announcing = self._bus.spawn(announcer.run(self._names, claim))
+        claim = await self._claims.claim(announcer.offer, socket.key_hash, hello.journal[:64])
+        link = MachineConnection(self._bus, socket, claim, announcer, self._fetch)
+        older = self.links.get(target)
+        self.links[target] = link
         if own is not self._own:
             announcer.vet_again()
         try:
@@ -81,20 +90,19 @@ class Hub:
                 await self._retire(older, claim.journal)
                 await older.ended.wait()
             if claim.key in self._ended_keys:
-                await self._names.release(claim.name, "revoked", claim.key)
+                await self._claims.release(claim.name, "revoked", claim.key)
                 raise Refused(KEY_ENDED)
             self._review(target)
-            await link.tell_the_time()
-            await link.run()
+            await link.send_time()
+            await link.run(self._claims)
         finally:
             link.ended.set()
-            announcing.cancel()
             if self.links.get(target) is link:
                 del self.links[target]
                 if not self.closing:  # The machine will be back as soon as a hub is.
-                    await self._names.update(claim, away(announcer.offer), "left")
+                    await self._claims.update(claim, away(announcer.offer), "left")
 
-    async def _retire(self, link: Link, newer_journal: str) -> None:
+    async def _retire(self, link: MachineConnection, newer_journal: str) -> None:
         if link.claim.journal == newer_journal or link.claim.name == LOCAL:
             link.drop()
         else:
@@ -108,9 +116,9 @@ class Hub:
         for link in filter(None, map(self.links.get, targets)):
             self._bus.spawn(self._check_claim(link))
 
-    async def _check_claim(self, link: Link) -> None:
+    async def _check_claim(self, link: MachineConnection) -> None:
         """Ends a link that no longer speaks for its machine, whichever replica decided that."""
-        claim = await self._names.get(link.claim.name)
+        claim = await self._claims.get(link.claim.name)
         if not claim or claim.key != link.claim.key:
             await link.remove(KEY_ENDED if link.claim.key in self._ended_keys else FORGOTTEN)
         elif claim.link != link.claim.link:
@@ -125,22 +133,23 @@ class Hub:
         for link in self.links.values():
             if link.claim.key in keys:
                 self._bus.spawn(link.remove(KEY_ENDED))
-        for claim in await self._names.all():
+        for claim in await self._claims.all():
             if claim.key in keys:
-                await self._names.release(claim.name, "revoked", claim.key)
+                await self._claims.release(claim.name, "revoked", claim.key)
 
     def _follow_own_tools(self) -> None:
         offers = [each for each in self._catalogue.offers.values() if not each.presence or each.presence.key == LOCAL]
         if list(map(id, offers)) != list(map(id, self._own_offers)):
             # Workers come last, so that theirs is the tool that counts where a name is used twice.
-            self._own_offers, own = offers, own_tools(sorted(offers, key=lambda offer: not offer.presence))
+            own = own_tools(sorted(offers, key=lambda offer: not offer.presence))
+            self._own_offers = offers
             if own != self._own:
                 self._own = own
                 for link in self.links.values():
                     link.announcer.vet_again()
 
     async def _fetch(self, call: Envelope[Any]) -> Raw:
-        """A piece of a file: socket to socket if this replica holds the source, else over the bus."""
+        """Fetches a piece of a file: socket to socket if this replica holds the source, else over the bus."""
         offer = self._catalogue.offers.get(call.target)
         if not offer or not offer.presence:
             return Raw(encode(Failure("not_found", f"Machine {machine_name(call.target)} has left the bridge.")))

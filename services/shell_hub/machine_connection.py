@@ -9,8 +9,8 @@ from typing import Any
 from msgspec import Raw
 from websockets.exceptions import ConnectionClosed
 
-from bus_schema.base import Envelope, Note, Reply
-from bus_schema.calls import Failure, NeedsApproval, ToolCall
+from bus_schema.base import Envelope, Reply
+from bus_schema.calls import Failure, NeedsApproval, Progress, ToolCall
 from bus_schema.codec import Undecodable, decode_frame, decode_message, encode
 from bus_schema.link import (
     MAX_HELLO,
@@ -26,15 +26,17 @@ from bus_schema.link import (
     Welcome,
     capability_for,
 )
+from bus_schema.mcp import McpLog
 from bus_schema.streams import LOCAL, machine_target
 from bus_schema.transfer import MAX_PIECE, ReadPiece, ReceiveFile
 from services.lib.bus import Bus, Delivery, serve
+from services.lib.jobs import make_job
 from services.lib.net.rate_limit import TokenBucket
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools.call import TOO_LATE
 from services.shell_hub.admission import Socket
 from services.shell_hub.announcer import Announcer
-from services.shell_hub.claims import Claim, orphaned
+from services.shell_hub.claims import Claim, Claims, orphaned
 from services.shell_hub.validation import vet_reply
 
 SETTLE_SEC = 1
@@ -48,47 +50,47 @@ STRAYS_PER_SEC, STRAYS_AT_ONCE = 1000, 10_000
 MAX_PULLS = 32
 TRY_AGAIN = Raw(encode(Failure("not_started", "The piece can't be had just now.")))
 
-Fetch = Callable[[Envelope[Any]], Awaitable[Raw]]
+type Fetch = Callable[[Envelope[Any]], Awaitable[Raw]]
 
 
-class Link:
+class MachineConnection:
     def __init__(self, bus: Bus, socket: Socket, claim: Claim, announcer: Announcer, fetch: Fetch) -> None:
-        self._bus, self._socket, self._fetch = bus, socket, fetch
-        self.claim, self.target = claim, machine_target(claim.name)
+        self._bus = bus
+        self._socket = socket
+        self._fetch = fetch
+        self.claim = claim
         self.announcer = announcer
         self._in_flight: dict[str, tuple[Delivery, asyncio.Future[Reply]]] = {}
         self._direct: dict[str, asyncio.Future[Raw]] = {}
         self._settled: list[str] = []
-        self._notes, self._strays = (
-            TokenBucket(NOTES_PER_SEC, NOTES_AT_ONCE),
-            TokenBucket(STRAYS_PER_SEC, STRAYS_AT_ONCE),
-        )
-        self._tasks, self._pulls, self._removed = Tasks(), 0, False
-        self._listening = False
+        self._notes = TokenBucket(NOTES_PER_SEC, NOTES_AT_ONCE)
+        self._strays = TokenBucket(STRAYS_PER_SEC, STRAYS_AT_ONCE)
+        self._tasks = Tasks()
+        self._pulls = 0
+        self._removed = self._listening = False
         self.ended = asyncio.Event()
 
-    async def run(self) -> None:
-        """Until the socket closes. Calls in flight then stay on the bus, for the next link."""
-        self._tasks.spawn(serve(self._bus, self.target, self._relay, sole=True))
-        self._listening = True
-        try:
-            with suppress(ConnectionClosed, Undecodable):
+    async def run(self, claims: Claims) -> None:
+        """Runs until the socket closes. Calls in flight then stay on the bus, for the next link."""
+        async with self._tasks:
+            self._tasks.supervise(serve(self._bus, machine_target(self.claim.name), self._relay, sole=True))
+            self._tasks.supervise(self.announcer.run(claims, self.claim))
+            self._listening = True
+            try:
                 while True:
                     data = await self._socket.recv(decode=False)
                     if self._removed or not self._receive(decode_frame(data), len(data)):
                         await asyncio.sleep(self._strays.borrow(1 + len(data) / UNIT))
-        finally:
-            self._listening = False
-            for future in self._direct.values():
-                _resolve(future, TRY_AGAIN)
-            await self._tasks.close()
-            self.ended.set()
+            finally:
+                self._listening = False
+                for future in self._direct.values():
+                    _resolve(future, TRY_AGAIN)
 
     async def send(self, frame: Frame) -> None:
         with suppress(ConnectionClosed):  # `run` notices that too, and ends the calls' tasks.
             await self._socket.send(encode(frame))
 
-    async def tell_the_time(self) -> None:
+    async def send_time(self) -> None:
         await self.send(Welcome(time.time(), self.claim.journal_since))
 
     def drop(self) -> None:
@@ -124,14 +126,16 @@ class Link:
             del self._direct[call.id]
 
     def _objection(self, call: Delivery) -> Failure | None:
-        name, request = self.claim.name, call.envelope.body
+        name = self.claim.name
+        request = call.envelope.body
         if not call.again and time.time() > call.envelope.deadline:
             return TOO_LATE
         if name == LOCAL:
             return None
         if self._removed or self.claim.came_after(call.entry):
             return orphaned(name, call.again)
-        if (capability := capability_for(request)) and capability not in self._socket.key.offers:
+        capability = capability_for(request)
+        if capability and capability not in self._socket.key.offers:
             return Failure("refused", f"The key of machine {name} does not let it offer its {capability}.")
         # A call that was handed out before may have run, and only the machine's journal can say.
         if type(request) is ToolCall and request.tool not in self.announcer.tools and not call.again:
@@ -144,6 +148,8 @@ class Link:
         reply = await self._exchange(call)
         if reply == TOO_LATE and time.time() < call.envelope.deadline:  # One of the two clocks has jumped.
             reply = await self._exchange(call, with_time=True)
+        if reply.has_more:
+            make_job(call.step, call.envelope)
         await call.settle(reply)
         if not isinstance(reply, NeedsApproval) and reply.outcome != "not_started":
             if not self._settled:
@@ -156,7 +162,7 @@ class Link:
         self._in_flight[call.id] = call, future
         try:
             if with_time:
-                await self.tell_the_time()
+                await self.send_time()
             await self.send(Run(call.data, call.again, call.stop_reason))
             return await asyncio.shield(future)
         except asyncio.CancelledError:
@@ -190,7 +196,7 @@ class Link:
                     self.drop()
                 return frame.call in self._in_flight and self._pulls <= MAX_PULLS
             case Hello() if size <= MAX_HELLO or self.claim.name == LOCAL:
-                self.announcer.hear(frame.offer)
+                self.announcer.update(frame.offer)
         return False
 
     def _take_answer(self, answer: Answer, size: int) -> bool:
@@ -201,7 +207,7 @@ class Link:
             message = Failure("unknown", f"The machine's reply can't be read ({error}). Update Hawser on both sides.")
         if isinstance(message, Reply):
             return _resolve(future, message if self.claim.name == LOCAL else vet_reply(call.envelope.body, message))
-        if isinstance(message, Note) and self._notes.take(1 + size / UNIT):
+        if isinstance(message, Progress | McpLog) and self._notes.take(1 + size / UNIT):
             call.notify(message)
             return True
         return False
@@ -209,8 +215,10 @@ class Link:
     async def _serve_pull(self, pull: Pull) -> None:
         """A machine gets only the file that its call in flight names, read with the rights of that call's key."""
         try:
-            message, (call, _) = TRY_AGAIN, self._in_flight.get(pull.call, (None, None))
-            if call and isinstance(order := call.envelope.body, ReceiveFile) and self._pulls <= MAX_PULLS:
+            message = TRY_AGAIN
+            call, _ = self._in_flight.get(pull.call, (None, None))
+            if call and isinstance(call.envelope.body, ReceiveFile) and self._pulls <= MAX_PULLS:
+                order = call.envelope.body
                 request = ReadPiece(order.file.path, order.file.stamp, pull.offset, min(pull.length, MAX_PIECE))
                 message = await self._fetch(self._bus.envelope(machine_target(order.source), request, call.caller, 60))
             await self.send(Pulled(pull.call, pull.offset, message))
@@ -224,6 +232,7 @@ class Link:
 
 
 def _resolve(future: asyncio.Future[Any], value: object) -> bool:
-    if waiting := not future.done():
+    waiting = not future.done()
+    if waiting:
         future.set_result(value)
     return waiting

@@ -11,9 +11,9 @@ from services.lib.tools import Failed
 
 RENEW_SEC = 3
 GONE_SEC = 15
-"""Long enough for the machines of a lost hub to reach another, so that their calls only wait."""
+"""This is long enough for the machines of a lost hub to reach another, so that their calls only wait."""
 LEFT_SEC = 45
-"""The same after a hub was told to stop, which must cost no call even where thousands have to move."""
+"""It takes longer after a hub was told to stop, which must cost no call even where thousands have to move."""
 
 
 def new_link_id(bus: Bus) -> str:
@@ -26,14 +26,16 @@ def hub_of(link_id: str) -> str:
 
 class Replicas:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._key, self._heard_since = bus, bus.key("alive", bus.instance), time.monotonic()
+        self._bus = bus
+        self._key = bus.key("alive", bus.instance)
+        self._alive_since = time.monotonic()
 
-    async def stay_known(self) -> None:
+    async def renew_forever(self) -> None:
         try:
             while True:
                 with suppress(Failed):
                     if not await self._bus.read("EXISTS", self._key):
-                        self._heard_since = time.monotonic()
+                        self._alive_since = time.monotonic()
                     await self._renew(GONE_SEC)
                 await asyncio.sleep(RENEW_SEC)
         finally:
@@ -48,9 +50,9 @@ class Replicas:
         await self._bus.commit(step, patience)
 
     async def gone_among(self, hubs: Iterable[str]) -> set[str]:
-        """None just after this hub's own key lapsed: an outage of Redis or a jump of its clock ends them all."""
-        bus, named = self._bus, list({*hubs})
-        own, *found = await bus.read("MGET", *(bus.key("alive", hub) for hub in (bus.instance, *named)))
-        if not own or time.monotonic() - self._heard_since < RENEW_SEC + 1:
+        """Finds none just after this hub's own key lapsed: an outage of Redis or a jump of its clock ends them all."""
+        named = list({*hubs})
+        own, *found = await self._bus.read("MGET", self._key, *(self._bus.key("alive", hub) for hub in named))
+        if not own or time.monotonic() - self._alive_since < RENEW_SEC + 1:
             return set()
         return {hub for hub, alive in zip(named, found, strict=True) if not alive}

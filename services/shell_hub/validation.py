@@ -1,4 +1,4 @@
-"""What the bridge believes of a joined machine's offer and replies. Plain decisions."""
+"""What the bridge believes of a joined machine's offer and replies."""
 
 import re
 import typing
@@ -10,7 +10,8 @@ import msgspec
 from bus_schema.base import Reply, Request
 from bus_schema.calls import Failure, Image, NeedsApproval, ToolCall
 from bus_schema.catalogue import Offer, ToolSpec
-from bus_schema.link import CAPABILITY_OF_GRANT
+from bus_schema.keys import Sealed, Secret
+from bus_schema.link import BUILT_IN_TOOLS, CAPABILITY_OF_GRANT
 from bus_schema.mcp import SERVERS
 from bus_schema.streams import machine_name
 from services.lib.runtime.text import one_line, visible
@@ -25,16 +26,6 @@ MAX_PREVIEW = 2 << 20
 TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 OWN_GRANTS = ("tools", "servers")
 """Under these a machine names and describes tools itself."""
-
-_BUILT_IN_BY_GRANT = {
-    "read": "list_files read_file search_files file_info",
-    "write": "write_file edit_file move_path delete_file undo_change",
-    "shell": "local_shell run_powershell",
-    "skills": "list_skills read_skill",
-    "web": "web_search fetch_page",
-}
-BUILT_IN = {name: grant for grant, names in _BUILT_IN_BY_GRANT.items() for name in names.split()}
-"""A joined machine may serve these even while the bridge's own machine does not."""
 
 
 class _Schema(msgspec.Struct):
@@ -61,7 +52,7 @@ class _Definition(msgspec.Struct):
 
 
 def own_tools(offers: Iterable[Offer]) -> dict[str, tuple[str, ToolSpec]]:
-    """The tools of the bridge's workers and of its own machine, by name, each with its target."""
+    """Maps the tools of the bridge's workers and of its own machine from name to target and spec."""
     return {spec.name: (offer.target, spec) for offer in offers for spec in offer.tools}
 
 
@@ -90,7 +81,7 @@ def _vet_tool(spec: ToolSpec, own: dict[str, tuple[str, ToolSpec]]) -> ToolSpec:
         raise ValueError("the bridge has a tool of that name")
     if ours and ours.grant not in OWN_GRANTS:
         return ours
-    if BUILT_IN.get(spec.name) != (None if spec.grant in OWN_GRANTS else spec.grant):
+    if BUILT_IN_TOOLS.get(spec.name) != (None if spec.grant in OWN_GRANTS else spec.grant):
         raise ValueError("it is not the built-in tool that it claims to be")
     if not TOOL_NAME.fullmatch(spec.name) or len(spec.server) > 64:
         raise ValueError("a name is 1 to 64 letters, digits, dots, dashes and underscores")
@@ -98,7 +89,8 @@ def _vet_tool(spec: ToolSpec, own: dict[str, tuple[str, ToolSpec]]) -> ToolSpec:
         raise ValueError(f"it must be JSON within {MAX_TOOL_BYTES >> 10} KiB and {MAX_DEPTH} levels")
     if "machine" in msgspec.convert(spec.schema, _Schema).properties:  # It would get calls meant for other machines.
         raise ValueError("the argument 'machine' is the bridge's own")
-    description, definition = visible(spec.description[:MAX_DESCRIPTION].replace("\r\n", "\n")), spec.definition
+    description = visible(spec.description[:MAX_DESCRIPTION].replace("\r\n", "\n"))
+    definition = spec.definition
     if definition is not None:
         msgspec.convert(definition, _Definition)
         own_name = visible(str(definition.get("name", spec.name))[:200])  # Clients are served `spec.name`.
@@ -118,8 +110,10 @@ def _is_json(value: Any, depth: int = MAX_DEPTH) -> bool:
 
 
 def vet_reply(request: Request[Any], reply: Reply) -> Reply:
-    """The reply, if it is of the kind that was asked for and can be recorded."""
-    if isinstance(reply, NeedsApproval):
+    """Returns the reply if it is of the kind that was asked for and can be recorded, and else a failure."""
+    if isinstance(reply, Secret | Sealed):  # Only the gateway hands out keys.
+        fits = False
+    elif isinstance(reply, NeedsApproval):
         fits = request.audited and len(msgspec.msgpack.encode(reply)) < MAX_PREVIEW
     elif isinstance(reply, Image):
         fits = type(request) is ToolCall and bool(re.fullmatch(r"image/[\w.+-]{1,40}", reply.media_type))

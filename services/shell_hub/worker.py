@@ -12,9 +12,9 @@ from services.lib.bus import Bus, Catalogue, serve_toolbox
 from services.lib.config.live import LiveSettings
 from services.lib.net.http_server import listen
 from services.shell_hub.admission import OPEN_SEC, Admission, Socket
-from services.shell_hub.claims import Names
+from services.shell_hub.claims import Claims
 from services.shell_hub.hub import Hub
-from services.shell_hub.maintenance import Upkeep
+from services.shell_hub.maintenance import Maintenance
 from services.shell_hub.replicas import Replicas
 
 OPEN_FILES = 10_240  # A machine takes two: its socket, and a connection to Redis.
@@ -26,14 +26,16 @@ async def run(settings: LiveSettings) -> None:
     logging.getLogger("websockets").setLevel(logging.CRITICAL)  # Any port scan would fill the log.
     listener = listen(now.shell_hub.host or now.gateway.host, now.shell_hub.port, "--hub-port")
     async with Bus.of(now, HUB) as bus:
-        catalogue, names = await Catalogue(bus).open(), Names(bus)
-        hub = Hub(bus, catalogue, names)
-        upkeep, replicas = Upkeep(bus, catalogue, names, hub), Replicas(bus)
+        catalogue = await Catalogue(bus).open()
+        claims = Claims(bus)
+        hub = Hub(bus, catalogue, claims)
+        maintenance = Maintenance(bus, catalogue, claims, hub)
+        replicas = Replicas(bus)
         async with serve(
-            hub.attend,
+            hub.handle,
             sock=listener,
             backlog=2048,
-            process_request=Admission(bus, names).admit,
+            process_request=Admission(bus, claims).admit,
             create_connection=Socket,
             compression=None,
             max_size=MAX_FRAME,
@@ -44,10 +46,10 @@ async def run(settings: LiveSettings) -> None:
         ):
             try:
                 async with asyncio.TaskGroup() as group:
-                    group.create_task(serve_toolbox(bus, HUB, upkeep.toolbox))
-                    group.create_task(upkeep.check_keys_forever())
-                    group.create_task(upkeep.sweep_forever(replicas))
-                    group.create_task(replicas.stay_known())
+                    group.create_task(serve_toolbox(bus, HUB, maintenance.toolbox))
+                    group.create_task(maintenance.check_keys_forever())
+                    group.create_task(maintenance.sweep_forever(replicas))
+                    group.create_task(replicas.renew_forever())
             finally:
                 hub.closing = True
 

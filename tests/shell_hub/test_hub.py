@@ -3,7 +3,6 @@
 import asyncio
 import os
 import resource
-import time
 from contextlib import AsyncExitStack
 
 import psutil
@@ -13,19 +12,31 @@ from hypothesis import strategies as st
 from mcp.types import Tool
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from bus_schema.calls import Describe, Image, NeedsApproval, Progress, ReadOutput, Text, ToolCall
+from bus_schema.calls import Describe, Image, JobStored, NeedsApproval, Progress, ReadOutput, Text, ToolCall
 from bus_schema.catalogue import Offer
-from bus_schema.keys import CreateKey, RevokeKey
-from bus_schema.link import HUB, MAX_HELLO, ForgetMachine, Hello, Pull, Pulled, ReconnectMachine, Refused, Welcome
+from bus_schema.keys import CreateKey, Key, KeyCreated, RevokeKey, Sealed
+from bus_schema.link import (
+    BUILT_IN_TOOLS,
+    HUB,
+    MAX_HELLO,
+    ForgetMachine,
+    Hello,
+    Pull,
+    Pulled,
+    ReconnectMachine,
+    Refused,
+    Welcome,
+)
 from bus_schema.mcp import McpResult
 from bus_schema.streams import GATEWAY
 from services.gateway.mcp.views import as_tool
 from services.lib.bus import Catalogue
 from services.lib.tools import Failed
 from services.shell_hub.admission import FAILED_LOGINS_PER_MINUTE
+from services.shell_hub.announcer import CHANGES_AT_ONCE
 from services.shell_hub.claims import MAX_NAMES_PER_KEY
-from services.shell_hub.machine_connection import NOTES_AT_ONCE, NOTES_PER_SEC, UNIT
-from services.shell_hub.validation import BUILT_IN, vet_offer, vet_reply
+from services.shell_hub.machine_connection import NOTES_AT_ONCE, UNIT
+from services.shell_hub.validation import vet_offer, vet_reply
 from tests.support.scripted_machine import by_hand, dial, second_hub, spec
 from tests.support.system import eventually
 
@@ -84,7 +95,7 @@ def test_a_reply_of_the_wrong_kind_is_not_believed(asked, reply):
 
 async def test_the_hub_knows_the_machines_built_in_tools(bus):
     tools = [each for each in (await offers(bus))["machine:local"].tools if each.listed]
-    assert tools and all(BUILT_IN[each.name] == each.grant for each in tools)
+    assert tools and all(BUILT_IN_TOOLS[each.name] == each.grant for each in tools)
 
 
 async def test_a_machine_cannot_change_the_bridges_own_tools(bridge, bus):
@@ -174,19 +185,48 @@ async def test_a_machine_answers_only_its_own_calls_and_pulls_only_its_own_files
         assert (await asking).text == "true"
 
 
+@pytest.mark.parametrize("reply", [Sealed(b"junk"), KeyCreated(Key("k_1", "forged", (), 0, 0), "secret")])
+async def test_a_forged_secret_fails_only_its_own_call(bridge, bus, reply):
+    name = type(reply).__name__.lower()
+    gateway = bridge.pid("gateway")
+    async with by_hand(bridge.hub_port, (await new_key(bus)).secret, name, [spec(name)]) as machine:
+        await eventually(lambda: name in bridge.tools())
+        for answer, expected in ((reply, "makes no sense"), (Text("sound"), "sound")):
+            calling = asyncio.create_task(asyncio.to_thread(bridge.call, name, machine=name))
+            call = await machine.next_call()
+            await machine.answer(call.id, answer)
+            assert expected in await calling
+    assert [each["outcome"] for each in bridge.records(kind="result", tool=name)] == ["unknown", "ok"]
+    assert bridge.pid("gateway") == gateway
+    await bus.call(HUB, ForgetMachine(name))
+
+
+NO_REFILL = """
+from services.shell_hub import announcer, machine_connection
+announcer.CHANGES_PER_SEC = machine_connection.NOTES_PER_SEC = 1e-6
+"""
+
+
 async def test_floods_are_bounded(bridge, bus):
-    key, notes, began = await new_key(bus), [], time.monotonic()
-    async with by_hand(bridge.hub_port, key.secret, "loud", [spec("build")]) as loud:
-        asking = ask(bus, "loud", on_note=notes.append)
-        call = await loud.next_call()
-        for number in range(200):
-            await loud.send(Hello("loud", Offer("", [spec("build")], {"n": str(number)})))
-            await loud.answer(call.id, Progress(number, message="x" * 200_000))
-        await loud.answer(call.id, Text())
-        await asking
-    allowed = NOTES_AT_ONCE + NOTES_PER_SEC * (time.monotonic() - began)  # It refills meanwhile.
-    assert NOTES_AT_ONCE // 60 < len(notes) <= allowed / (200_000 / UNIT)
-    assert len(bridge.records(target="machine:loud", outcome="changed")) < 100
+    key, notes = await new_key(bus), []
+
+    def changes():
+        return len(bridge.records(target="machine:loud", outcome="changed"))
+
+    with second_hub(bridge, NO_REFILL) as port:
+        async with by_hand(port, key.secret, "loud", [spec("build")]) as loud:
+            asking = ask(bus, "loud", on_note=notes.append)
+            call = await loud.next_call()
+            await loud.answer(call.id, JobStored())  # Only the gateway may say that.
+            for number in range(200):
+                await loud.send(Hello("loud", Offer("", [spec("build")], {"n": str(number)})))
+                await loud.answer(call.id, Progress(number, message="x" * (49 * UNIT - 1000)))  # It costs nearly 50.
+                if number < CHANGES_AT_ONCE:
+                    await eventually(lambda number=number: changes() > number)
+            await loud.answer(call.id, Text())
+            await asking
+    assert [note.done for note in notes] == list(range(NOTES_AT_ONCE // 50))
+    assert changes() == CHANGES_AT_ONCE
     for first in (b"junk", bytes(MAX_HELLO + 1)):
         with pytest.raises(ConnectionClosed):
             async with dial(bridge.hub_port, key.secret) as socket:
@@ -228,7 +268,13 @@ async def test_failed_logins_are_recorded_and_limited_without_locking_machines_o
     assert len(recorded) == statuses.count(401) >= FAILED_LOGINS_PER_MINUTE
 
 
-async def test_one_hub_bears_many_machines(bridge, bus):
+async def test_one_hub_bears_many_machines(new_bridge):
+    bridge = new_bridge().start()  # The machines of other tests would spoil the count.
+    async with bridge.bus() as bus:
+        await join_many_machines(bridge, bus)
+
+
+async def join_many_machines(bridge, bus):
     if MACHINES > 100:  # Every later test of this process inherits it.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     keys, tools = [await new_key(bus) for _ in range(MACHINES // 10)], (await offers(bus))["machine:local"].tools
@@ -244,5 +290,5 @@ async def test_one_hub_bears_many_machines(bridge, bus):
     async with AsyncExitStack() as stack:
         assert await asyncio.gather(*map(serve, range(MACHINES))) == list(range(MACHINES))
         online = {each["name"] for each in bridge.json("machines") if each["online"]}
-        assert online >= {f"m{number}" for number in range(MACHINES)}  # Those of a stopped hub stay so for a while.
+        assert online == {"local", *(f"m{number}" for number in range(MACHINES))}
         print(f"{MACHINES} machines: the hub has {hub.memory_info().rss >> 20} MiB and took {hub.cpu_times().user} s")

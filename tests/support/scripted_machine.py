@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import subprocess
+import sys
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from msgspec import Raw
@@ -11,7 +12,6 @@ from websockets.asyncio.client import connect
 from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.codec import decode_envelope, decode_frame, encode
 from bus_schema.link import LINK_PATH, Answer, Hello, Run
-from tests.support.bridge import HAWSER
 from tests.support.system import free_port, wait_until
 
 
@@ -19,9 +19,10 @@ def spec(name, grant="tools", **fields):
     return ToolSpec(name, **{"description": "Its own.", "schema": {"type": "object"}, "grant": grant} | fields)
 
 
-class ByHand:
+class ScriptedMachine:
     def __init__(self, socket):
-        self.socket, self.first = socket, None
+        self.socket = socket
+        self.first = None
 
     async def send(self, frame):
         await self.socket.send(encode(frame))
@@ -49,15 +50,15 @@ def dial(port, key):
 async def by_hand(port, key, name, tools=(), journal="one", **offer):
     """`first` is the hub's answer to the hello."""
     async with dial(port, key) as socket:
-        machine = ByHand(socket)
+        machine = ScriptedMachine(socket)
         await machine.send(Hello(name, Offer("machine:local", list(tools), **offer), journal))
         machine.first = await machine.next(object)
         yield machine
 
 
 @contextmanager
-def second_hub(bridge):
-    """Its port."""
+def second_hub(bridge, setup="pass"):
+    """Gives the hub's port. `setup` is Python that its process runs first."""
     port = free_port()
 
     def listens():
@@ -65,7 +66,8 @@ def second_hub(bridge):
             return True
 
     env = bridge.env | {"HAWSER_SHELL_HUB__PORT": str(port)}
-    with subprocess.Popen([HAWSER, "worker", "shell_hub"], env=env, cwd=bridge.root) as hub:
+    code = f"{setup}\nfrom services.cli.main import main\nmain()"
+    with subprocess.Popen([sys.executable, "-P", "-c", code, "worker", "shell_hub"], env=env, cwd=bridge.root) as hub:
         try:
             wait_until(listens, 60)
             yield port

@@ -18,15 +18,15 @@ TIMEOUT_SEC = 10
 
 
 async def announce_request(approval: Approval, settings: Approvals) -> None:
-    told = redact(msgspec.to_builtins(approval))
+    notice = redact(msgspec.to_builtins(approval))
     # `text` is the field that chat services' webhooks show.
-    told["text"] = one_line(f"Hawser: {approval.label} asks on {approval.machine}: {told['preview']}", 300)
+    notice["text"] = one_line(f"Hawser: {approval.label} asks on {approval.machine}: {notice['preview']}", 300)
     if settings.notify_command:
         try:
             await asyncio.to_thread(
                 subprocess.run,
                 settings.notify_command,
-                input=msgspec.json.encode(told),
+                input=msgspec.json.encode(notice),
                 stdout=subprocess.DEVNULL,
                 timeout=TIMEOUT_SEC,
                 check=True,
@@ -36,7 +36,7 @@ async def announce_request(approval: Approval, settings: Approvals) -> None:
     if settings.notify_url:
         try:
             async with httpx2.AsyncClient(timeout=TIMEOUT_SEC) as http:
-                status = (await http.post(settings.notify_url, json=told)).status_code
+                status = (await http.post(settings.notify_url, json=notice)).status_code
             if status >= 300:
                 log.warning("approvals.notify_url answered %s", status)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:  # The address is a secret, so it is not logged.

@@ -1,9 +1,8 @@
 """Calls that wait for the owner: held in Redis, and sent on or ended exactly once."""
 
 import asyncio
+import logging
 import math
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -15,21 +14,31 @@ from bus_schema.calls import Failure, Halt, Hold, Progress, Resync
 from bus_schema.codec import decode_envelope, decode_message, encode
 from bus_schema.streams import LOCAL, machine_name
 from services.gateway.calls.approval_notices import announce_request
+from services.gateway.calls.clock import Clock
+from services.gateway.calls.pause import Pause
 from services.lib.bus import Bus, Conflict, Delivery, Step
-from services.lib.bus.serving import halted
+from services.lib.bus.bus import OUTAGE_SEC, decode_stored
+from services.lib.bus.serving import halt_reason
 from services.lib.config.live import LiveSettings
+from services.lib.jobs import make_job
 from services.lib.runtime.text import span
 from services.lib.tools import Failed, Invalid, NotFound, Refused, Toolbox
 from services.lib.tools.call import digest
 
+log = logging.getLogger(__name__)
+
 MAX_WAITING_PER_KEY = 50
+MAX_APPROVALS_PER_CALL = 8
 MAX_ALLOWANCE_SEC = 30 * 86400
 START_WITHIN_SEC = 60
 
 
 class Approvals:
-    def __init__(self, bus: Bus, settings: LiveSettings, is_paused: Callable[[], bool]) -> None:
-        self._bus, self._settings, self._is_paused = bus, settings, is_paused
+    def __init__(self, bus: Bus, settings: LiveSettings, pause: Pause, clock: Clock) -> None:
+        self._bus = bus
+        self._settings = settings
+        self._pause = pause
+        self._clock = clock
         self._waiting, self._held, self._allowed = bus.key("approvals"), bus.key("held"), bus.key("allowances")
         self._known = ApprovalList()
         self._news = asyncio.Event()
@@ -41,32 +50,35 @@ class Approvals:
         toolbox.on(ListApprovals, self._list)
         for kind in (ApprovalsChanged, Halt, Resync):
             self._bus.on(kind, lambda _: self._news.set())
-        self._bus.spawn(self._keep_up())
+        self._bus.supervise(self._expire_forever())
 
     def state_of(self, call_id: str) -> str:
-        """What to tell an agent whose call waits; empty if it does not."""
+        """Says what a call waits for. The text is empty if it does not wait."""
         approval = next((each for each in self._known.waiting if each.call == call_id), None)
-        return _waiting_words(approval) if approval else ""
+        return _waiting_text(approval) if approval else ""
 
-    async def _load(self) -> ApprovalList:
+    async def _load(self, patience: float = OUTAGE_SEC) -> ApprovalList:
         waiting, allowed = await asyncio.gather(
-            *(self._bus.read("HVALS", key) for key in (self._waiting, self._allowed))
+            *(self._bus.read("HVALS", key, patience=patience) for key in (self._waiting, self._allowed))
         )
-        self._known = ApprovalList(
-            sorted((msgspec.msgpack.decode(each, type=Approval) for each in waiting), key=lambda each: each.asked),
-            [msgspec.msgpack.decode(each, type=Allowance) for each in allowed],
-        )
+        oldest_first = sorted(decode_stored(Approval, waiting), key=lambda each: each.asked)
+        self._known = ApprovalList(oldest_first, list(decode_stored(Allowance, allowed)))
         return self._known
 
     async def _list(self, request: ListApprovals, call: Delivery) -> ApprovalList:
-        known, now = await self._load(), time.time()
+        known = await self._load()
+        now = self._clock.now()
         return ApprovalList(
             [each for each in known.waiting if each.expires > now],
             [each for each in known.allowances if each.expires > now],
         )
 
     async def _hold(self, hold: Hold, delivery: Delivery) -> str:
-        call, need, step, now = decode_envelope(hold.call), hold.need, delivery.step, time.time()
+        known = await self._load(patience=math.inf)
+        call = decode_envelope(hold.call)
+        need = hold.need
+        step = delivery.step
+        now = self._clock.now()
         approval = Approval(
             id=digest(call.id, need.digest)[:10],
             call=call.id,
@@ -80,14 +92,10 @@ class Approvals:
             asked=now,
             expires=now + self._settings.now.approvals.timeout_sec,
         )
-        while True:
-            with suppress(Failed):  # A failure here would leave the held call without an end.
-                known = await self._load()
-                break
-        if need.digest in call.approved or len(call.approved) > 8:
+        if need.digest in call.approved or len(call.approved) > MAX_APPROVALS_PER_CALL:
             step.end(call, Failure("error", "The call kept asking for approval, so it was ended. Send it again."))
         elif any(each.id == _allowance_id(approval) and each.expires > now for each in known.allowances):
-            _send_on(step, call, need.digest)
+            _resend(step, call, need.digest, now)
             _record(step, approval, "allowed", "the owner allows this kind of call for now")
         elif sum(each.key == approval.key for each in known.waiting) >= MAX_WAITING_PER_KEY:
             too_many = f"{MAX_WAITING_PER_KEY} calls of this key already wait for the owner. Wait for their answers."
@@ -95,8 +103,8 @@ class Approvals:
         else:
             step.write("HSET", self._waiting, approval.id, encode(approval))
             step.write("HSET", self._held, approval.id, encode(hold))
-            step.keep(call)
-            step.tell(call, Progress(0, message=_waiting_words(approval)))
+            make_job(step, call)
+            step.tell(call, Progress(0, message=_waiting_text(approval)))
             step.publish(ApprovalsChanged())
             _record(step, approval, "asked", need.reason)
             if await delivery.settle(ApprovalList()):
@@ -106,7 +114,8 @@ class Approvals:
     async def _take(self, id: str, step: Step) -> tuple[Approval, Envelope[Any], str]:
         """Adds to `step` the removal of a waiting call, so that only one answer can count."""
         approval, held = await asyncio.gather(*(self._bus.read("HGET", key, id) for key in (self._waiting, self._held)))
-        if not (approval and held and isinstance(hold := decode_message(held), Hold)):
+        hold = decode_message(held) if held else None
+        if not (approval and isinstance(hold, Hold)):
             raise NotFound(f"No request {id[:40]!r} is waiting: it was answered or ran out. See `hawser approvals`.")
         step.expect(approval, "HGET", self._waiting, id)
         step.write("HDEL", self._waiting, id)
@@ -117,16 +126,16 @@ class Approvals:
     async def _approve(self, request: Approve, delivery: Delivery) -> str:
         if not 0 <= request.for_sec <= MAX_ALLOWANCE_SEC:
             raise Invalid(f"An allowance lasts at most {span(MAX_ALLOWANCE_SEC)}.")
-        if self._is_paused():
+        if self._pause.paused:
             raise Refused("The bridge is paused. Resume it first, with `hawser resume`.")
         step = delivery.step
         approval, call, agreed = await self._take(request.id, step)
-        if approval.expires <= time.time():
+        if approval.expires <= self._clock.now():
             raise Refused(f"Request {approval.id} ran out. The agent must send the call again.")
-        _send_on(step, call, agreed)
+        _resend(step, call, agreed, self._clock.now())
         said = f"Approved {approval.id}."
         if request.for_sec:
-            until = time.time() + request.for_sec
+            until = self._clock.now() + request.for_sec
             allowance = Allowance(
                 _allowance_id(approval), approval.key, approval.label, approval.machine, approval.kind, until
             )
@@ -154,32 +163,42 @@ class Approvals:
         _record(step, approval, outcome, failure.message)
         step.end(call, failure)
 
-    async def _keep_up(self) -> None:
-        """Ends what ran out or was stopped."""
+    async def _expire_forever(self) -> None:
         while True:
             self._news.clear()
-            next_look = 1.0
+            next_look = self._clock.now() + 1
             with suppress(Failed, Conflict):
-                known = await self._load()
-                for approval in known.waiting:
-                    await self._end_if_over(approval)
-                for allowance in [each for each in known.allowances if each.expires <= time.time()]:
-                    step = self._bus.step()
-                    step.expect(encode(allowance), "HGET", self._allowed, allowance.id)
-                    step.write("HDEL", self._allowed, allowance.id)
-                    step.publish(ApprovalsChanged())
-                    await self._bus.commit(step)
-                ends = [each.expires for each in known.waiting] + [each.expires for each in known.allowances]
-                next_look = min(min(ends, default=math.inf) - time.time(), 10)
+                next_look = min(await self._expire(), self._clock.now() + 10)
             with suppress(TimeoutError):
-                async with asyncio.timeout(max(next_look, 0.01)):
+                async with self._clock.timeout(max(next_look - self._clock.now(), 0.01)):
                     await self._news.wait()
+
+    async def _expire(self) -> float:
+        """Ends what ran out or was stopped, and returns when the next thing runs out."""
+        known = await self._load()
+        ends = [each.expires for each in known.allowances]
+        for approval in known.waiting:
+            try:
+                await self._end_if_over(approval)
+                ends.append(approval.expires)
+            except NotFound:  # It was answered meanwhile.
+                continue
+            except ValueError as error:
+                log.warning("request %s could not be ended: %s", approval.id, error)
+        for allowance in known.allowances:
+            if allowance.expires <= self._clock.now():
+                step = self._bus.step()
+                step.expect(encode(allowance), "HGET", self._allowed, allowance.id)
+                step.write("HDEL", self._allowed, allowance.id)
+                step.publish(ApprovalsChanged())
+                await self._bus.commit(step)
+        return min(ends, default=math.inf)
 
     async def _end_if_over(self, approval: Approval) -> None:
         step = self._bus.step()
-        if reason := await halted(self._bus, approval.call, approval.key):
+        if reason := await halt_reason(self._bus, approval.call, approval.key):
             await self._end(approval.id, step, "stopped", Failure("stopped", f"Stopped before it ran: {reason}."))
-        elif approval.expires <= time.time():
+        elif approval.expires <= self._clock.now():
             waited = span(approval.expires - approval.asked)
             denial = f"Denied: the owner did not answer in {waited}, so it never ran. Ask them, then send it again."
             await self._end(approval.id, step, "expired", Failure("refused", denial))
@@ -188,7 +207,7 @@ class Approvals:
         await self._bus.commit(step)
 
 
-def _waiting_words(approval: Approval) -> str:
+def _waiting_text(approval: Approval) -> str:
     return (
         f"waiting for the owner's approval ({approval.reason.rstrip('.')}); they can run `hawser approve {approval.id}`"
     )
@@ -198,8 +217,8 @@ def _allowance_id(approval: Approval) -> str:
     return digest(approval.key, approval.machine, approval.tool, approval.kind)[:12]
 
 
-def _send_on(step: Step, call: Envelope[Any], agreed: str) -> None:
-    step.send(msgspec.structs.replace(call, approved=(*call.approved, agreed), deadline=time.time() + START_WITHIN_SEC))
+def _resend(step: Step, call: Envelope[Any], agreed: str, now: float) -> None:
+    step.send(msgspec.structs.replace(call, approved=(*call.approved, agreed), deadline=now + START_WITHIN_SEC))
 
 
 def _record(step: Step, approval: Approval, outcome: str, detail: str) -> None:

@@ -8,6 +8,7 @@ from bus_schema.keys import Key
 from services.gateway.access.keys import Keys
 from services.gateway.access.usage import Usage
 from services.gateway.calls.approvals import Approvals
+from services.gateway.calls.clock import Clock
 from services.gateway.calls.pause import Pause
 from services.gateway.calls.routing import Route, Router
 from services.lib.bus import Bus, Catalogue
@@ -16,7 +17,7 @@ from services.lib.net.http_server import LAST_REQUEST_SEC
 from services.lib.tools import Toolbox
 
 LAST_CALLS_SEC = LAST_REQUEST_SEC + 0.3
-"""After the last request has come, so that none is turned into a job as it arrives."""
+"""This ends after the last request has come, so that none is turned into a job as it arrives."""
 
 
 @dataclass
@@ -29,11 +30,12 @@ class Gateway:
     pause: Pause
     approvals: Approvals
     toolbox: Toolbox
+    clock: Clock
     unwrappers: dict[str, Callable[[Key, Route], Route]] = field(default_factory=dict)
-    """By the name of a tool that only stands for another call: what gives that call's route."""
+    """For each tool that only stands for another call, this gives that call's route."""
     closing: bool = False  # calls in flight then go on without this process
     leaving: asyncio.Future[None] = field(default_factory=asyncio.Future)
-    """Done soon after that, when a caller that still waits must get its job's id."""
+    """This is done soon after `closing`, when a caller that still waits must get its job's id."""
     _router: Router | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -49,10 +51,13 @@ class Gateway:
         return self._router
 
     @classmethod
-    async def open(cls, bus: Bus, settings: LiveSettings) -> Gateway:
-        toolbox, pause = Toolbox(), Pause(bus)
+    async def open(cls, bus: Bus, settings: LiveSettings, clock: Clock | None = None) -> Gateway:
+        clock = clock or Clock()
+        toolbox = Toolbox()
+        pause = Pause(bus)
         await pause.install(toolbox)
-        approvals = Approvals(bus, settings, lambda: pause.paused)
+        approvals = Approvals(bus, settings, pause, clock)
         approvals.install(toolbox)
-        catalogue, keys = await Catalogue(bus).open(), await Keys(bus).open()
-        return cls(bus, settings, catalogue, keys, Usage(bus, settings), pause, approvals, toolbox)
+        catalogue = await Catalogue(bus).open()
+        keys = await Keys(bus).open()
+        return cls(bus, settings, catalogue, keys, Usage(bus, settings), pause, approvals, toolbox, clock)

@@ -1,32 +1,33 @@
-"""Takes one tool call from a key to a result, a clear error or a job id, within the caller's patience."""
+"""Takes one call from a key to a result, a clear error or a job id, within the caller's patience."""
 
 import asyncio
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from bus_schema.base import Envelope, Note, Reply
-from bus_schema.calls import Failure, Text, ToolCall, job_id
+from bus_schema.calls import Failure, JobStored, ReplyStored, Resync, Text, ToolCall, job_id
 from bus_schema.codec import encode
-from bus_schema.keys import Key, Secret
+from bus_schema.keys import Key
+from bus_schema.mcp import McpRequest
+from bus_schema.streams import GATEWAY
 from services.gateway.access.usage import Origin
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.public_addresses import shorten_wait
-from services.gateway.calls.routing import JOB_TOOL, Route
-from services.lib.bus import Conflict
-from services.lib.bus.jobs import await_job, find_job, job_key
-from services.lib.bus.step import job_of
-from services.lib.secrets.sealing import seal
+from services.gateway.calls.routing import JOB_TOOL, Route, absence
+from services.lib.bus import Conflict, Step
+from services.lib.bus.bus import OUTAGE_SEC
+from services.lib.jobs import find_job, job_of, make_job
 from services.lib.tools import Failed, Invalid, NotStarted, OutcomeUnknown, Refused
 from services.lib.tools.call import digest
 
 BECOMES_JOB_SEC = 1
-"""A call that lasts this long is kept, so that it can be found even if this gateway dies."""
+"""A call that lasts this long becomes a job, so that it can be found even if this gateway dies."""
 BACKGROUND_SEC = 0.3
-"""Long enough for a refusal to come back in place of a job id."""
+"""A background call waits this long, so that a refusal comes back in place of a job id."""
 START_WITHIN_SEC = 30
 MAX_WAIT_SEC = 600
 SLACK_SEC = 3
@@ -46,144 +47,244 @@ class Client(msgspec.Struct):
 
 
 async def call_tool(gateway: Gateway, key: Key, name: str, args: dict[str, Any], client: Client) -> Reply:
-    gateway.usage.count(key.id, client.origin)
-    origin = {field: value for field, value in msgspec.structs.asdict(client.origin).items() if value}
-    try:
-        if gateway.pause.paused:
-            raise Refused("The owner has paused this bridge. Nothing runs until they use `hawser resume`.")
-        if why := gateway.keys.why_ended(key):
-            raise Refused(f"This key {why}.")
+    async def send() -> Reply:
         route = gateway.router.route(key, name, args)
         if unwrap := gateway.unwrappers.get(name):
             route = unwrap(key, route)
         if client.origin.via and route.spec.waits:
             route = Route(route.target, route.spec, shorten_wait(route.args))
         with gateway.usage.slot(key.id, route.target):
-            return await _Flight(gateway, key, route, client, origin).run()
+            return await _send_tool_call(gateway, key, route, client)
+
+    return await _admit(gateway, key, name, args, client, send)
+
+
+async def call_server(
+    gateway: Gateway, key: Key, target: str, request: McpRequest, client: Client, seconds: float = 0
+) -> Reply:
+    """Sends an MCP request other than a tool call. It never becomes a job, since no client could fetch one."""
+    patience = seconds or gateway.settings.now.gateway.patience_sec
+
+    async def send() -> Reply:
+        offer = gateway.catalogue.offers.get(target)
+        if away := offer and absence(offer):
+            raise NotStarted(away)
+        call = gateway.bus.envelope(target, request, key.caller, patience)
+        with gateway.usage.slot(key.id):
+            reply = await _Dispatch(gateway, client, call, patience, may_become_job=False).run()
+        return reply or Failure("unknown", f"{request.server or target} did not answer in time. Try again.")
+
+    return await _admit(gateway, key, request.method, request.params, client, send)
+
+
+async def _admit(
+    gateway: Gateway, key: Key, name: str, args: dict[str, Any], client: Client, send: Callable[[], Awaitable[Reply]]
+) -> Reply:
+    """Every call passes here. One that is not sent gets a `refusal` record in place of `call` and `result`."""
+    gateway.usage.count(key.id, client.origin)
+    try:
+        if gateway.pause.paused:
+            raise Refused("The owner has paused this bridge. Nothing runs until they use `hawser resume`.")
+        if why := gateway.keys.why_ended(key):
+            raise Refused(f"This key {why}.")
+        return await send()
     except Failed as error:
-        with suppress(Failed, TimeoutError):
-            async with asyncio.timeout(SLACK_SEC / 3):
-                fields = {"tool": name[:200], "args": args, "outcome": error.code, "data": origin}
-                await gateway.bus.record("refusal", key.caller, detail=str(error), **fields)
+        await record_refusal(gateway, key, name, args, error, client.origin)
         return error.failure
 
 
-class _Flight:
-    """Raises `Failed` only where the call was not sent. After that, its `result` record tells how it ended."""
+async def record_refusal(
+    gateway: Gateway, key: Key, name: str, args: dict[str, Any], error: Failed, origin: Origin | None = None
+) -> None:
+    fields = {"tool": name[:200], "args": args, "outcome": error.code, "data": origin and _audit_data(origin)}
+    with suppress(Failed, TimeoutError):
+        async with gateway.clock.timeout(1):
+            await gateway.bus.record("refusal", key.caller, detail=str(error), **fields)
 
-    def __init__(self, gateway: Gateway, key: Key, route: Route, client: Client, origin: dict[str, str]) -> None:
-        self._gateway, self._bus, self._client, self._origin = gateway, gateway.bus, client, origin
-        settings, self._spec = gateway.settings.now, route.spec
-        controls = route.args if route.spec.definition is None and route.spec.grant != "tools" else {}
-        self._request_id, self._background = controls.get("request_id"), controls.get("background")
-        patience = self._patience = settings.gateway.patience_sec
-        if route.spec.waits:
-            self._patience = max(patience, min(controls.get("timeout_sec", 0), MAX_WAIT_SEC)) + SLACK_SEC
-        request = ToolCall(
-            route.spec.name, route.args, patience, settings.approvals.ask_for, client.wants_progress, client.relay
-        )
-        id = digest(key.id, self._request_id)[:20] if self._request_id else ""
-        self._call = self._bus.envelope(route.target, request, key.caller, max(self._patience, START_WITHIN_SEC), id)
-        self._began = time.monotonic()
 
-    async def run(self) -> Reply:
-        kept = self._request_id or self._background
+def _audit_data(origin: Origin) -> dict[str, str]:
+    return {name: value for name, value in msgspec.structs.asdict(origin).items() if value}
+
+
+async def _send_tool_call(gateway: Gateway, key: Key, route: Route, client: Client) -> Reply:
+    settings = gateway.settings.now
+    spec = route.spec
+    patience = settings.gateway.patience_sec
+    request = ToolCall(spec.name, route.args, patience, settings.approvals.ask_for, client.wants_progress, client.relay)
+    # In a server's tool or a declared command, an argument of the same name means something else.
+    controls = route.args if spec.definition is None and spec.grant != "tools" else {}
+    if spec.waits:
+        asked = controls.get("timeout_sec")
+        patience = max(patience, min(asked, MAX_WAIT_SEC) if isinstance(asked, int | float) else 0) + SLACK_SEC
+    request_id = controls.get("request_id")
+    id = digest(key.id, request_id)[:20] if request_id else ""
+    sealed = route.target == GATEWAY and "keys" in key.grants
+    call = gateway.bus.envelope(route.target, request, key.caller, max(patience, START_WITHIN_SEC), id, sealed)
+    dispatch = _Dispatch(
+        gateway,
+        client,
+        call,
+        patience,
+        may_become_job=not spec.waits,
+        read_only=spec.read_only,
+        has_request_id=bool(request_id),
+        background=bool(controls.get("background")),
+    )
+    if reply := await dispatch.run():
+        return reply
+    if not spec.waits:
+        state = gateway.approvals.state_of(call.id) or "still running"
+        return Text(f"{job_id(call.id)} is {state}. Call {JOB_TOOL} with this id to wait for it; don't send it again.")
+    if gateway.leaving.done():
+        again = f"{spec.name} {route.args.get('id', '')}".strip()
+        return Text(f"Nothing yet, and the gateway is restarting. Call {again} again.")
+    return Failure("not_started", f"{route.target} did not answer in time. Call again.")
+
+
+@dataclass
+class _Dispatch:
+    """One call on its way. It raises `Failed` only where the call was not sent."""
+
+    gateway: Gateway
+    client: Client
+    call: Envelope[Any]
+    patience: float
+    may_become_job: bool
+    read_only: bool = False
+    has_request_id: bool = False
+    background: bool = False
+
+    def __post_init__(self) -> None:
+        self._bus = self.gateway.bus
+        self._clock = self.gateway.clock
+        self._patience_ends = self._clock.monotonic() + self.patience
+        self._job_stored: asyncio.Future[None] = asyncio.Future()
+
+    async def run(self) -> Reply | None:
+        """Returns None if no reply came in time. The call is then a job, or else it has been stopped."""
         try:
-            with self._bus.expecting(self._call, self._client.on_note) as future:
-                async with asyncio.timeout(self._patience + SLACK_SEC):
-                    reply = await (self._run_kept() if kept else self._run_plain(future))
+            with self._bus.expecting(self.call, self._on_note) as future:
+                async with self._clock.timeout(self.patience + SLACK_SEC):
+                    if self.has_request_id or self.background:
+                        reply = await self._run_as_job()
+                    else:
+                        reply = await self._run_direct(future)
         except TimeoutError, OutcomeUnknown:
-            return NO_ANSWER if self._spec.read_only else NO_OUTCOME
+            return NO_ANSWER if self.read_only else NO_OUTCOME
         except asyncio.CancelledError:
-            if not self._gateway.closing and (self._client.cancels_on_purpose or not self._request_id):
+            may_come_back = self.has_request_id and not self.client.cancels_on_purpose
+            if not (self.gateway.closing or may_come_back):
                 self._halt("the client cancelled it")
             raise
-        if reply is not None:
-            return reply
-        if self._spec.waits:
+        if reply is None and not self.may_become_job:
             self._halt("nobody waits for it any more")
-            if self._gateway.leaving.done():
-                again = f"{self._spec.name} {self._call.body.args.get('id', '')}".strip()
-                return Text(f"Nothing yet, and the gateway is restarting. Call {again} again.")
-            return NotStarted(f"{self._call.target} did not answer in time. Call again.").failure
-        return Text(self._hand_over())
+        return reply
 
-    async def _run_plain(self, future: asyncio.Future[Reply]) -> Reply | None:
-        bus, call = self._bus, self._call
-        step = bus.step()
-        step.begin(call, self._origin)
-        await bus.commit(step, min(self._patience, 10))
-        if self._spec.waits:
-            await self._wait(future, self._left())
+    async def _run_direct(self, future: asyncio.Future[Reply]) -> Reply | None:
+        """Most calls end within a second, and Redis is spared a job's record for those."""
+        await self._send(self._bus.step())
+        if self.may_become_job:
+            await self._clock.wait(min(BECOMES_JOB_SEC, self._seconds_left()), future)
+            if not future.done():
+                await self._wait_as_job(future)
         else:
-            await asyncio.wait([future], timeout=min(BECOMES_JOB_SEC, self._left()))
-        if future.done() or self._spec.waits:
-            return future.result() if future.done() else None
-        step, receipt = bus.step(), msgspec.structs.replace(call, id=f"{call.id}.kept")
-        step.keep(call)
-        step.tell(receipt, Text(""))
-        with bus.expecting(receipt) as kept:
-            with suppress(Failed):  # The call is on its way, and may yet end in time.
-                await bus.commit(step, self._left() + SLACK_SEC)
-            await self._wait(future, self._left())
-            # An id is handed out only once its job is stored, and any reply that came before that has been heard.
-            await asyncio.wait([future, kept], return_when=asyncio.FIRST_COMPLETED)
-        if not future.done():
-            return None
-        bus.spawn(self._keep_if_missed(future.result()))
-        return future.result()
+            await self._clock.wait(self._seconds_left(), future, self.gateway.leaving)
+        return future.result() if future.done() else None
 
-    async def _keep_if_missed(self, reply: Reply) -> None:
-        """The reply may have passed the job's record on its way here. It may be large, so ask before sending it."""
-        bus, call = self._bus, self._call
-        if not await bus.read("HEXISTS", job_key(bus, call.id), "reply"):
-            step, kept = bus.step(), seal(reply, call.seal_to) if isinstance(reply, Secret) else reply
-            step.keep_reply(call.id, encode(Envelope(kept)))
-            await bus.commit(step)
+    async def _wait_as_job(self, future: asyncio.Future[Reply]) -> None:
+        """Makes a job of a call that is running.
 
-    async def _run_kept(self) -> Reply | None:
+        A reply that reaches Redis before the job's record is not stored, and only this process will ever hear it.
+        It arrives ahead of the note `JobStored`. So the job's id is safe to hand out once that note has come.
+        """
+        step = self._bus.step()
+        make_job(step, self.call)
+        step.tell(self.call, JobStored())
+        with suppress(Failed):  # The call may yet end in time.
+            await self._bus.commit(step, self._seconds_left() + SLACK_SEC)
+        await self._clock.wait(self._seconds_left(), future, self.gateway.leaving)
+        await self._clock.wait(None, future, self._job_stored)
+        if future.done():
+            self._bus.spawn(self._store_if_missed(future.result()))
+
+    async def _store_if_missed(self, reply: Reply) -> None:
+        """The reply may be large, so this asks before it sends."""
+        if not await self._bus.read("HEXISTS", self._bus.streams.stored(self.call.id), "reply"):
+            step = self._bus.step()
+            step.tell(msgspec.structs.replace(self.call, reply_to=""), reply, store=True)
+            await self._bus.commit(step)
+
+    async def _run_as_job(self) -> Reply | None:
+        """The reply is read from the job's record, since an earlier request may have sent the call."""
         while True:
             with suppress(Conflict):
-                await self._send_once()
+                await self._send_unless_sent()
                 break
-        seconds = BACKGROUND_SEC if self._background else self._left()
-        ending = asyncio.ensure_future(await_job(self._bus, self._call.id, seconds))
+        seconds = BACKGROUND_SEC if self.background else self._seconds_left()
+        ending = asyncio.create_task(await_job(self.gateway, self.call.id, seconds))
         try:
-            await self._wait(ending)
-            with suppress(Failed):
-                return ending.result() if ending.done() else None
+            await self._clock.wait(None, ending, self.gateway.leaving)
+            return ending.result() if ending.done() else None
+        except Failed:
+            return None
         finally:
             ending.cancel()
-        return None
 
-    async def _wait(self, future: asyncio.Future[Any], seconds: float | None = None) -> None:
-        await asyncio.wait([future, self._gateway.leaving], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-
-    async def _send_once(self) -> None:
-        bus, call = self._bus, self._call
-        step, record = bus.step(), job_key(bus, call.id)
-        if not (earlier := await find_job(bus, call.id)):
+    async def _send_unless_sent(self) -> None:
+        step = self._bus.step()
+        record = self._bus.streams.stored(self.call.id)
+        job, reply = await find_job(self._bus, self.call.id) or (None, None)
+        if not job:
             step.expect(0, "EXISTS", record)
-        elif earlier[0].digest != job_of(call).digest:
+        elif job.digest != job_of(self.call).digest:
             raise Invalid("This request_id was used for a different call. Use a new one for each new call.")
-        elif earlier[1] and earlier[1].outcome == "not_started":
-            step.expect(encode(earlier[0]), "HGET", record, "job")
+        elif reply and reply.outcome == "not_started":
+            step.expect(encode(job), "HGET", record, "job")
             step.write("DEL", record)
-            step.release(call.id)
+            step.release(self.call.id)
         else:
             return
-        step.begin(call, self._origin)
-        step.keep(call)
-        await bus.commit(step, min(self._patience, 10))
+        await self._send(step, as_job=True)
 
-    def _left(self) -> float:
-        return max(0, self._began + self._patience - time.monotonic())
+    async def _send(self, step: Step, as_job: bool = False) -> None:
+        step.begin(self.call, _audit_data(self.client.origin))
+        if as_job:
+            make_job(step, self.call)
+        await self._bus.commit(step, min(self.patience, OUTAGE_SEC))
+
+    def _on_note(self, note: Note) -> None:
+        if isinstance(note, JobStored):
+            self._job_stored.set_result(None)
+        elif self.client.on_note:
+            self.client.on_note(note)
+
+    def _seconds_left(self) -> float:
+        return max(0, self._patience_ends - self._clock.monotonic())
 
     def _halt(self, reason: str) -> None:
         step = self._bus.step()
-        step.halt(reason, self._call.id)
+        step.halt(reason, self.call.id)
         self._bus.spawn(self._bus.commit(step))
 
-    def _hand_over(self) -> str:
-        state = self._gateway.approvals.state_of(self._call.id) or "still running"
-        return f"{job_id(self._call.id)} is {state}. Call {JOB_TOOL} with this id to wait for it; don't send it again."
+
+async def await_job(gateway: Gateway, call_id: str, seconds: float) -> Reply | None:
+    """Returns the job's reply, or None if it has not ended in time."""
+    news = asyncio.Event()
+    subscriptions = (
+        gateway.bus.on(ReplyStored, lambda stored: news.set() if stored.id == call_id else None),
+        gateway.bus.on(Resync, lambda _: news.set()),
+    )
+    deadline = gateway.clock.monotonic() + seconds
+    try:
+        while True:
+            news.clear()
+            _, reply = await find_job(gateway.bus, call_id) or (None, None)
+            if reply:
+                return reply
+            async with gateway.clock.timeout(deadline - gateway.clock.monotonic()):
+                await news.wait()
+    except TimeoutError:
+        return None
+    finally:
+        for unsubscribe in subscriptions:
+            unsubscribe()

@@ -26,7 +26,7 @@ def local_url(gateway: Gateway) -> str:
 
 
 def public_url(gateway: Gateway) -> str:
-    """Empty where the gateway has no address but its own port."""
+    """It is empty where the gateway has no address but its own port."""
     return (gateway.settings.now.gateway.public_url or _tunnel(gateway, "gateway")).rstrip("/")
 
 
@@ -40,24 +40,25 @@ def is_temporary(gateway: Gateway) -> bool:
 
 
 def public_hub_url(gateway: Gateway) -> str:
-    """Empty where the hub has no address but its own port."""
+    """It is empty where the hub has no address but its own port."""
     return (gateway.settings.now.shell_hub.public_url or _tunnel(gateway, "hub")).rstrip("/")
 
 
 def shorten_wait(args: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of a tool that waits, for a call that came by the public address."""
+    """Limits the arguments of a tool that waits, for a call that came by the public address."""
     asked = args.get("timeout_sec")
     is_long = isinstance(asked, int | float) and asked > MAX_PUBLIC_WAIT_SEC
     return args | {"timeout_sec": MAX_PUBLIC_WAIT_SEC} if is_long else args
 
 
 def install(gateway: Gateway) -> None:
-    gateway.bus.spawn(_forget_a_dead_tunnel(gateway))
+    gateway.bus.supervise(_forget_a_dead_tunnel(gateway))
 
 
 async def _forget_a_dead_tunnel(gateway: Gateway) -> None:
     """A tunnel worker that is killed for good can't take its address back."""
-    bus, misses = gateway.bus, 0
+    bus = gateway.bus
+    misses = 0
     while True:
         await asyncio.sleep(CHECK_SEC)
         with suppress(Failed):

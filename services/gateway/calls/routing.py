@@ -1,4 +1,4 @@
-"""Which tools a key sees, and where a call goes. Plain decisions over the catalogue."""
+"""Which tools a key sees, and where a call goes. These are plain decisions over the catalogue."""
 
 import time
 from collections.abc import Mapping
@@ -30,6 +30,15 @@ def may_reach(key: Key, target: str) -> bool:
     return not (machine and key.machines) or machine in key.machines
 
 
+def host_of(target: str) -> str:
+    """Names the machine that a target runs on. A worker runs on the bridge's own."""
+    return machine_name(target) or LOCAL
+
+
+def may_use_servers(key: Key, target: str) -> bool:
+    return SERVERS in key.grants and may_reach(key, machine_target(host_of(target)))
+
+
 def may_call(key: Key, target: str, spec: ToolSpec) -> bool:
     if spec.grant and spec.grant not in key.grants:
         return False
@@ -37,9 +46,9 @@ def may_call(key: Key, target: str, spec: ToolSpec) -> bool:
         return True
     if not spec.grant and key.grants == ("tools",):  # A container's key sees the declared commands alone.
         return False
-    # A worker's MCP servers run on the bridge's own machine.
-    place = machine_target(LOCAL) if spec.server and not machine_name(target) else target
-    return may_reach(key, place) and (not key.tools or any(fnmatchcase(spec.name, glob) for glob in key.tools))
+    if not may_reach(key, machine_target(host_of(target)) if spec.server else target):
+        return False
+    return not key.tools or any(fnmatchcase(spec.name, glob) for glob in key.tools)
 
 
 def absence(offer: Offer) -> str:
@@ -50,86 +59,90 @@ def absence(offer: Offer) -> str:
     return f"Machine {machine_name(offer.target)} is away: last seen {moment(seen)} ({span(time.time() - seen)} ago)."
 
 
-def takes_machine(target: str, spec: ToolSpec) -> bool:
-    return bool(machine_name(target)) and "machine" not in spec.schema.get("properties", {})
+def require_online(offer: Offer) -> None:
+    if away := absence(offer):
+        raise NotStarted(f"{away} Nothing ran. Try again when get_status shows it online.")
 
 
-def _trust(target: str) -> tuple[int, str]:
-    return (0 if not machine_name(target) else 1 if machine_name(target) == LOCAL else 2), target
+def _has_own_machine_argument(spec: ToolSpec) -> bool:
+    return "machine" in spec.schema.get("properties", {})
+
+
+def _by_trust(target: str) -> tuple[bool, bool, str]:
+    """Sorts workers first, then the bridge's own machine, then joined machines."""
+    return bool(machine_name(target)), host_of(target) != LOCAL, target
 
 
 class Router:
     """One state of the catalogue."""
 
     def __init__(self, offers: Mapping[str, Offer]) -> None:
-        self.offers = {target: offers[target] for target in sorted(offers, key=_trust)}
+        self.offers = {target: offers[target] for target in sorted(offers, key=_by_trust)}
         self.tools: dict[str, dict[str, ToolSpec]] = {}
-        """By name, then by target. The bridge's own come first, so that no machine can take over a name."""
+        """Specs by name, then by target. The bridge's own come first, so that no machine can take over a name."""
         for target, offer in self.offers.items():
             for spec in offer.tools:
-                places = self.tools.setdefault(spec.name, {})
-                first_target, first = next(iter(places.items()), (target, spec))
-                if not places or machine_name(first_target) or (first.server and spec.server):
-                    places[target] = spec
+                specs = self.tools.setdefault(spec.name, {})
+                first_target, first = next(iter(specs.items()), (target, spec))
+                # A worker's tool shares its name with no other, unless both come from MCP servers.
+                if not specs or machine_name(first_target) or (first.server and spec.server):
+                    specs[target] = spec
 
     def listing(self, key: Key) -> list[ToolSpec]:
         listed = []
-        for name, places in self.tools.items():
-            first = next(((target, spec) for target, spec in places.items() if may_call(key, target, spec)), None)
-            if first and first[1].listed:
-                spec = first[1]
-                if any(takes_machine(target, each) for target, each in self.tools[name].items()):
-                    properties = spec.schema.get("properties", {}) | {"machine": MACHINE_ARGUMENT}
-                    spec = msgspec.structs.replace(spec, schema=spec.schema | {"properties": properties})
-                listed.append(spec)
+        for specs in self.tools.values():
+            spec = next((each for target, each in specs.items() if may_call(key, target, each)), None)
+            if not spec or not spec.listed:
+                continue
+            if any(machine_name(target) and not _has_own_machine_argument(each) for target, each in specs.items()):
+                properties = spec.schema.get("properties", {}) | {"machine": MACHINE_ARGUMENT}
+                spec = msgspec.structs.replace(spec, schema=spec.schema | {"properties": properties})
+            listed.append(spec)
         return listed
 
     def route(self, key: Key, name: str, args: dict[str, Any]) -> Route:
-        places = self.tools.get(name)
-        if not places:
+        specs = self.tools.get(name)
+        if not specs:
             hint = suggest(name, [spec.name for spec in self.listing(key)])
             raise NotFound(f"There is no tool {name[:80]!r}.{hint} List the tools to see what this key can call.")
-        target, spec = next(iter(places.items()))
+        target, spec = next(iter(specs.items()))
         # A server's tool that is meant for a machine must not run on the bridge's own server of that name.
-        is_placed = machine_name(target) or len(places) > 1 or (spec.server and "machine" in args)
-        if is_placed and "machine" not in spec.schema.get("properties", {}):
+        needs_choice = machine_name(target) or len(specs) > 1 or (spec.server and "machine" in args)
+        if needs_choice and not _has_own_machine_argument(spec):
             args = dict(args)
-            target = self._choose(key, name, args.pop("machine", None))
-            spec = places[target]
+            target = self._choose_target(key, name, args.pop("machine", None))
+            spec = specs[target]
         if not may_call(key, target, spec):
             lacks = f"lacks the grant {spec.grant!r}" if spec.grant not in ("", *key.grants) else "is not allowed it"
             raise Refused(f"This key can't call {name}: it {lacks}. Ask the owner for a key that can.")
-        # The bridge's own machine is only ever restarting, so its calls wait for it.
-        if target != machine_target(LOCAL) and (away := absence(self.offers[target])):
-            raise NotStarted(f"{away} Nothing ran. Try again when get_status shows it online.")
+        if target != machine_target(LOCAL):  # The bridge's own machine is only ever restarting, so calls wait for it.
+            require_online(self.offers[target])
         return Route(target, spec, args if spec.definition is not None else understand(spec.schema, args))
 
-    def _choose(self, key: Key, name: str, machine: object) -> str:
-        places = self.tools[name]
-        wanted = machine_target(machine.lower() if isinstance(machine, str) and machine else LOCAL)
-        if isinstance(machine, str | None) and wanted in places and may_reach(key, wanted):
-            return wanted  # The usual case, whose cost must not grow with the number of machines.
-        named = {machine_name(target) or LOCAL: target for target in reversed(places) if may_reach(key, target)}
-        if not named:
+    def _choose_target(self, key: Key, name: str, argument: object) -> str:
+        """A call goes to the machine that it names; or else to `local`; or else to the only one that it can mean."""
+        specs = self.tools[name]
+        is_named = argument not in (None, "")
+        machine = LOCAL
+        if is_named:
+            machine = argument.lower() if isinstance(argument, str) else ""
+        usual = machine_target(machine)
+        if usual in specs and may_reach(key, usual):  # This case's cost must not grow with the number of machines.
+            return usual
+        reachable = {host_of(target): target for target in reversed(specs) if may_reach(key, target)}
+        if not reachable:
             raise Refused(f"This key is limited to {', '.join(key.machines)}, where {name} is not offered.")
-        choices = ", ".join(sorted(named)[:20])
-        if machine is None or machine == "":
-            if LOCAL in named:
-                return named[LOCAL]
-            # A call meant for the bridge's own machine must not land on another just because it is switched off there.
-            if len(named) == 1 and (
-                places[next(iter(named.values()))].grant in ("tools", "servers") or self._alone(key)
-            ):
-                return next(iter(named.values()))
+        if machine in reachable:
+            return reachable[machine]
+        choices = ", ".join(sorted(reachable)[:20])
+        if is_named:
+            raise NotFound(f"{name} is not offered on {str(argument)[:64]!r} to this key. It is on: {choices}.")
+        target, *others = reachable.values()
+        if others or self._may_mean_local(key, specs[target]):
             raise Invalid(f"Say where with the argument 'machine'. {name} is offered on: {choices}.")
-        if not isinstance(machine, str) or machine.lower() not in named:
-            raise NotFound(f"{name} is not offered on {str(machine)[:64]!r} to this key. It is on: {choices}.")
-        return named[machine.lower()]
+        return target
 
-    def _alone(self, key: Key) -> bool:
-        return sum(1 for target in self.offers if machine_name(target) and may_reach(key, target)) == 1
-
-
-def may_use_servers(key: Key, target: str) -> bool:
-    """A worker's servers run on the bridge's own machine."""
-    return SERVERS in key.grants and may_reach(key, target if machine_name(target) else machine_target(LOCAL))
+    def _may_mean_local(self, key: Key, spec: ToolSpec) -> bool:
+        """A call of a built-in tool must not land on another machine just because `local` has it switched off."""
+        is_built_in = spec.grant not in ("tools", SERVERS)
+        return is_built_in and sum(1 for target in self.offers if machine_name(target) and may_reach(key, target)) > 1

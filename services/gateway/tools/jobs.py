@@ -1,6 +1,5 @@
 """`get_job`, `stop_job` and `send_job_input`. A job belongs to its key."""
 
-import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -8,11 +7,11 @@ from bus_schema.base import Reply
 from bus_schema.calls import Job, JobOutput, ReadOutput, SendInput, job_id
 from bus_schema.streams import machine_name
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.dispatch import MAX_WAIT_SEC
+from services.gateway.calls.dispatch import MAX_WAIT_SEC, await_job
 from services.gateway.calls.routing import absence
 from services.lib.bus import Delivery
-from services.lib.bus.jobs import await_job, find_job, recent_jobs
 from services.lib.bus.serving import INTERRUPTED
+from services.lib.jobs import find_job, recent_jobs
 from services.lib.runtime.text import span
 from services.lib.tools import Args, Call, Failed, Invalid, NotFound, Part, about, bind, tool
 
@@ -37,24 +36,22 @@ async def get_job(args: GetJob, call: Call, gateway: Gateway) -> Reply | str:
         lines = [f"{_state(gateway, job, reply)}: {job.tool} {job.title}" for job, reply in jobs[:LISTED]]
         return "\n".join(lines) or "This key has no jobs."
     job, reply = await _own_job(gateway, call, args.id)
-    wait = (
-        args.timeout_sec
-        if args.timeout_sec is not None
-        else 0
-        if args.offset is not None
-        else call.envelope.body.patience
-    )
+    wait = args.timeout_sec
+    if wait is None and args.offset is None:
+        wait = call.envelope.body.patience
     if reply is None and wait:
-        reply = await await_job(gateway.bus, job.id, min(wait, MAX_WAIT_SEC))
+        reply = await await_job(gateway, job.id, min(wait, MAX_WAIT_SEC))
     if args.offset is not None:
         with suppress(NotFound):
             return _page(await _output(gateway, call, job, args.offset), _state(gateway, job, reply), reply is None)
     if reply is not None:
         return reply
     state = f"{_state(gateway, job, None)}. Call get_job again to wait"
-    with suppress(Failed):
-        if not gateway.approvals.state_of(job.id) and (tail := await _output(gateway, call, job, -TAIL_BYTES)).size:
-            return f"{tail.text}\n[{state}; offset=0 reads all {tail.size} bytes so far.]"
+    if not gateway.approvals.state_of(job.id):
+        with suppress(Failed):
+            tail = await _output(gateway, call, job, -TAIL_BYTES)
+            if tail.size:
+                return f"{tail.text}\n[{state}; offset=0 reads all {tail.size} bytes so far.]"
     return f"{state}."
 
 
@@ -70,7 +67,7 @@ async def stop_job(args: StopJob, call: Call, gateway: Gateway) -> str:
         step = gateway.bus.step()
         step.halt("stop_job was called", job.id)
         await gateway.bus.commit(step)
-        reply = await await_job(gateway.bus, job.id, min(STOP_SEC, call.envelope.body.patience))
+        reply = await await_job(gateway, job.id, min(STOP_SEC, call.envelope.body.patience))
     if reply is None:
         return f"{job_id(job.id)} will stop as soon as {job.target} hears of it."
     return f"{job_id(job.id)} has ended.\n{reply.render()}"
@@ -117,7 +114,7 @@ def _state(gateway: Gateway, job: Job, reply: Reply | None) -> str:
     offer = gateway.catalogue.offers.get(job.target)
     if away := offer and absence(offer):
         return f"{job_id(job.id)} has no result yet. {away.rstrip('.')}"
-    state = gateway.approvals.state_of(job.id) or f"still running after {span(time.time() - job.sent)}"
+    state = gateway.approvals.state_of(job.id) or f"still running after {span(gateway.clock.now() - job.sent)}"
     return f"{job_id(job.id)} is {state}"
 
 

@@ -28,7 +28,7 @@ class NewKey(Args):
 @tool("keys")
 async def create_key(args: NewKey, call: Delivery, gateway: Gateway) -> KeyCreated:
     """Makes a key narrower than yours, with a login line for another machine. Use it only when the owner asks."""
-    offers = ("shell",) * args.enable_shell + ("files",) * args.enable_files
+    offers = tuple(name for name, on in (("shell", args.enable_shell), ("files", args.enable_files)) if on)
     asked = CreateKey(
         args.label, args.allow, args.machines, args.roots, args.tools, offers, args.ttl_days, call.caller.key
     )
@@ -71,7 +71,8 @@ async def _create(gateway: Gateway, asked: CreateKey, call: Delivery) -> KeyCrea
     if asked.parent:
         await gateway.keys.load(asked.parent)
     made = gateway.keys.create(asked, call.caller, call.step)
-    key, url = made.key, gateway_url(gateway)
+    key = made.key
+    url = gateway_url(gateway)
     made.bundle = pack_bundle(Bundle(url, made.secret, key.label, key.expires, key.offers, pinned_key()))
     if key.offers:
         made.warnings = address_warnings(url, is_temporary(gateway))

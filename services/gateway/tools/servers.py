@@ -11,9 +11,9 @@ from bus_schema.calls import Halt
 from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.keys import Key, KeysChanged
 from bus_schema.mcp import INPUT_SEC, PROXY, SERVERS, DropWaiting, ListServers, RefreshServers, ServerState, servers_of
-from bus_schema.streams import LOCAL, machine_name
+from bus_schema.streams import machine_name
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.routing import Route, Router, absence, may_call, may_use_servers
+from services.gateway.calls.routing import Route, Router, absence, host_of, may_call, may_use_servers, require_online
 from services.lib.bus.step import EVERY_AGENT
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, Failed, Invalid, NotFound, NotStarted, Part, about, bind, tool
@@ -27,21 +27,17 @@ RETELL_SEC = 0.5
 NO_SERVERS = "No MCP servers are configured. The owner can add some with `hawser servers import FILE`."
 
 
-def _machine(target: str) -> str:
-    return machine_name(target) or LOCAL
-
-
 def _hosts(router: Router, key: Key, machine: str = "") -> list[Offer]:
     return [
         offer
         for target, offer in router.offers.items()
         if (target == PROXY or SERVERS in offer.extras) and may_use_servers(key, target)
-        if machine.lower() in ("", _machine(target))
+        if machine.lower() in ("", host_of(target))
     ]
 
 
 def _tools(router: Router, key: Key, server: str, machine: str = "", name: str = "") -> list[tuple[str, ToolSpec]]:
-    """Those that the key may call, listed or not, with their targets. `name` is a tool's own, or the one shown."""
+    """Finds the tools that the key may call, listed or not. `name` is a tool's own, or the one shown."""
     hosts = _hosts(router, key, machine)
     known = {state.name: state for offer in reversed(hosts) for state in servers_of(offer)}
     if server and server not in known:
@@ -73,16 +69,13 @@ def _describe(offer: Offer, states: list[ServerState], with_instructions: bool =
     where = f" on {machine_name(offer.target)}" if machine_name(offer.target) else ""
     if away := absence(offer):
         return [f"{state.name}{where}: not_started. {away}" for state in states]
-    return [
-        "\n  ".join(
-            [
-                f"{state.name}{where}: {state.state}, {state.tools} tools",
-                *state.detail[:3000].splitlines(),
-                *([one_line(state.instructions, 400)] if with_instructions and state.instructions else []),
-            ]
-        )
-        for state in states
-    ]
+    described = []
+    for state in states:
+        lines = [f"{state.name}{where}: {state.state}, {state.tools} tools", *state.detail[:3000].splitlines()]
+        if with_instructions and state.instructions:
+            lines.append(one_line(state.instructions, 400))
+        described.append("\n  ".join(lines))
+    return described
 
 
 class ListServersArgs(Args):
@@ -101,8 +94,7 @@ async def agent_list_servers(args: ListServersArgs, call: Call, gateway: Gateway
         return _describe(offer, states, with_instructions=True)
 
     said = await asyncio.gather(*map(ask, _hosts(gateway.router, gateway.keys.get(call.caller.key))))
-    lines = [line for each in said for line in each]
-    return _page(lines, "get_status names them all") or NO_SERVERS
+    return _page([*lines for lines in said], "get_status names them all") or NO_SERVERS
 
 
 class ListToolsArgs(Args):
@@ -117,12 +109,14 @@ async def agent_list_tools(args: ListToolsArgs, call: Call, gateway: Gateway) ->
     words = args.query.lower().split()
 
     def score(spec: ToolSpec) -> int:
-        name, description = f"{spec.server} {_own_name(spec)}".lower(), spec.description.lower()
+        name = f"{spec.server} {_own_name(spec)}".lower()
+        description = spec.description.lower()
         return sum(3 * (word in name) + (word in description) for word in words) + 9 * (_own_name(spec) == args.query)
 
     found = _tools(gateway.router, gateway.keys.get(call.caller.key), args.server)
     scored = sorted(((score(spec), target, spec) for target, spec in found), key=lambda each: -each[0])
-    if not (found := [(target, spec) for points, target, spec in scored if points or not words][args.offset :]):
+    found = [(target, spec) for points, target, spec in scored if points or not words][args.offset :]
+    if not found:
         return "No tool matches. Try other words, or none."
     page, more = fill_page(_with_schema(target, spec) for target, spec in found)
     rest = f"[{len(found) - len(page)} more; narrow the query, or go on with offset={args.offset + len(page)}]"
@@ -157,16 +151,16 @@ def unwrap(router: Router, key: Key, route: Route) -> Route:
     if not asked.server or not asked.tool:
         raise Invalid("Name both `server` and `tool`, as agent_list_tools shows them.")
     found = _tools(router, key, asked.server, asked.machine, asked.tool)
-    if not (found := [(target, spec) for target, spec in found if _own_name(spec) == asked.tool] or found):
+    found = [(target, spec) for target, spec in found if _own_name(spec) == asked.tool] or found
+    if not found:
         hint = suggest(asked.tool, [_own_name(spec) for _, spec in _tools(router, key, asked.server, asked.machine)])
         raise NotFound(
             f"Server {asked.server} has no tool {asked.tool[:80]!r} for this key.{hint} See agent_list_tools."
         )
     target, spec = found[0]
     if len(found) > 1 and machine_name(target):
-        raise Invalid(f"Say where with the argument 'machine': {', '.join(_machine(each) for each, _ in found[:20])}.")
-    if away := absence(router.offers[target]):
-        raise NotStarted(f"{away} Nothing ran. Try again when get_status shows it online.")
+        raise Invalid(f"Say where with the argument 'machine': {', '.join(host_of(each) for each, _ in found[:20])}.")
+    require_online(router.offers[target])
     return Route(target, spec, asked.args)
 
 
@@ -185,11 +179,11 @@ async def agent_refresh(args: RefreshArgs, call: Call, gateway: Gateway) -> str:
         try:
             found = await gateway.bus.call(offer.target, RefreshServers(args.server), call.caller, REFRESH_SEC)
         except Failed as error:
-            return [f"{_machine(offer.target)}: {error}"]
+            return [f"{host_of(offer.target)}: {error}"]
         return _describe(offer, found.servers)
 
     hosts = _hosts(gateway.router, gateway.keys.get(call.caller.key), args.machine)
-    lines = [line for each in await asyncio.gather(*map(ask, hosts)) for line in each]
+    lines = [*each for each in await asyncio.gather(*map(ask, hosts))]
     if not lines and (args.server or args.machine):
         raise NotFound("No server fits that name and machine. See agent_list_servers.")
     return _page(lines, "name a server") or NO_SERVERS

@@ -36,12 +36,14 @@ async def get_status(args: GetStatus, call: Call, gateway: Gateway) -> str:
         lines.append(f"Only these tools: {', '.join(key.tools)}.")
     else:
         lines += await asyncio.gather(*(_describe(gateway, key, offer) for offer in described))
-        if others := [
-            machine_name(each.target) + " (away)" * bool(absence(each)) for each in machines[MACHINES_DESCRIBED:]
-        ]:
-            shown, more = fill_page(others, 4000)
-            lines.append(f"{len(others)} more machines: {', '.join(shown)}{' …' * more}")
+        if others := machines[MACHINES_DESCRIBED:]:
+            shown, more = fill_page(map(_name_and_state, others), 4000)
+            lines.append(f"{len(others)} more machines: {', '.join(shown)}{' …' if more else ''}")
     return "\n".join(filter(None, lines))
+
+
+def _name_and_state(offer: Offer) -> str:
+    return machine_name(offer.target) + (" (away)" if absence(offer) else "")
 
 
 def _may_know(key: Key, target: str) -> bool:
@@ -74,9 +76,9 @@ async def instructions(gateway: Gateway, key: Key) -> str:
 
 
 def install(gateway: Gateway) -> None:
-    # As they are now, since an edit of these takes a restart.
-    places = [f"{host} port {port}" for host, port, _ in listening_ports(gateway.settings.now) if not _is_local(host)]
-    facts = {"network": f"listens on {' and '.join(places)}, without encryption"} if places else {}
+    # The ports are read once, since an edit of them takes a restart.
+    ports = [f"{host} port {port}" for host, port, _ in listening_ports(gateway.settings.now) if not _is_local(host)]
+    facts = {"network": f"listens on {' and '.join(ports)}, without encryption"} if ports else {}
     gateway.toolbox.put("status", Part(bind(gateway, get_status), facts=facts))
 
 

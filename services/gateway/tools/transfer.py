@@ -16,7 +16,6 @@ from bus_schema.transfer import InspectFile, ReceiveFile
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.routing import absence, may_reach
 from services.lib.bus import Delivery
-from services.lib.bus.delivery import GROUP
 from services.lib.tools import Args, Invalid, NotFound, NotStarted, Part, Refused, about, bind, tool
 
 HASH_SEC = 600
@@ -58,7 +57,8 @@ def _joined(gateway: Gateway, call: Delivery, asked: str | None) -> str:
     choices = ", ".join(sorted(names)[:20])
     if not asked and len(names) > 1:
         raise Invalid(f"Say which with the argument 'machine': {choices}.")
-    if (name := (asked or names[0]).lower()) not in names:
+    name = (asked or names[0]).lower()
+    if name not in names:
         raise NotFound(f"{name[:64]!r} is not a joined machine that offers this key its files. These are: {choices}.")
     if away := absence(gateway.catalogue.offers[machine_target(name)]):
         raise NotStarted(f"{away} Nothing was sent. Try again when get_status shows it online.")
@@ -75,15 +75,12 @@ def _with_files(gateway: Gateway, key: Key) -> list[str]:
 
 
 async def _pass_on(gateway: Gateway, call: Delivery, source: str, path: str, receiver: str, destination: str) -> Text:
-    bus, envelope = gateway.bus, call.envelope
-    file = await bus.call(machine_target(source), InspectFile(path), call.caller, HASH_SEC)
-    order = ReceiveFile(**asdict(envelope.body), source=source, file=file, path=destination)
-    step = bus.step()
-    step.acknowledge(call.stream, GROUP, call.entry)
-    step.send(replace(envelope, body=order, target=machine_target(receiver), deadline=time.time() + START_WITHIN_SEC))
-    call.task = None  # From here on, it is the receiver that stops it.
-    await bus.commit(step, patience=float("inf"))
-    call.settled = True
+    file = await gateway.bus.call(machine_target(source), InspectFile(path), call.caller, HASH_SEC)
+    order = ReceiveFile(**asdict(call.envelope.body), source=source, file=file, path=destination)
+    deadline = time.time() + START_WITHIN_SEC
+    step = gateway.bus.step()
+    step.send(replace(call.envelope, body=order, target=machine_target(receiver), deadline=deadline))
+    await call.acknowledge(step)
     return Text()
 
 

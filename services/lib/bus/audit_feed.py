@@ -8,18 +8,17 @@ from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
-from redis.exceptions import ResponseError
 
 from bus_schema.audit import AUDIT, AUDIT_VERSION, AuditRecord, LoggedRecord
 from services.lib.bus.bus import BLOCK_MS, Bus, payload
-from services.lib.bus.connection import BusDown, Wire
+from services.lib.bus.connection import CommandFailed, Connection
 from services.lib.secrets.redact import redact_text
 
 START = "0-0"
 BATCH = 1000
 LAST_TIME = 253_402_300_799  # the end of the year 9999
 
-Entry = tuple[str, AuditRecord]
+type Entry = tuple[str, AuditRecord]
 
 _decode = msgspec.json.Decoder(AuditRecord).decode
 
@@ -38,7 +37,8 @@ def read_record(entry: str, data: bytes) -> AuditRecord:
             raise ValueError("its time is out of range")
         return record
     except (ValueError, RecursionError) as error:
-        why, quoted = f"audit entry {entry} can't be read: {error}", redact_text(data.decode(errors="replace"))
+        why = f"audit entry {entry} can't be read: {error}"
+        quoted = redact_text(data.decode(errors="replace"))
         return AuditRecord(AUDIT_VERSION, round(time.time(), 6), "rejected", detail=why, data={"entry": quoted})
 
 
@@ -47,11 +47,11 @@ def placed(entry: Entry) -> LoggedRecord:
 
 
 def _entries(found: Iterable[Any]) -> list[Entry]:
-    return [(name := entry.decode(), read_record(name, payload(fields))) for entry, fields in found]
+    return [(entry.decode(), read_record(entry.decode(), payload(fields))) for entry, fields in found]
 
 
 async def newest(bus: Bus, count: int) -> list[Entry]:
-    """Oldest first."""
+    """Returns the last entries, oldest first."""
     return _entries(reversed(await bus.read("XREVRANGE", bus.streams.audit, "+", "-", "COUNT", count)))
 
 
@@ -67,24 +67,23 @@ class Feed:
     """Follows the stream on a connection of its own."""
 
     def __init__(self, bus: Bus, after: str) -> None:
-        self._stream, self._wire, self.after = bus.streams.audit, Wire(bus.url), after
+        self._stream = bus.streams.audit
+        self._connection = Connection(bus.url)
+        self.after = after
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._wire.close()
+        await self._connection.close()
 
     async def read(self) -> list[Entry] | None:
-        """The next entries, after waiting a moment for some. None if `after` is gone, and so may be what followed."""
-        after, wire = self.after, self._wire
-        try:
-            found, kept = await asyncio.gather(
-                wire.execute("XREAD", "COUNT", BATCH, "BLOCK", BLOCK_MS, "STREAMS", self._stream, after),
-                wire.execute("XRANGE", self._stream, after, after),
-            )
-        except ResponseError as error:
-            raise BusDown(str(error)) from error
+        """Waits a moment for the next entries. Returns None if `after` is gone, and so may be what followed it."""
+        after = self.after
+        found, kept = await asyncio.gather(
+            self._connection.execute("XREAD", "COUNT", BATCH, "BLOCK", BLOCK_MS, "STREAMS", self._stream, after),
+            self._connection.execute("XRANGE", self._stream, after, after),
+        )
         if not kept and after != START:
             return None
         entries = _entries(found[0][1]) if found else []
@@ -105,8 +104,9 @@ async def acknowledged(bus: Bus) -> tuple[str, bytes]:
 async def acknowledge(bus: Bus, entry: str, head: bytes, tail: int, max_bytes: int) -> None:
     """Notes that all up to `entry` is on disk, and trims what is both on disk and beyond the tail."""
     length = await bus.read("XLEN", bus.streams.audit)
-    with suppress(ResponseError):  # An ACL may hide this.
-        if (size := await bus.read("MEMORY", "USAGE", bus.streams.audit, "SAMPLES", 50) or 0) > max_bytes:
+    with suppress(CommandFailed):  # An ACL may hide this.
+        size = await bus.read("MEMORY", "USAGE", bus.streams.audit, "SAMPLES", 50) or 0
+        if size > max_bytes:
             tail = min(tail, length * max_bytes // size)
     step = bus.step()
     step.write("DEL", _progress_key(bus))  # A first write that frees memory lets the step pass a full Redis.

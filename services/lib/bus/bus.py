@@ -8,19 +8,19 @@ import math
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import resources
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
-from redis.exceptions import NoScriptError, ResponseError
+import msgspec
 
-from bus_schema.base import OWNER, Caller, Envelope, Event, Note, R, Reply, Request
+from bus_schema.base import OWNER, Caller, Envelope, Event, Note, Reply, Request
 from bus_schema.calls import Failure, Resync
-from bus_schema.codec import Undecodable, decode_envelope
+from bus_schema.codec import decode_envelope
 from bus_schema.keys import Sealed
-from bus_schema.streams import GATEWAY, Streams
-from services.lib.bus.connection import Argument, BusDown, Wire
+from bus_schema.streams import Streams
+from services.lib.bus.connection import Argument, BusDown, CommandFailed, Connection
 from services.lib.bus.step import Step
 from services.lib.config.addresses import own_redis_url
 from services.lib.config.settings import Settings
@@ -31,11 +31,8 @@ from services.lib.tools.errors import Conflict, as_exception
 
 log = logging.getLogger(__name__)
 
-E = TypeVar("E", bound=Event)
-T = TypeVar("T")
-
 STORED_FORMAT = 1
-"""Of everything that any worker keeps in Redis."""
+"""This version covers everything that any worker keeps in Redis."""
 RETRY_SEC = 0.05
 OUTAGE_SEC = 10
 """How long an operation waits for a Redis that is restarting."""
@@ -49,20 +46,36 @@ _SCRIPT = resources.files("services.lib.bus").joinpath("step.lua").read_bytes()
 _SCRIPT_ID = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 
 
+class StepFailed(OutcomeUnknown):
+    """Redis refused one write of a step, and keeps those that came before it."""
+
+
 def payload(fields: list[bytes] | None) -> bytes:
-    """The message in a stream entry's fields."""
+    """Returns the message in a stream entry's fields."""
     return fields[1] if fields else b""
+
+
+def decode_stored[T](kind: type[T], values: Iterable[bytes]) -> Iterator[T]:
+    """Leaves out a value that can't be read, so that it does not take the others with it."""
+    for value in values:
+        try:
+            yield msgspec.msgpack.decode(value, type=kind)
+        except (ValueError, RecursionError) as error:
+            log.warning("skipped a stored %s that can't be read: %s", kind.__name__, error)
 
 
 class Bus:
     """`async with Bus(...) as bus` waits for Redis, so workers may start in any order."""
 
     def __init__(self, url: str, prefix: str, name: str) -> None:
-        self.url, self.name, self.streams = url, name, Streams(prefix)
+        self.url = url
+        self.name = name
+        self.streams = Streams(prefix)
         self.instance = f"{name}:{secrets.token_hex(6)}"
-        self._wire, self._inbox = Wire(url), Wire(url)
+        self._connection, self._inbox = Connection(url), Connection(url)
         self._ledger = f"{prefix}:ledger:{self.instance}"
-        self._serials, self._slots, self._free_slots = itertools.count(1), itertools.count(), list[int]()
+        self._serials, self._slots = itertools.count(1), itertools.count()
+        self._free_slots: list[int] = []
         self._waiting: dict[str, tuple[asyncio.Future[Reply], Callable[[Note], object] | None]] = {}
         self._listeners: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)
         self.dialling = asyncio.Semaphore(DIALS_AT_ONCE)
@@ -79,7 +92,7 @@ class Bus:
             await self._check_format()
             newest = await self.read("XREVRANGE", self.streams.events, "+", "-", "COUNT", 1, patience=math.inf)
         except BaseException:
-            await self._wire.close()
+            await self._connection.close()
             raise
         await self._tasks.__aenter__()
         self.supervise(self._listen(newest[0][0] if newest else b"0"))
@@ -92,10 +105,10 @@ class Bus:
             await self._disconnect()
 
     async def _disconnect(self) -> None:
-        with suppress(BusDown, ResponseError, TimeoutError):
+        with suppress(BusDown, TimeoutError):
             async with asyncio.timeout(0.5):
-                await self._wire.execute("DEL", self._ledger, self.streams.replies(self.instance))
-        await self._wire.close()
+                await self._connection.execute("DEL", self._ledger, self.streams.replies(self.instance))
+        await self._connection.close()
         await self._inbox.close()
 
     async def _check_format(self) -> None:
@@ -111,10 +124,13 @@ class Bus:
 
     async def read(self, *command: Argument, patience: float = OUTAGE_SEC) -> Any:
         """Runs a command that is safe to repeat, through a restart of Redis."""
-        give_up, sent = time.monotonic() + patience, False
+        give_up = time.monotonic() + patience
+        sent = False
         while True:
             try:
-                return await self._wire.execute(*command)
+                return await self._connection.execute(*command)
+            except CommandFailed:
+                raise
             except BusDown as down:
                 down.sent = sent = sent or down.sent
                 if time.monotonic() > give_up:
@@ -125,16 +141,10 @@ class Bus:
         return Step(self.streams)
 
     async def commit(self, step: Step, patience: float = OUTAGE_SEC) -> bool:
-        """Applies a step exactly once. False if another worker had dealt with the entry that it acknowledges."""
+        """Applies a step exactly once. Returns False if another worker had dealt with the entry it acknowledges."""
         slot = self._free_slots.pop() if self._free_slots else next(self._slots)
-        words = (1, self._ledger, slot, next(self._serials), *step.operations())
         try:
-            try:
-                verdict = await self.read("EVALSHA", _SCRIPT_ID, *words, patience=patience)
-            except NoScriptError:
-                verdict = await self.read("EVAL", _SCRIPT, *words, patience=patience)
-        except ResponseError as error:
-            raise BusDown(str(error).partition(" script: ")[0]) from error
+            verdict = await self._run_script(slot, next(self._serials), *step.operations(), patience=patience)
         except BusDown as down:
             if down.sent:
                 raise OutcomeUnknown("Redis went away just as this was sent. Check whether it took effect.") from down
@@ -143,7 +153,20 @@ class Bus:
             self._free_slots.append(slot)
         if verdict == b"conflict":
             raise Conflict
-        return bool(verdict == b"applied")
+        if verdict.startswith(b"failed"):
+            what = f"a step of {self.name} {verdict.decode(errors='replace')[:200]}"
+            with suppress(Failed):
+                await self.record("rejected", detail=what)
+            raise StepFailed(f"Outcome unknown: {what}. Part of it may have taken effect; check before you repeat it.")
+        return verdict == b"applied"
+
+    async def _run_script(self, *words: Argument, patience: float) -> bytes:
+        try:
+            return bytes(await self.read("EVALSHA", _SCRIPT_ID, 1, self._ledger, *words, patience=patience))
+        except CommandFailed as error:
+            if not error.cause.startswith("No matching script"):
+                raise
+        return bytes(await self.read("EVAL", _SCRIPT, 1, self._ledger, *words, patience=patience))
 
     async def publish(self, event: Event) -> None:
         step = self.step()
@@ -155,24 +178,25 @@ class Bus:
         step.record(kind, caller, **fields)
         await self.commit(step)
 
-    def on(self, kind: type[E], listener: Callable[[E], object]) -> Callable[[], None]:
+    def on[E: Event](self, kind: type[E], listener: Callable[[E], object]) -> Callable[[], None]:
         """Calls `listener` for each such event (for all, given `Event`). Returns what ends that."""
         self._listeners[kind].append(listener)
         return lambda: self._listeners[kind].remove(listener)
 
     def envelope(
-        self, target: str, request: Request[Any], caller: Caller, within: float, id: str = ""
+        self, target: str, request: Request[Any], caller: Caller, within: float, id: str = "", sealed: bool = False
     ) -> Envelope[Any]:
-        """A call that must start `within` so many seconds."""
+        """Makes a call that must start `within` so many seconds. Only a `sealed` one can get a `Secret` as reply."""
         now = time.time()
-        id, seal = id or secrets.token_hex(8), own_seal() if target == GATEWAY and "keys" in caller.grants else b""
-        return Envelope(request, id, "", target, now, now + within, caller, self.instance, seal_to=seal)
+        id = id or secrets.token_hex(8)
+        seal_to = own_seal() if sealed or request.sealed_reply else b""
+        return Envelope(request, id, "", target, now, now + within, caller, self.instance, seal_to=seal_to)
 
     @contextmanager
     def expecting(
         self, call: Envelope[Any], on_note: Callable[[Note], object] | None = None
     ) -> Iterator[asyncio.Future[Reply]]:
-        """The future reply to a call that is about to be sent."""
+        """Gives the future reply to a call that is about to be sent."""
         waiter = self._waiting[call.id] = (asyncio.get_running_loop().create_future(), on_note)
         try:
             yield waiter[0]
@@ -180,7 +204,7 @@ class Bus:
             if self._waiting.get(call.id) is waiter:
                 del self._waiting[call.id]
 
-    async def call(
+    async def call[R: Reply](
         self,
         target: str,
         request: Request[R],
@@ -189,7 +213,8 @@ class Bus:
         on_note: Callable[[Note], object] | None = None,
     ) -> R:
         """Asks a worker and waits for its reply. A failure is raised as `Failed`."""
-        call, step = self.envelope(target, request, caller, timeout), self.step()
+        call = self.envelope(target, request, caller, timeout)
+        step = self.step()
         step.begin(call)
         with self.expecting(call, on_note) as future:
             try:
@@ -205,13 +230,15 @@ class Bus:
 
     async def _listen(self, last_event: bytes) -> None:
         replies, events = self.streams.replies(self.instance), self.streams.events
-        last_reply, untrimmed, heard = b"0", 0, time.time()
+        last_reply = b"0"
+        untrimmed = 0
+        heard = time.time()
         while True:
             try:
                 found = await self._inbox.execute(
                     "XREAD", "COUNT", BATCH, "BLOCK", BLOCK_MS, "STREAMS", replies, events, last_reply, last_event
                 )
-                if time.time() - heard > BLOCK_MS / 1000 + 3:  # Frozen, asleep or cut off.
+                if time.time() - heard > BLOCK_MS / 1000 + 3:  # This process was frozen, asleep or cut off.
                     self._emit(Resync())
                 heard = time.time()
                 for stream, entries in found or ():
@@ -221,40 +248,42 @@ class Bus:
                         last_reply = entries[-1][0]
                         untrimmed += sum(len(payload(fields)) for _, fields in entries)
                     for _, fields in entries:
-                        self._receive(payload(fields))
+                        _guarded(self._receive, payload(fields))
                 if untrimmed >= TRIM_AFTER_BYTES or (untrimmed and not found):
                     milliseconds, serial = last_reply.split(b"-")
                     await self._inbox.execute("XTRIM", replies, "MINID", b"%s-%d" % (milliseconds, int(serial) + 1))
-                    # From the start again, in case the stream expires and the clock then steps back.
-                    last_reply, untrimmed = b"0", 0
-            except BusDown, ResponseError:
+                    last_reply = b"0"  # The stream may expire, and the clock then step back.
+                    untrimmed = 0
+            except BusDown:
                 heard = 0
                 await asyncio.sleep(RETRY_SEC)
 
     def _receive(self, data: bytes) -> None:
-        try:
-            envelope = decode_envelope(data)
-        except Undecodable as error:
-            log.warning("skipped an event or a reply that can't be read: %s", error)
-            return
+        envelope = decode_envelope(data)
         body = envelope.body
         if isinstance(body, Event):
             self._emit(body)
         elif waiter := self._waiting.get(envelope.parent):
             future, on_note = waiter
-            body = unseal(body) if isinstance(body, Sealed) else body
             if isinstance(body, Reply) and not future.done():
-                future.set_result(body)
+                future.set_result(_open(body) if isinstance(body, Sealed) else body)
             elif isinstance(body, Note) and on_note:
-                _guarded(on_note, body)
+                on_note(body)
 
     def _emit(self, event: Event) -> None:
         for listener in (*self._listeners[type(event)], *self._listeners[Event]):
             _guarded(listener, event)
 
 
-def _guarded[T](listener: Callable[[T], object], message: T) -> None:
+def _open(sealed: Sealed) -> Reply:
+    with suppress(Exception):  # Whoever answered chose these bytes.
+        if isinstance(reply := unseal(sealed), Reply):
+            return reply
+    return Failure("unknown", "Outcome unknown: the sealed reply can't be opened. Check before you repeat the call.")
+
+
+def _guarded[T](handle: Callable[[T], object], message: T) -> None:
     try:
-        listener(message)
+        handle(message)
     except Exception:
-        log.exception("a listener for %s crashed", type(message).__name__)
+        log.exception("skipped a message that could not be handled")

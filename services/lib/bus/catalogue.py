@@ -4,16 +4,12 @@ import asyncio
 import math
 from collections.abc import Callable
 
-import msgspec
-
 from bus_schema.calls import Resync
 from bus_schema.catalogue import Offer, OfferChanged
 from bus_schema.codec import encode
-from services.lib.bus.bus import Bus
+from services.lib.bus.bus import Bus, decode_stored
 from services.lib.bus.step import Step
 from services.lib.tools import Failed, Toolbox
-
-_decode = msgspec.msgpack.Decoder(Offer).decode
 
 
 def catalogue_key(bus: Bus) -> str:
@@ -67,12 +63,13 @@ class Catalogue:
 
     async def _load_all(self) -> None:
         stored = await self._bus.read("HVALS", catalogue_key(self._bus), patience=math.inf)
-        self.offers = {offer.target: offer for offer in map(_decode, stored)}
+        self.offers = {offer.target: offer for offer in decode_stored(Offer, stored)}
         self._changed()
 
     async def _load(self, target: str) -> None:
-        if stored := await self._bus.read("HGET", catalogue_key(self._bus), target, patience=math.inf):
-            self.offers[target] = _decode(stored)
+        stored = await self._bus.read("HGET", catalogue_key(self._bus), target, patience=math.inf)
+        if offer := stored and next(decode_stored(Offer, [stored]), None):
+            self.offers[target] = offer
         else:
             self.offers.pop(target, None)
         self._changed()

@@ -14,7 +14,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from services.lib.tools import NotStarted
 
-Argument = str | bytes | int | float
+type Argument = str | bytes | int | float
 
 SILENCE_SEC = 10
 """A Redis that says nothing for this long counts as gone. Blocking reads must be shorter."""
@@ -26,29 +26,35 @@ class BusDown(NotStarted):
 
     def __init__(self, cause: str, sent: bool = False) -> None:
         super().__init__(f"Hawser can't use its Redis ({cause.rstrip('.')}). Try again; `hawser doctor` says more.")
-        self.cause, self.sent = cause, sent
+        self.cause = cause
+        self.sent = sent
 
 
-class Wire:
-    """Never repeats a command by itself: only the caller knows whether that is safe.
+class CommandFailed(BusDown):
+    """Redis answered with an error, as when it is full."""
 
-    redis-py dials and logs in. Its reading costs a task and several timers for each exchange, so `_Line` does that.
+
+class Connection:
+    """It never repeats a command by itself: only the caller knows whether that is safe.
+
+    redis-py dials and logs in. Its reading costs a task and several timers for each exchange, so `_Socket` reads.
     """
 
     def __init__(self, url: str, gate: asyncio.Semaphore | None = None) -> None:
-        """Wires that share a `gate` dial a few at a time."""
+        """Connections that share a `gate` dial a few at a time."""
         self._gate = gate or asyncio.Semaphore()
         pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, retry=Retry(NoBackoff(), 0))
-        self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
+        self._dialler = pool.make_connection()  # type: ignore[no-untyped-call]
         self._commands: list[bytes] = []
         self._futures: list[asyncio.Future[Any]] = []
-        self._line: _Line | None = None
+        self._socket: _Socket | None = None
         self._dialling: asyncio.Task[None] | None = None
 
     def execute(self, *command: Argument) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         self._commands.append(hiredis.pack_command(command))  # type: ignore[arg-type]
-        self._futures.append(future := loop.create_future())
+        future = loop.create_future()
+        self._futures.append(future)
         if len(self._futures) == 1:
             loop.call_soon(self._send)
         return future
@@ -57,9 +63,9 @@ class Wire:
         self._take()
         if self._dialling:
             self._dialling.cancel()
-        if self._line:
-            self._line.waiting.clear()
-        await self._connection.disconnect(nowait=True)
+        if self._socket:
+            self._socket.waiting.clear()
+        await self._dialler.disconnect(nowait=True)
 
     def _take(self) -> tuple[bytes, list[asyncio.Future[Any]]]:
         batch = b"".join(self._commands), self._futures
@@ -69,18 +75,18 @@ class Wire:
     def _send(self) -> None:
         if not self._futures or self._dialling:
             return
-        if not self._line or self._line.transport.is_closing():
+        if not self._socket or self._socket.transport.is_closing():
             self._dialling = asyncio.create_task(self._dial())
-        elif not self._line.waiting:
-            self._line.send(*self._take())
+        elif not self._socket.waiting:
+            self._socket.send(*self._take())
 
     async def _dial(self) -> None:
-        connection = self._connection
         try:
-            await connection.disconnect(nowait=True)
+            await self._dialler.disconnect(nowait=True)
             async with self._gate, asyncio.timeout(SILENCE_SEC):
-                await connection.connect()
-            self._line = _Line(connection._writer.transport, self._send)
+                await self._dialler.connect()
+            # redis-py has no public way to the transport, so its upper version is pinned.
+            self._socket = _Socket(self._dialler._writer.transport, self._send)
         except (RedisError, OSError) as error:
             _fail(self._take()[1], str(error), sent=False)
         finally:
@@ -88,14 +94,16 @@ class Wire:
         self._send()
 
 
-class _Line(asyncio.Protocol):
+class _Socket(asyncio.Protocol):
     """One open socket. It gives each answer to the future of its command, and calls `on_idle` after the last."""
 
     def __init__(self, transport: asyncio.Transport, on_idle: Callable[[], None]) -> None:
-        self.transport, self._on_idle = transport, on_idle
+        self.transport = transport
+        self._on_idle = on_idle
         self.waiting: deque[asyncio.Future[Any]] = deque()
         self._reader = hiredis.Reader(replyError=DefaultParser.parse_error, notEnoughData=_UNFINISHED)
-        self._loop, self._sent_at = asyncio.get_running_loop(), 0.0
+        self._loop = asyncio.get_running_loop()
+        self._sent_at = 0.0
         self._watch = self._loop.call_later(SILENCE_SEC, self._check_silence)
         transport.set_protocol(self)
 
@@ -107,10 +115,15 @@ class _Line(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._reader.feed(data)
         while self.waiting and (answer := self._reader.gets()) is not _UNFINISHED:
-            if isinstance(answer, RedisError) and not isinstance(answer, ResponseError):  # Such as: still loading.
+            if isinstance(answer, RedisError) and not isinstance(answer, ResponseError):  # It is still loading, say.
                 return self._give_up(str(answer))
-            if not (future := self.waiting.popleft()).done():
-                (future.set_exception if isinstance(answer, ResponseError) else future.set_result)(answer)
+            future = self.waiting.popleft()
+            if future.done():
+                continue
+            if isinstance(answer, ResponseError):
+                future.set_exception(CommandFailed(str(answer).partition(" script: ")[0]))
+            else:
+                future.set_result(answer)
         if not self.waiting:
             self._on_idle()
 

@@ -21,8 +21,9 @@ RENEW_SEC = 3
 async def take_turns(bus: Bus, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Runs `work` while this is the one worker of its name, and waits while another is."""
     path = home_dir() / "run" / f"{bus.name}.lock"
-    # The lock proves that an earlier holder of this seat is dead, so a restart need not wait its turn out.
-    lock, seat = FileLock(path), f"{socket.gethostname()}:{path}"
+    # The file lock proves that an earlier process with this identity is dead, so a restart need not wait its turn out.
+    lock = FileLock(path)
+    identity = f"{socket.gethostname()}:{path}"
     while not lock.is_locked:
         try:
             lock.acquire(blocking=False)
@@ -32,7 +33,7 @@ async def take_turns(bus: Bus, work: Callable[[], Coroutine[Any, Any, None]]) ->
     try:
         while True:
             began = time.monotonic()
-            mine = await _claim(bus, seat)
+            mine = await _claim(bus, identity)
             if mine and not working:
                 working = asyncio.create_task(work())
             elif mine is False and working:
@@ -41,7 +42,9 @@ async def take_turns(bus: Bus, work: Callable[[], Coroutine[Any, Any, None]]) ->
                 working = None
             if not working:
                 await asyncio.sleep(0.5)
-            elif (await asyncio.wait([working], timeout=max(0, began + RENEW_SEC - time.monotonic())))[0]:
+                continue
+            await asyncio.wait([working], timeout=max(0, began + RENEW_SEC - time.monotonic()))
+            if working.done():
                 return working.result()
     finally:
         if working:
@@ -50,17 +53,16 @@ async def take_turns(bus: Bus, work: Callable[[], Coroutine[Any, Any, None]]) ->
         lock.release()
 
 
-async def _claim(bus: Bus, seat: str) -> bool | None:
-    """None while Redis can't tell, when no other worker can take the turn either."""
+async def _claim(bus: Bus, identity: str) -> bool | None:
+    """Returns None while Redis can't tell, when no other worker can take the turn either."""
     key = bus.key("turn")
-    with suppress(Failed):
+    with suppress(Failed, Conflict):
         holder = await bus.read("GET", key)
-        if holder not in (None, seat.encode()):
+        if holder not in (None, identity.encode()):
             return False
         step = bus.step()
         step.expect(holder, "GET", key)
         step.write("DEL", key)  # A first write that frees memory lets the step pass a full Redis.
-        step.write("SET", key, seat, "EX", TURN_SEC)
-        with suppress(Conflict):
-            return await bus.commit(step)
+        step.write("SET", key, identity, "EX", TURN_SEC)
+        return await bus.commit(step)
     return None

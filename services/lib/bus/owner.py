@@ -5,8 +5,9 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from bus_schema.base import R, Request
+from bus_schema.base import Reply, Request
 from services.lib.bus import Bus, BusDown
+from services.lib.bus.connection import CommandFailed
 from services.lib.config.addresses import own_redis_url, saved_addresses
 from services.lib.config.layers import load
 from services.lib.tools import NotStarted
@@ -15,14 +16,17 @@ from services.lib.tools import NotStarted
 @asynccontextmanager
 async def owner_bus() -> AsyncIterator[Bus]:
     """Raises `NotStarted` at once where no bridge runs."""
-    if "HAWSER_REDIS_URL" in os.environ or not (found := saved_addresses()):
+    found = None if "HAWSER_REDIS_URL" in os.environ else saved_addresses()
+    if not found:
         settings = load()
         found = {"redis_url": settings.redis_url or "", "redis_prefix": settings.redis_prefix}
     bus = Bus(found["redis_url"] or own_redis_url(), found["redis_prefix"], "owner")
     try:
         await bus.read("PING", patience=0)
     except BusDown as down:
-        raise down if found["redis_url"] else NotStarted(_no_bridge()) from None
+        if found["redis_url"] or isinstance(down, CommandFailed):
+            raise
+        raise NotStarted(_no_bridge()) from None
     async with bus:
         yield bus
 
@@ -38,8 +42,8 @@ def _no_bridge() -> str:
     return "No bridge is running. Start one with `hawser up`."
 
 
-def ask(target: str, request: Request[R], timeout: float = 15) -> R:
-    """One request as the owner, from a command that is otherwise not async."""
+def ask[R: Reply](target: str, request: Request[R], timeout: float = 15) -> R:
+    """Makes one request as the owner, from a command that is otherwise not async."""
 
     async def once() -> R:
         async with owner_bus() as bus:

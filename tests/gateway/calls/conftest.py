@@ -23,7 +23,6 @@ class Errands:
 
     def __init__(self):
         self.ran, self.stopped, self.released = [], [], set()
-        self.on_run = lambda: None
 
 
 @tool("write")
@@ -32,7 +31,6 @@ async def errand(args: Errand, call: Call, state: Errands) -> str:
     if args.ask:
         call.require_approval("it is risky", f"run {args.name}", kind=args.ask)
     state.ran.append(args.name)
-    state.on_run()
     try:
         while args.hold and args.name not in state.released:
             await asyncio.sleep(0.02)

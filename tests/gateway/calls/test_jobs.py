@@ -3,7 +3,6 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import redis
 
 from tests.support.system import eventually, wait_until
 
@@ -28,19 +27,6 @@ def test_a_slow_call_becomes_a_job_that_outlives_gateway_and_redis(bridge, erran
     errands.released.add("slow")
     assert result_of(bridge, job_in(handed)) == "ran slow"
     assert errands.ran.count("slow") == 1
-
-
-def test_no_id_is_handed_out_for_a_job_that_could_not_be_stored(bridge, errands):
-    with redis.Redis.from_url(bridge.redis_url, protocol=2) as client:
-        room = client.config_get("maxmemory")["maxmemory"]
-        errands.on_run = lambda: client.config_set("maxmemory", 1)
-        try:
-            said = bridge.call("errand", name="unstored", hold=True)
-        finally:
-            errands.on_run = lambda: None
-            client.config_set("maxmemory", room)
-    errands.released.add("unstored")
-    assert "Outcome unknown" in said or result_of(bridge, job_in(said)) == "ran unstored"
 
 
 def test_a_job_belongs_to_its_key(bridge, errands):

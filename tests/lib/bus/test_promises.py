@@ -16,9 +16,9 @@ from bus_schema.base import OWNER, Caller, Envelope
 from bus_schema.calls import Describe, Resync, Text, ToolCall
 from bus_schema.codec import decode_envelope, encode
 from services.lib.bus import Bus, Catalogue, serve_toolbox
-from services.lib.bus.jobs import await_job, find_job, recent_jobs
 from services.lib.bus.locks import take_turns
 from services.lib.bus.serving import ABANDONED_MS, RENEW_SEC, is_served
+from services.lib.jobs import find_job, make_job, recent_jobs
 from services.lib.tools import Failed, NotStarted, OutcomeUnknown, Refused
 from tests.lib.bus import worker
 from tests.support.system import eventually
@@ -249,14 +249,15 @@ async def test_a_kept_call_can_be_fetched_by_another_process_after_redis_was_kil
     async with server.bus() as bus:
         kept, step = bus.envelope("worker", ToolCall("act", {"name": "kept"}), AGENT, 60), bus.step()
         step.begin(kept)
-        step.keep(kept)
+        make_job(step, kept)
         await bus.commit(step)
     server.kill()
     server.start()
     async with server.bus() as other:
         assert (await find_job(other, kept.id))[1] is None
         async with serving(server):
-            assert (await await_job(other, kept.id, 30)).text == "did kept"
+            await eventually(lambda: records(server, "result"))
+        assert (await find_job(other, kept.id))[1] == Text("did kept")
         assert [job.title for job, _ in await recent_jobs(other, "k_1", 5)] == ["kept"]
 
 
@@ -288,7 +289,7 @@ async def test_a_second_worker_waits_its_turn(server):
 async def test_a_large_result_is_kept_for_less_time_and_its_job_stays(server):
     async with server.bus() as bus:
         job, step = bus.envelope("worker", ToolCall("act", {}), AGENT, 60), bus.step()
-        step.keep(job)
+        make_job(step, job)
         step.end(job, Text("x" * (1 << 20)))
         await bus.commit(step)
         assert (await find_job(bus, job.id))[1] == Text("x" * (1 << 20))
