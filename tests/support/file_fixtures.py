@@ -20,17 +20,17 @@ from services.lib.tools import Call
 from services.machine.tools.checkpoints import part as checkpoints
 from services.machine.tools.context import Machine
 from services.machine.tools.files import part as files
-from services.machine.undo.checkpoints import attribution as blame
+from services.machine.undo.checkpoints import attribution
 from tests.support.system import need
 
 AGENT = Caller("k_one", "one", AGENT_GRANTS)
 
 
-class Said(str):
+class Result(str):
     """A reply's text, with its `outcome`, the `reply` itself and the `call`'s id."""
 
 
-class Desk:
+class Project:
     def __init__(self, base):
         self.base, self.root = base, base / "project"
         self.root.mkdir()
@@ -66,7 +66,7 @@ class Desk:
         call = self.new_call(request, caller, id, approved)
         reply = await self.machine.toolbox.handle(call)
         encode(reply)
-        said = Said(reply.render())
+        said = Result(reply.render())
         said.reply, said.call, said.request = reply, call.id, request
         said.outcome = "asks" if hasattr(reply, "digest") else reply.outcome
         return said
@@ -103,7 +103,7 @@ class Desk:
         done = subprocess.run([need("git"), *who, *words], cwd=self.root, check=True, capture_output=True, text=True)
         return done.stdout
 
-    def picture(self, top=None):
+    def snapshot(self, top=None):
         """Every entry's mode and content."""
         entries = {}
         for path in Path(top or self.root).rglob("*"):
@@ -114,8 +114,8 @@ class Desk:
 
 
 @pytest.fixture
-async def desk(tmp_path, monkeypatch):
-    monkeypatch.setattr(blame, "BRIEF_SEC", 1000)  # However busy this machine is.
-    desk = Desk(tmp_path.resolve())
-    yield await desk.start()
-    await desk.stop()
+async def project(tmp_path, monkeypatch):
+    monkeypatch.setattr(attribution, "BRIEF_SEC", 1000)  # However busy this machine is.
+    project = Project(tmp_path.resolve())
+    yield await project.start()
+    await project.stop()

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from itertools import islice
 from typing import BinaryIO
 
 from services.lib.tools import Invalid, NotFound, Refused
@@ -19,7 +20,7 @@ def named_path(path_rules: PathRules, typed: str) -> str:
 
 
 def locate(path_rules: PathRules, typed: str, write: bool = False, follow: bool = True) -> str:
-    """The real path, if the key may use it. It need not exist. Without `follow`, a link itself is meant."""
+    """Returns the real path, if the key may use it. It need not exist. Without `follow`, a link itself is meant."""
     named = named_path(path_rules, typed)
     real = real_path(named) if follow else entry_path(named)
     if path_rules.refusal(real, write):  # Only then does it matter whether it is a folder.
@@ -37,18 +38,18 @@ def locate(path_rules: PathRules, typed: str, write: bool = False, follow: bool 
 
 
 def locate_to_browse(path_rules: PathRules, typed: str) -> str:
-    """Also a folder of which a glob allows only some files. Whoever looks inside checks each."""
+    """Also accepts a folder of which a glob allows only some files, so the caller must check each entry."""
     real = real_path(named_path(path_rules, typed))
-    return real if leads_to_allowed(path_rules, real) and os.path.isdir(real) else locate(path_rules, typed)
+    real = real if leads_to_allowed(path_rules, real) and os.path.isdir(real) else locate(path_rules, typed)
+    if not os.path.lexists(real):
+        raise missing(path_rules, real, typed)
+    return real
 
 
 def leads_to_allowed(path_rules: PathRules, folder: str) -> bool:
-    if (
-        not path_rules.may_read
-        or path_rules.key_roots
-        or path_rules.is_protected(folder)
-        or path_rules.is_sensitive(folder, True)
-    ):
+    if not path_rules.may_read or path_rules.key_roots:
+        return False
+    if path_rules.is_protected(folder) or path_rules.is_sensitive(folder, folder=True):
         return False
     return any(is_within(folder, each.base) for each in path_rules.read_allow + path_rules.write_allow)
 
@@ -57,22 +58,22 @@ def asks_first(path_rules: PathRules, typed: str, real: str) -> bool:
     return path_rules.asks_to_write(real) or path_rules.asks_to_write(os.path.normpath(named_path(path_rules, typed)))
 
 
-def open_file(real: str, shown: str) -> tuple[int, os.stat_result]:
-    """A descriptor for reading. A pipe or a device is not even opened."""
+def open_file(real: str, shown: str, buffering: int = -1) -> BinaryIO:
+    """Opens a regular file for reading. A pipe or a device is not even opened."""
     require_file(os.lstat(real).st_mode, shown)
     descriptor = open_exactly(real)
-    found = os.fstat(descriptor)
-    if not stat.S_ISREG(found.st_mode):
+    mode = os.fstat(descriptor).st_mode
+    if not stat.S_ISREG(mode):
         os.close(descriptor)
-        require_file(found.st_mode, shown)
-    return descriptor, found
+        require_file(mode, shown)
+    return open(descriptor, "rb", buffering)
 
 
 def open_checked(path_rules: PathRules, typed: str) -> tuple[BinaryIO, str]:
-    """A regular file that the key may read, and its real path."""
+    """Opens a regular file that the key may read, and also returns its real path."""
     real = locate(path_rules, typed)
     try:
-        return open(open_file(real, typed)[0], "rb", buffering=0), real
+        return open_file(real, typed, buffering=0), real
     except FileNotFoundError:
         raise missing(path_rules, real, typed) from None
     except OSError as error:
@@ -83,7 +84,7 @@ def missing(path_rules: PathRules, real: str, typed: str) -> NotFound:
     folder, name = os.path.split(real)
     try:
         with os.scandir(folder) as entries:
-            near = [entry for entry, _ in zip(entries, range(MAX_SUGGESTED_FROM), strict=False)]
+            near = list(islice(entries, MAX_SUGGESTED_FROM))
     except OSError:
         near = []
     names = {entry.name.lower(): entry.name for entry in near if not path_rules.refusal(entry.path)}

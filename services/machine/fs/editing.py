@@ -1,4 +1,4 @@
-"""Replaces text whatever its line ends, and shows the difference. No I/O."""
+"""Replaces text whatever its line ends, and shows the difference. This module does no I/O."""
 
 import difflib
 import re
@@ -9,18 +9,19 @@ from itertools import islice
 
 from services.lib.runtime.text import one_line
 from services.lib.tools import Invalid
-from services.machine.fs.text import may_have_pairs, name_lookalikes, readable, spelled_like, splits_pair
+from services.machine.fs.text import encoded_like, may_have_pairs, name_lookalikes, readable, splits_pair
 
 MAX_DIFF = 4000
 MAX_COMPARED_LINES = 1000
-CONTEXT_LINES, CONTEXT_LENGTH = 3, 600
+CONTEXT_LINES = 3
+CONTEXT_LENGTH = 600
 MAX_RESULT = 64 << 20
 CUT = "\n… the rest of the change is not shown"
 _ENDING = re.compile("\r?\n")
 
 
 def line_ending(text: str, near: int) -> str:
-    """That of the line at this position, or else of the one before."""
+    """Returns the ending of the line at this position, or else of the line before."""
     at = text.find("\n", near)
     at = text.rfind("\n") if at < 0 else at
     if at < 0:
@@ -29,13 +30,13 @@ def line_ending(text: str, near: int) -> str:
 
 
 def addition(text: str, more: str, shown: str) -> str:
-    """`more` with the line ends and the encoding of the text that it follows."""
+    """Returns `more` with the line ends and the encoding of the text that it follows."""
     ending = line_ending(text, len(text))
-    return spelled_like(more if ending == "\n" else _ENDING.sub(ending, more), text, shown)
+    return encoded_like(more if ending == "\n" else _ENDING.sub(ending, more), text, shown)
 
 
 def replace(text: str, old: str, new: str, every: bool, shown: str) -> tuple[str, int]:
-    """The new text, and how many places changed."""
+    """Returns the new text, and how many places changed."""
     if not old:
         raise Invalid("`old` is empty. Give the text to replace, or use write_file.")
     if "\r" in text and "\n" not in text:
@@ -53,10 +54,12 @@ def replace(text: str, old: str, new: str, every: bool, shown: str) -> tuple[str
     count = _require_match(plain, old, every, shown)
     if len(text) + count * (len(new) - len(old)) > MAX_RESULT:
         raise Invalid(f"{shown} would grow past {MAX_RESULT >> 20} MiB. Use a command for a change of that size.")
-    new = spelled_like(new, text, shown)
+    new = encoded_like(new, text, shown)
     dropped = [found.start() - index for index, found in enumerate(re.finditer("\r\n", text))] if adapts else []
-    pieces, done, paired = [], 0, may_have_pairs(text)
-    for at in _places(plain, old):
+    pieces = []
+    done = 0
+    paired = may_have_pairs(text)
+    for at in _positions(plain, old):
         start, end = (place + bisect_left(dropped, place) for place in (at, at + len(old)))
         if paired and splits_pair(text, start):
             line = text.count("\n", 0, start) + 1
@@ -69,7 +72,7 @@ def replace(text: str, old: str, new: str, every: bool, shown: str) -> tuple[str
     return "".join([*pieces, text[done:]]), count
 
 
-def _places(text: str, old: str) -> Iterator[int]:
+def _positions(text: str, old: str) -> Iterator[int]:
     at = text.find(old)
     while at >= 0:
         yield at
@@ -77,10 +80,11 @@ def _places(text: str, old: str) -> Iterator[int]:
 
 
 def _require_match(text: str, old: str, every: bool, shown: str) -> int:
-    if not (count := text.count(old)):
+    count = text.count(old)
+    if not count:
         raise Invalid(f"`old` was not found in {shown}. {_nearest(text, old)}")
     if not every and (count > 1 or text.find(old, text.find(old) + 1) >= 0):
-        lines = ", ".join(str(text.count("\n", 0, at) + 1) for at in islice(_places(text, old), 8))
+        lines = ", ".join(str(text.count("\n", 0, at) + 1) for at in islice(_positions(text, old), 8))
         raise Invalid(
             f"`old` is not unique in {shown}: it occurs {max(count, 2)} times (line {lines}). "
             "Add the text around the one you mean, or pass all: true."
@@ -103,23 +107,26 @@ def _nearest(text: str, old: str) -> str:
 
 def _with_endings(new: str, text: str, start: int, end: int) -> str:
     """Each line keeps the ending that it had; an added one gets its neighbour's."""
-    endings, was, lines = _ENDING.findall(text, start, end), _ENDING.split(text[start:end]), new.split("\n")
-    same = 0  # lines at the end that stay
+    endings = _ENDING.findall(text, start, end)
+    was = _ENDING.split(text[start:end])
+    lines = new.split("\n")
+    same = 0  # This counts the unchanged lines at the end.
     while same < min(len(endings), len(lines) - 1) and was[-2 - same] == lines[-2 - same]:
         same += 1
-    head, wanted = endings[: len(endings) - same], len(lines) - 1 - same
+    head = endings[: len(endings) - same]
+    wanted = len(lines) - 1 - same
     filler = head[-1] if head else line_ending(text, start)
     endings = (head + [filler] * wanted)[:wanted] + endings[len(head) :]
     return "".join(line + ending for line, ending in zip(lines, [*endings, ""], strict=True))
 
 
 def diff(before: str, after: str, shown: str, limit: int = MAX_DIFF) -> str:
-    """A unified diff of at most about `limit` characters, in time that follows the files' size."""
+    """Returns a unified diff of at most about `limit` characters, in time that follows the files' size."""
     same_start = _shared(before, after, min(len(before), len(after)))
     same_end = _shared(before, after, min(len(before), len(after)) - same_start, from_end=True)
     start, end = _context_start(before, same_start), _context_end(before, len(before) - same_end)
     parts = [text[start : len(text) - (len(before) - end)] for text in (before, after)]
-    opening = "…" * (start > 0 and before[start - 1] != "\n")
+    opening = "…" if start > 0 and before[start - 1] != "\n" else ""
     old, new = (readable(opening + part[:limit]).replace("\r\n", "\n").splitlines() for part in parts)
     skip = before.count("\n", 0, start)
     cut = max(len(old), len(new)) > MAX_COMPARED_LINES or max(map(len, parts)) > limit
@@ -132,16 +139,17 @@ def diff(before: str, after: str, shown: str, limit: int = MAX_DIFF) -> str:
             lines += [(" " if tag == "equal" else "-") + line for line in old[a:b]]
             lines += [f"+{line}" for line in new[c:d] if tag != "equal"]
     text = "\n".join(lines)
-    return text[:limit] + CUT * (cut or len(text) > limit)
+    return text[:limit] + CUT if cut or len(text) > limit else text
 
 
 def _shared(a: str, b: str, most: int, from_end: bool = False) -> int:
-    """How many characters they begin or end with alike."""
+    """Says how many characters they begin or end with alike."""
 
     def piece(text: str, at: int, length: int) -> str:
         return text[len(text) - at - length : len(text) - at] if from_end else text[at : at + length]
 
-    same, length = 0, 1 << 16
+    same = 0
+    length = 1 << 16
     while length:
         if same + length <= most and piece(a, same, length) == piece(b, same, length):
             same += length
@@ -151,7 +159,7 @@ def _shared(a: str, b: str, most: int, from_end: bool = False) -> int:
 
 
 def _context_start(text: str, at: int) -> int:
-    """A few lines before `at`; in very long lines, a few hundred characters."""
+    """Goes back a few lines from `at`, or in very long lines a few hundred characters."""
     lowest = max(at - CONTEXT_LENGTH, 0)
     *earlier, _ = text[lowest:at].rsplit("\n", CONTEXT_LINES + 1)
     return lowest + len(earlier[0]) + 1 if earlier and (lowest or len(earlier) > CONTEXT_LINES) else lowest

@@ -1,4 +1,4 @@
-"""The system's errors, as sentences that name a next step."""
+"""Turns the system's errors into sentences that name a next step."""
 
 import errno
 import os

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import bus_schema
 import services
+from services.machine.fs.paths import ancestors
 
 _APPLICATION_SUPPORT = "Library/Application Support/"
 PROTECTED_IN_HOME = (
@@ -50,11 +51,11 @@ PROTECTED_IN_SYSTEM = (
 READ_ONLY_IN_HOME = (".gitconfig", ".config/git")
 
 GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
-"""What makes git run programs, or look for its config elsewhere."""
+"""These make git run programs, or look for its config elsewhere."""
 
 REREAD_SEC = 2
-GLANCE_SEC = 0.005
-MAX_INCLUDES = (32, 8, 4, 2)  # in one file, by its depth
+REUSE_SEC = 0.005
+MAX_INCLUDES = (32, 8, 4, 2)  # A config file may include so many others, by its own depth.
 
 _QUOTED = r'"(?:\\[\s\S]|[^"\\\n])*+"'
 _CONFIG_ENTRY = re.compile(
@@ -65,7 +66,7 @@ ASK_TO_WRITE = (
     *(".mcp.json", ".claude", ".vscode", ".envrc", ".cursor", ".codex", ".gemini", ".zed", ".idea", ".devcontainer"),
     *(".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml"),
 )
-"""Files and folders, at any depth, that the owner's other tools run by themselves."""
+"""The owner's other tools run these files and folders by themselves, at any depth."""
 
 SENSITIVE_FOLDERS = (".ssh", ".aws", ".gnupg")
 SENSITIVE_FILES = (
@@ -82,7 +83,7 @@ NOT_SENSITIVE = (
 
 
 def fold(path: str) -> str:
-    """One spelling for all that a case-blind disk takes as the same name."""
+    """Returns one spelling for all that a case-blind disk takes as the same name."""
     return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
 
 
@@ -90,7 +91,8 @@ def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, globs)))
 
 
-_SENSITIVE, _NOT_SENSITIVE = _any_of(SENSITIVE_FILES), _any_of(NOT_SENSITIVE)
+_SENSITIVE = _any_of(SENSITIVE_FILES)
+_NOT_SENSITIVE = _any_of(NOT_SENSITIVE)
 
 
 def is_sensitive_name(name: str, folder: bool = False) -> bool:
@@ -102,7 +104,7 @@ def is_sensitive_name(name: str, folder: bool = False) -> bool:
 
 
 def is_git_control(path: str) -> bool:
-    """Whether it is a `.git` itself, or the hooks or config of any repository, submodule or worktree."""
+    """Says whether it is a `.git` itself, or the hooks or config of any repository, submodule or worktree."""
     parts = fold(path).split(os.sep)
     if ".git" not in parts:
         return False
@@ -112,14 +114,22 @@ def is_git_control(path: str) -> bool:
     return inside[0] not in ("refs", "logs") and any(part in GIT_CONTROLS for part in inside)
 
 
+def _pointed_to(pointer: Path) -> Path:
+    """Follows a file in which git names a folder, such as a worktree's `.git`."""
+    if not pointer.is_file():
+        raise FileNotFoundError(pointer)
+    with pointer.open("rb") as file:
+        return pointer.parent / os.fsdecode(file.readline(4096)).removeprefix("gitdir:").strip()
+
+
 def git_controls(dot_git: str) -> list[str]:
-    """The hooks and config behind one `.git` (a folder, or a file that points to one). Not all of them exist."""
-    found, folder = [], Path(dot_git)
-    try:
+    """Returns the hooks and config behind one `.git`, which may be a file that points there. Not all exist."""
+    found = []
+    folder = Path(dot_git)
+    with suppress(OSError, ValueError):
         if folder.is_file():
             found.append(dot_git)
-            with folder.open("rb") as pointer:
-                folder = folder.parent / os.fsdecode(pointer.readline(4096)).removeprefix("gitdir:").strip()
+            folder = _pointed_to(folder)
         folders = [folder, *(head.parent for head in folder.glob("worktrees/*/HEAD"))]
         if folder.parent.name == "worktrees":
             folders.append(folder.parent.parent)
@@ -128,48 +138,36 @@ def git_controls(dot_git: str) -> list[str]:
                 folders.append(Path(parent))
                 children[:] = [child for child in children if child in ("modules", "worktrees")]
         found += [os.path.realpath(each / name) for each in folders if each.is_dir() for name in GIT_CONTROLS]
-        for config in {
-            *(each / name for each in folders for name in ("config", "config.worktree")),
-            *_owners_git_configs(),
-        }:
+        configs = {each / name for each in folders for name in ("config", "config.worktree")}
+        for config in configs.union(_owners_git_configs()):
             found += _named_in_config(config, Path(dot_git).parent)
-    except OSError, ValueError:
-        pass
     return found
 
 
 def repository_behind(worktree: str) -> str:
-    """The `.git` folder that a linked worktree commits to, or "". Each must point to the other."""
-
-    def target(pointer: Path) -> Path:
-        if not pointer.is_file():
-            raise FileNotFoundError(pointer)
-        with pointer.open("rb") as file:
-            text = os.fsdecode(file.readline(4096)).removeprefix("gitdir:").strip()
-        return Path(os.path.realpath(pointer.parent / text))
-
+    """Returns the `.git` folder that a linked worktree commits to, or "". Each must point to the other."""
+    dot_git = Path(worktree, ".git")
     with suppress(OSError, ValueError):
-        own = target(dot_git := Path(worktree, ".git"))
-        if own.parts[-3:-1] == (".git", "worktrees") and target(own / "gitdir") == dot_git:
+        own = _pointed_to(dot_git).resolve()
+        if own.parts[-3:-1] == (".git", "worktrees") and _pointed_to(own / "gitdir").resolve() == dot_git:
             return str(own.parents[1])
     return ""
 
 
 def is_named_by_git(path: str) -> bool:
-    """Whether a repository that holds it takes its hooks or settings from there, as its config is now."""
-    return (fold(path) + os.sep).startswith(_controls_over(os.path.dirname(path), int(time.monotonic() / GLANCE_SEC)))
+    """Says whether a repository that holds it takes its hooks or settings from there, as its config is now."""
+    return (fold(path) + os.sep).startswith(_controls_over(os.path.dirname(path), int(time.monotonic() / REUSE_SEC)))
 
 
 @lru_cache(maxsize=8)
 def _controls_over(folder: str, moment: int) -> tuple[str, ...]:
-    """One look serves all the entries of a folder that is being moved or deleted."""
+    """One scan serves all the entries of a folder that is being moved or deleted."""
     found: tuple[str, ...] = ()
-    while True:
+    for each in ancestors(folder):
+        dot_git = os.path.join(each, ".git")
         with suppress(OSError):
-            changed = os.stat(dot_git := os.path.join(folder, ".git")).st_ctime_ns
-            found += _controls_at(dot_git, (changed, int(time.monotonic() / REREAD_SEC)))
-        if folder == (folder := os.path.dirname(folder)):
-            return found
+            found += _controls_at(dot_git, (os.stat(dot_git).st_ctime_ns, int(time.monotonic() / REREAD_SEC)))
+    return found
 
 
 @lru_cache(maxsize=64)
@@ -179,10 +177,10 @@ def _controls_at(dot_git: str, stamp: object) -> tuple[str, ...]:
 
 
 def named_by_repositories_in(root: str) -> list[str]:
-    """For hooks that lie beside the repository that uses them, or that the owner's own config names."""
+    """Finds hooks that lie beside the repository that uses them, or that the owner's own config names."""
     near = (each for depth in ("*", "*/*") for each in glob.glob(f"{glob.escape(root)}/{depth}/.git"))
     named = [path for each in near for path in git_controls(each) if not is_git_control(path)]
-    return named + [path for config in _owners_git_configs() for path in _named_in_config(config, Path(root))]
+    return named + [*_named_in_config(config, Path(root)) for config in _owners_git_configs()]
 
 
 def _owners_git_configs() -> list[Path]:
@@ -190,8 +188,10 @@ def _owners_git_configs() -> list[Path]:
 
 
 def _named_in_config(config: Path, work_tree: Path, depth: int = 0) -> list[str]:
-    """The folder of `core.hooksPath`, and the files that a git config includes: each name, and where it leads."""
-    text, section, named, deeper = "", "", list[Path](), list[str]()
+    """Returns the folder of `core.hooksPath` and the included files: each name, and where it leads."""
+    text = section = ""
+    named: list[Path] = []
+    deeper: list[str] = []
     with suppress(OSError, ValueError):
         if depth < len(MAX_INCLUDES) and config.is_file():
             with config.open("rb") as file:
@@ -206,7 +206,7 @@ def _named_in_config(config: Path, work_tree: Path, depth: int = 0) -> list[str]
             deeper += _named_in_config(named[-1], work_tree, depth + 1)
     ends = [os.path.realpath(each) for each in named]
     ends += [os.path.normpath(os.path.join(os.path.realpath(each.parent), each.name)) for each in named]
-    # `hooksPath = /dev/null` switches hooks off, and `.` would shut the whole project.
+    # `hooksPath = /dev/null` switches hooks off, and `.` would make the whole project read-only.
     return [path for path in ends if path != os.devnull and not work_tree.is_relative_to(path)] + deeper
 
 
@@ -216,7 +216,7 @@ def asks_to_write(path: str, root: str = "") -> bool:
 
 
 def own_code() -> list[str]:
-    """Hawser's packages and the Python that runs them."""
+    """Returns Hawser's packages and the Python that runs them."""
     installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
     environment = [sys.prefix] if sys.prefix != sys.base_prefix else []
     beside = [str(Path(services.__path__[0]).with_name(name)) for name in ("sitecustomize.py", "sitecustomize")]

@@ -1,4 +1,4 @@
-"""What git would ignore, found without running git, whose config can name programs."""
+"""Finds what git would ignore without running git, whose config can name programs."""
 
 import os
 import re
@@ -15,14 +15,13 @@ MAX_INDEX_BYTES = 128 << 20
 
 
 class _Layer(NamedTuple):
-    skip: int  # the length of its folder's path
-    rules: list[tuple[re.Pattern[str], bool]]  # the last line first; whether it ignores or takes back
+    skip: int  # This is the length of its folder's path
+    rules: list[tuple[re.Pattern[str], bool]]  # The last line comes first. False marks a `!` rule.
     any_name: re.Pattern[str]  # These two tell quickly that no rule fits, which is the usual case.
     any_path: re.Pattern[str]
 
 
-Rules = tuple[_Layer, ...]
-"""The innermost file first."""
+type Rules = tuple[_Layer, ...]  # The innermost file comes first.
 
 
 def _read(path: str, limit: int) -> bytes:
@@ -34,41 +33,47 @@ def _read(path: str, limit: int) -> bytes:
 
 
 def _layer(folder: str, file: str) -> Rules:
-    if not (data := _read(file, MAX_RULES_BYTES)):
+    data = _read(file, MAX_RULES_BYTES)
+    if not data:
         return ()
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    rules, of_names, of_paths = [], ["(?!)"], ["(?!)"]
+    rules = []
+    of_names, of_paths = ["(?!)"], ["(?!)"]
     for line in reversed(data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").split("\n")):
         with suppress(ValueError, re.error):  # Git skips a line that it can't read, too.
             source, ignores = GitIgnoreSpecPattern.pattern_to_regex(re.sub(r"/\*\*$", "/**/*", line))
             # More wildcards than anybody writes can make one match take hours.
             if isinstance(source, str) and ignores is not None and line.count("*") <= 8:
                 # Walks stop at an ignored folder, so a rule speaks of the entry itself and not of what is below.
-                rules.append((re.compile(source.replace("(?P<ps_d>/)", "/$")), ignores))
-                anchored = "(?s:.*)" * (not source.startswith("^")) + rules[-1][0].pattern
-                (of_paths if "/" in line.rstrip("/") or "**" in line else of_names).append(anchored)
+                # pathspec has no public way to say so, which is why its version is pinned.
+                source = source.replace("(?P<ps_d>/)", "/$")
+                rules.append((re.compile(source), ignores))
+                sources = of_paths if "/" in line.rstrip("/") or "**" in line else of_names
+                sources.append(source if source.startswith("^") else f"(?s:.*){source}")
     any_name, any_path = (re.compile("|".join(sources)) for sources in (of_names, of_paths))
     return (_Layer(len(folder.rstrip(os.sep)) + 1, rules, any_name, any_path),)
 
 
 def rules_in(folder: str, above: Rules = ()) -> Rules:
     """A repository of its own starts afresh."""
-    if os.path.lexists(git := os.path.join(folder, ".git")):
+    git = os.path.join(folder, ".git")
+    if os.path.lexists(git):
         above = _layer(folder, os.path.join(git, "info", "exclude"))
     return _layer(folder, os.path.join(folder, ".gitignore")) + above
 
 
 def rules_from(root: str, folder: str) -> Rules:
-    """Those in force in `folder`, from `root` down."""
+    """Returns the rules in force in `folder`, from `root` down."""
     parent = os.path.dirname(folder)
     return rules_in(folder, () if folder in (root, parent) else rules_from(root, parent))
 
 
 def matches(rules: Rules, path: str, folder: bool) -> bool:
-    name = path.rpartition(os.sep)[2] + "/" * folder
+    path = f"{path}/" if folder else path
+    name = path[path.rfind(os.sep, 0, -1) + 1 :]
     for layer in rules:
-        relative = path[layer.skip :].replace(os.sep, "/") + "/" * folder
+        relative = path[layer.skip :].replace(os.sep, "/")
         if not (layer.any_name.match(name) or layer.any_path.match(relative)):
             continue
         for pattern, ignores in layer.rules:
@@ -78,7 +83,7 @@ def matches(rules: Rules, path: str, folder: bool) -> bool:
 
 
 def is_ignored(root: str, path: str, folder: bool) -> bool:
-    """Whether a rule names it, or a folder between `root` and it."""
+    """Says whether a rule names it, or a folder between `root` and it."""
     parent = os.path.dirname(path)
     if path in (root, parent):
         return False
@@ -86,15 +91,16 @@ def is_ignored(root: str, path: str, folder: bool) -> bool:
 
 
 def git_folder(folder: str) -> str:
-    """Where the repository that starts here keeps its index."""
+    """Returns where the repository that starts here keeps its index."""
     git = os.path.join(folder, ".git")
     pointer = os.fsdecode(_read(git, 4096)).removeprefix("gitdir:").strip()
     return real_path(os.path.join(folder, pointer)) if pointer and "\0" not in pointer else git
 
 
 def tracked_in(folder: str) -> set[str]:
-    """The files in a repository's index, which git never ignores, and the folders above them."""
-    data, tracked = _read(os.path.join(git_folder(folder), "index"), MAX_INDEX_BYTES), set()
+    """Returns the files in a repository's index, which git never ignores, and the folders above them."""
+    data = _read(os.path.join(git_folder(folder), "index"), MAX_INDEX_BYTES)
+    tracked = set()
     with suppress(ValueError, IndexError, struct.error):
         for name in _index_names(data):
             path = os.path.join(folder, os.fsdecode(name).replace("/", os.sep))
@@ -105,9 +111,11 @@ def tracked_in(folder: str) -> set[str]:
 
 
 def _index_names(data: bytes) -> list[bytes]:
-    """Versions 2 to 4 of gitformat-index, with SHA-1 object names."""
+    """Reads versions 2 to 4 of gitformat-index, with SHA-1 object names."""
     _, version, count = struct.unpack_from(">4sII", data)
-    names, name, at = [], b"", 12
+    names = []
+    name = b""
+    at = 12
     for _ in range(count):
         start = at + (64 if data[at + 60] & 0x40 else 62)
         if version == 4:  # A name is the one before, less so many bytes, plus the rest.
@@ -116,9 +124,11 @@ def _index_names(data: bytes) -> list[bytes]:
                 start += 1
                 dropped = (dropped + 1) << 7 | data[start] & 0x7F
             end = data.index(0, start + 1)
-            name, at = (name[: len(name) - dropped] + data[start + 1 : end])[:4096], end + 1
+            name = (name[: len(name) - dropped] + data[start + 1 : end])[:4096]
+            at = end + 1
         else:
             end = data.index(0, start)
-            name, at = data[start:end][:4096], at + (end - at + 8) // 8 * 8
+            name = data[start:end][:4096]
+            at += (end - at + 8) // 8 * 8
         names.append(name)
     return names

@@ -9,27 +9,27 @@ from contextlib import contextmanager, suppress
 from services.machine.fs.platforms import Folder, set_attributes, set_owner_and_mode
 from services.machine.fs.states import State, Step, Tail
 
-Fill = Callable[[Folder, str, State], None]
+type Writer = Callable[[Folder, str, State], None]
 """Makes a new file of this name and state in this folder."""
 
 
-def fill_with(chunks: Iterable[bytes], folder: Folder, name: str, state: State, sync: bool = True) -> None:
-    with open(folder.create(name, 0o600), "wb") as file:
+def write_chunks(chunks: Iterable[bytes], folder: Folder, name: str, state: State, sync: bool = True) -> None:
+    with open(folder.open_to_write(name, os.O_CREAT | os.O_EXCL), "wb") as file:
         file.writelines(chunks)
         file.flush()
-        dress(file.fileno(), state)
+        set_metadata(file.fileno(), state)
         if sync:
             os.fsync(file.fileno())
 
 
-def dress(descriptor: int, state: State) -> None:
+def set_metadata(descriptor: int, state: State) -> None:
     """Gives a file all of the state but its content."""
     if state.attributes is not None:
         set_attributes(descriptor, state.attributes)
     set_owner_and_mode(descriptor, state.mode, state.owner)
 
 
-def apply(step: Step, fill: Fill) -> None:
+def apply(step: Step, write: Writer) -> None:
     """A step between a folder and anything else needs the old entry removed first."""
     parent, name = os.path.split(step.path)
     with Folder(parent) as folder:
@@ -44,34 +44,31 @@ def apply(step: Step, fill: Fill) -> None:
             if step.before is None:
                 os.mkdir(folder.at(name), step.after.mode | 0o700, dir_fd=folder.fd)
             with Folder(step.path) as made:
-                made.set_mode(step.after.mode | (0 if step.before else _inherited(made)), step.after.owner)
+                # A folder that a group shares passes its set-group-id bit on.
+                inherited = 0 if step.before else os.stat(made.path).st_mode & 0o2000
+                made.set_mode(step.after.mode | inherited, step.after.owner)
         else:
-            with _draft(folder, name) as draft:
+            with _temporary(folder, name) as temporary:
                 if step.after.kind == "link":
-                    os.symlink(os.fsdecode(step.after.target), folder.at(draft), dir_fd=folder.fd)
+                    os.symlink(os.fsdecode(step.after.target), folder.at(temporary), dir_fd=folder.fd)
                 else:
-                    fill(folder, draft, step.after)
-
-
-def _inherited(folder: Folder) -> int:
-    """A folder that a group shares passes its set-group-id bit on."""
-    return os.stat(folder.path).st_mode & 0o2000
+                    write(folder, temporary, step.after)
 
 
 @contextmanager
-def _draft(folder: Folder, name: str) -> Iterator[str]:
-    draft = f".hawser-{secrets.token_hex(6)}.tmp"
+def _temporary(folder: Folder, name: str) -> Iterator[str]:
+    temporary = f".hawser-{secrets.token_hex(6)}.tmp"
     try:
-        yield draft
-        os.replace(folder.at(draft), folder.at(name), src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+        yield temporary
+        os.replace(folder.at(temporary), folder.at(name), src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
     except BaseException:
         with suppress(OSError):
-            os.unlink(folder.at(draft), dir_fd=folder.fd)
+            os.unlink(folder.at(temporary), dir_fd=folder.fd)
         raise
 
 
 def _change_tail(tail: Tail, folder: Folder, name: str) -> None:
-    with open(folder.open_to_append(name), "ab", buffering=0) as file:
+    with open(folder.open_to_write(name, os.O_APPEND), "ab", buffering=0) as file:
         found = os.fstat(file.fileno())
         # Another name of the file could lie beyond the key's reach.
         if found.st_nlink != 1 or (tail.cut and found.st_size != tail.start + len(tail.data)):

@@ -1,4 +1,4 @@
-"""What one key may touch on this machine. File tools, the sandbox, skills and transfers all go by it.
+"""Decides what one key may touch on this machine. File tools, the sandbox, skills and transfers all go by it.
 
 Every path here is absolute and real; `services.machine.fs.paths` makes one from what an agent typed.
 """
@@ -18,26 +18,26 @@ from services.lib.config.settings import Files
 from services.lib.tools import Refused
 from services.machine.fs import guarded
 from services.machine.fs.guarded import fold
-from services.machine.fs.paths import entry_path, is_within, real_path
+from services.machine.fs.paths import entry_path, is_within, overlap, real_path
 
 MAX_CACHED = 256
 
 
-def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+def gitignore_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     return GitIgnoreSpec.from_lines(patterns).match_file
 
 
 @dataclass(frozen=True)
-class Allowed:
+class AllowedGlob:
     """One glob of `read_allow` or `write_allow`."""
 
     base: str  # the real path before its first wildcard
     pattern: str  # the rest; empty if all of `base` is meant
 
     @classmethod
-    def parse(cls, glob: str, start: str) -> Allowed:
+    def parse(cls, glob: str, start: str) -> AllowedGlob:
         parts = os.path.normpath(os.path.expanduser(glob)).split(os.sep)
         fixed = next((at for at, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts))
         base = os.sep.join(parts[:fixed]) + (os.sep if fixed else "")
@@ -46,9 +46,9 @@ class Allowed:
 
     @cached_property
     def _matches(self) -> Callable[[str], bool]:
-        return _matcher([f"/{self.pattern}"])
+        return gitignore_matcher([f"/{self.pattern}"])
 
-    def covers(self, path: str) -> bool:
+    def matches(self, path: str) -> bool:
         return is_within(path, self.base) and (not self.pattern or self._matches(path[len(self.base) :]))
 
 
@@ -57,8 +57,8 @@ class PathRules:
     roots: tuple[str, ...]  # narrowed to the key's; relative paths start at the first
     may_read: bool
     may_write: bool
-    read_allow: tuple[Allowed, ...] = ()
-    write_allow: tuple[Allowed, ...] = ()  # may be read too
+    read_allow: tuple[AllowedGlob, ...] = ()
+    write_allow: tuple[AllowedGlob, ...] = ()  # may be read too
     everywhere: bool = False  # every path but the protected and sensitive ones
     key_roots: tuple[str, ...] = ()  # if there are any, nothing outside them is reached
     protected: tuple[str, ...] = ()  # neither read nor written; not all of them exist
@@ -68,7 +68,7 @@ class PathRules:
     fixed: tuple[str, ...] = ()  # the machine's roots and the key's, which are never moved or deleted
 
     def root_of(self, path: str) -> str:
-        """The outermost root that holds it, or ""."""
+        """Returns the outermost root that holds it, or ""."""
         return min((root for root in self.roots if is_within(path, root)), key=len, default="")
 
     def is_protected(self, path: str) -> bool:
@@ -87,7 +87,7 @@ class PathRules:
         if not self.sensitive:
             return False
         # A pattern such as `config/prod.yml` starts at a root, and a key may have one further down.
-        parts = [*above, name + "/" * folder]
+        parts = [*above, f"{name}/" if folder else name]
         return any(self._owners_sensitive("/".join(parts[start:])) for start in range(len(parts)))
 
     def asks_to_write(self, path: str) -> bool:
@@ -95,15 +95,16 @@ class PathRules:
         return guarded.asks_to_write(path, "" if guarded.asks_to_write(os.path.basename(root)) else root)
 
     def covers(self, path: str, write: bool = False) -> bool:
-        """Whether the roots and globs take it in, before any guard is considered."""
+        """Says whether the roots and globs take it in, before any guard is considered."""
         if self.everywhere or any(is_within(path, root) for root in self.roots):
             return True
         if self.key_roots and not any(is_within(path, root) for root in self.key_roots):
             return False
-        return any(each.covers(path) for each in self.write_allow + (() if write else self.read_allow))
+        globs = self.write_allow if write else self.write_allow + self.read_allow
+        return any(each.matches(path) for each in globs)
 
     def refusal(self, path: str, write: bool = False, folder: bool = False) -> str:
-        """Why this path may not be read, or written: the end of a sentence that starts with it. Or ""."""
+        """Says why the path is refused, as the end of a sentence that starts with it. Returns "" if it is not."""
         if not (self.may_write if write else self.may_read):
             return f"can't be {'written' if write else 'read'} by this key on this machine. Ask the owner for access."
         if self.is_protected(path):
@@ -111,7 +112,8 @@ class PathRules:
         if write and (self.is_read_only(path) or guarded.is_named_by_git(path)):
             return "is protected from writing, as git's hooks and config and Hawser's code are. Ask the owner."
         if not self.covers(path, write):
-            roots, setting = ", ".join(self.roots) or "none", "write_allow" if write else "read_allow"
+            roots = ", ".join(self.roots) or "none"
+            setting = "write_allow" if write else "read_allow"
             return f"is outside the roots ({roots}). Use a path inside, or ask the owner to add it to files.{setting}."
         if self.is_sensitive(path, folder):
             return "has a sensitive name, so it is refused. Ask the owner, who can set files.allow_sensitive."
@@ -122,7 +124,7 @@ class PathRules:
             raise Refused(f"{shown or self.show(path)} {why}")
 
     def show(self, path: str) -> str:
-        """The shortest spelling that a tool takes back."""
+        """Returns the shortest spelling that a tool takes back."""
         if self.roots and is_within(path, self.roots[0]):
             path = path[len(self.roots[0]) :].lstrip(os.sep) or "."
             path = f".{os.sep}{path}" if path.startswith("~") else path
@@ -138,7 +140,7 @@ class PathRules:
 
     @cached_property
     def _owners_sensitive(self) -> Callable[[str], bool]:
-        return _matcher(fold(os.path.expanduser(pattern)) for pattern in self.sensitive)
+        return gitignore_matcher(fold(os.path.expanduser(pattern)) for pattern in self.sensitive)
 
 
 def _real(paths: Iterable[str]) -> tuple[str, ...]:
@@ -146,15 +148,16 @@ def _real(paths: Iterable[str]) -> tuple[str, ...]:
 
 
 def _both_ends(paths: list[str]) -> tuple[str, ...]:
-    """Where each name is, and where it leads if it is a link."""
+    """Returns where each name is, and where it leads if it is a link."""
     names = (os.path.join(real_path(os.path.dirname(path)), os.path.basename(path)) for path in paths)
     return tuple(dict.fromkeys((*names, *_real(paths))))
 
 
-def _is_steered(path: str, writable: tuple[str, ...], yolo: bool) -> bool:
-    """Whether it passes a link that an agent could have made, to give a child key a root beyond its own."""
+def _has_agent_link(path: str, writable: tuple[str, ...], yolo: bool) -> bool:
+    """Says whether it passes a link that an agent could have made, to give a child key a root beyond its own."""
     for prefix in (Path(path), *Path(path).parents):
-        if os.path.islink(link := entry_path(str(prefix))):
+        link = entry_path(str(prefix))
+        if os.path.islink(link):
             holder = os.path.dirname(link)
             if any(is_within(holder, each) for each in writable) or (yolo and holder != os.path.dirname(holder)):
                 return True
@@ -165,11 +168,11 @@ def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False)
     """`home` is Hawser's."""
     roots = every_root = _real(files.roots)
     start = roots[0] if roots else os.getcwd()
-    write_allow = tuple(Allowed.parse(glob, start) for glob in files.write_allow)
+    write_allow = tuple(AllowedGlob.parse(glob, start) for glob in files.write_allow)
     writable = (*every_root, *(each.base for each in write_allow))
-    key_roots = _real(root for root in caller.roots if os.path.isabs(root) and not _is_steered(root, writable, yolo))
+    key_roots = _real(top for top in caller.roots if os.path.isabs(top) and not _has_agent_link(top, writable, yolo))
     if caller.roots:
-        shared = [max(a, b, key=len) for a in key_roots for b in roots if is_within(a, b) or is_within(b, a)]
+        shared = [max(a, b, key=len) for a in key_roots for b in roots if overlap(a, b)]
         roots = tuple(dict.fromkeys([*shared, *(key_roots if yolo else ())]))
     has_globs = bool(key_roots) or not caller.roots
     user = os.path.expanduser("~")
@@ -177,13 +180,13 @@ def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False)
     protected += [os.path.join(user, os.path.normpath(name)) for name in guarded.PROTECTED_IN_HOME]
     protected += map(os.path.abspath, guarded.PROTECTED_IN_SYSTEM)
     read_only = guarded.own_code() + [os.path.join(user, os.path.normpath(name)) for name in guarded.READ_ONLY_IN_HOME]
-    read_only += [path for root in every_root for path in guarded.git_controls(os.path.join(root, ".git"))]
-    read_only += [path for root in every_root for path in guarded.named_by_repositories_in(root)]
+    read_only += [*guarded.git_controls(os.path.join(root, ".git")) for root in every_root]
+    read_only += [*guarded.named_by_repositories_in(root) for root in every_root]
     return PathRules(
         roots,
         may_read=files.access != "none" and "read" in caller.grants,
         may_write=files.access == "read-write" and "write" in caller.grants,
-        read_allow=tuple(Allowed.parse(glob, start) for glob in files.read_allow if has_globs),
+        read_allow=tuple(AllowedGlob.parse(glob, start) for glob in files.read_allow if has_globs),
         write_allow=write_allow if has_globs else (),
         everywhere=yolo and not caller.roots,
         key_roots=key_roots,

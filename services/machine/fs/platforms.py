@@ -1,42 +1,41 @@
-"""All that differs between Linux, macOS and Windows in how files are found and opened."""
+"""Holds what differs between Linux, macOS and Windows in how files are found and opened."""
 
 import errno
 import os
 import sys
 from contextlib import suppress
+from typing import Self
 
 if sys.platform == "win32":
     _EXACTLY = os.O_BINARY
 else:
     _EXACTLY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
-Attributes = dict[bytes, bytes]
-"""A file's extended attributes. Its access control list is one of them."""
+type Attributes = dict[bytes, bytes]
+"""These are a file's extended attributes. Its access control list is one of them."""
 _ACL = b"system.posix_acl_access"
 _OF_CONTENT = ("security.capability", "security.ima", "security.evm")  # The system drops these at any write.
 
 
 def _path_of(descriptor: int, opened_as: str) -> str:
-    """Where an open file really is."""
+    """Returns where an open file really is."""
     if sys.platform == "linux":
         return os.readlink(f"/proc/self/fd/{descriptor}")
-    elif sys.platform == "darwin":  # noqa: RET505
+    if sys.platform == "darwin":
         import fcntl
 
         return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0])
-    else:
-        real = os.path.realpath(opened_as)
-        return real if os.path.samestat(os.fstat(descriptor), os.lstat(real)) else ""
+    real = os.path.realpath(opened_as)
+    return real if os.path.samestat(os.fstat(descriptor), os.lstat(real)) else ""
 
 
 def existing_path(path: str) -> str:
-    """The disk's own spelling of a path, with every link followed. Raises `OSError` if nothing is there."""
+    """Returns the disk's own spelling of a path, with every link followed. Raises `OSError` if nothing is there."""
     if sys.platform == "linux":
         return _looked_up(path, os.O_PATH)
-    elif sys.platform == "darwin" and (os.path.isdir(path) or os.path.isfile(path)):  # noqa: RET505
+    if sys.platform == "darwin" and (os.path.isdir(path) or os.path.isfile(path)):
         return _looked_up(path, os.O_EVTONLY | os.O_NONBLOCK)
-    else:
-        return os.path.realpath(path, strict=True)
+    return os.path.realpath(path, strict=True)
 
 
 def _looked_up(path: str, flags: int) -> str:
@@ -45,14 +44,6 @@ def _looked_up(path: str, flags: int) -> str:
         return _path_of(descriptor, path)
     finally:
         os.close(descriptor)
-
-
-def is_plain_name(name: str) -> bool:
-    """Windows reads `.env.`, `.env::$DATA` and `NUL` as something else than they say."""
-    if sys.platform == "win32":
-        return ":" not in name and not os.path.isreserved(name)
-    else:  # noqa: RET505
-        return True
 
 
 def is_too_long(name: str) -> bool:
@@ -88,7 +79,7 @@ class Folder:
         elif os.path.realpath(real, strict=True) != real:
             raise OSError(errno.ESTALE, "it was moved or replaced meanwhile", real)
 
-    def __enter__(self) -> Folder:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -107,14 +98,8 @@ class Folder:
     def names(self) -> list[str]:
         return sorted(os.listdir(self.path if self.fd is None else self.fd))
 
-    def entries(self) -> list[tuple[str, os.stat_result]]:
-        return [(name, found) for name in self.names() if (found := self.stat(name))]
-
-    def create(self, name: str, mode: int) -> int:
-        return os.open(self.at(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL | _EXACTLY, mode, dir_fd=self.fd)
-
-    def open_to_append(self, name: str) -> int:
-        return os.open(self.at(name), os.O_WRONLY | os.O_APPEND | _EXACTLY, dir_fd=self.fd)
+    def open_to_write(self, name: str, flags: int) -> int:
+        return os.open(self.at(name), os.O_WRONLY | flags | _EXACTLY, 0o600, dir_fd=self.fd)
 
     def set_mode(self, mode: int, owner: tuple[int, int] | None) -> None:
         if self.fd is not None:
@@ -132,7 +117,7 @@ def attributes_of(descriptor: int) -> Attributes:
 
 
 def set_attributes(descriptor: int, attributes: Attributes) -> None:
-    """Before the mode. What this user or this disk may not set is left out."""
+    """Call it before the mode is set. What this user or this disk may not set is left out."""
     if sys.platform == "linux":
         with suppress(OSError):  # A new file inherits its folder's list, which the one it replaces may not have had.
             os.removexattr(descriptor, _ACL)
@@ -148,9 +133,7 @@ def set_owner_and_mode(descriptor: int, mode: int, owner: tuple[int, int] | None
     """Only the superuser may give a file away, so anybody else keeps what they can: its group."""
     if sys.platform != "win32":
         for user, group in (owner, (-1, owner[1])) if owner else ():
-            try:
+            with suppress(OSError):
                 os.fchown(descriptor, user, group)
                 break
-            except OSError:
-                continue
         os.fchmod(descriptor, mode)

@@ -1,4 +1,4 @@
-"""One page of a file of any size, in memory that does not follow that size."""
+"""Reads one page of a file. The memory that this takes does not grow with the file."""
 
 import codecs
 import io
@@ -9,12 +9,12 @@ from bus_schema.files import FileText
 from services.lib.tools import Invalid
 from services.lib.tools.paging import PAGE_BYTES
 from services.machine.fs.errors import size_text
-from services.machine.fs.text import NOT_UTF8, SNIFF_BYTES, Encoding, has_strays, readable, require_text
+from services.machine.fs.text import NOT_UTF8, SNIFF_BYTES, Encoding, has_invalid_bytes, readable, require_text
 
 BLOCK = 256 << 10
 MAX_IMAGE = 5 << 20
 MAX_WHOLE = 64 << 20
-"""The largest file that is held in memory, to be edited or converted."""
+"""No larger file is held in memory to be edited or converted."""
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 
 
@@ -42,7 +42,8 @@ def read_page(file: BinaryIO, shown: str, offset: int, limit: int | None, column
     encoding = Encoding.of(head)
     start = len(encoding.mark)
     if encoding.is_wide:
-        file, start = io.BytesIO(encoding.decode(read_whole(file, shown), shown).encode()), 0
+        file = io.BytesIO(encoding.decode(read_whole(file, shown), shown).encode())
+        start = 0
     size = file.seek(0, io.SEEK_END)
     if size == start:
         return FileText(note="The file is empty.")
@@ -61,7 +62,7 @@ def _page(data: bytes, left: int, line: int, limit: int | None, column: int) -> 
     elif len(data) < left:
         data = data[: data.rfind(b"\n") + 1] or data
     text, used = codecs.utf_8_decode(data, "surrogateescape", len(data) >= left or data.endswith(b"\n"))
-    notes = [f"This file is {NOT_UTF8}."] if has_strays(text) else []
+    notes = [f"This file is {NOT_UTF8}."] if has_invalid_bytes(text) else []
     if used < left and not data.endswith(b"\n"):
         notes.append(f"The line goes on: call again with offset {line} and column {column + used}.")
     elif used < left:
@@ -71,23 +72,28 @@ def _page(data: bytes, left: int, line: int, limit: int | None, column: int) -> 
 
 
 def _from_start(file: BinaryIO, at: int, wanted: int) -> tuple[int, int]:
-    """Where a line starts, and its number; or the file's end and how far it got."""
+    """Returns where a line starts, and its number; or the file's end and how far it got."""
     file.seek(at)
     line = 1
     while line < wanted and (block := file.read(BLOCK)):
-        if line + (count := block.count(b"\n")) >= wanted:
+        count = block.count(b"\n")
+        if line + count >= wanted:
             return at + len(block) - len(block.split(b"\n", wanted - line)[-1]), wanted
-        line, at = line + count, at + len(block)
+        line += count
+        at += len(block)
     return at, line
 
 
 def _from_end(file: BinaryIO, first: int, size: int, wanted: int) -> tuple[int, int]:
-    """Where the last lines start, and the offset that names the first of them."""
-    end, left = size - 1, wanted
+    """Returns where the last lines start, and the offset that names the first of them."""
+    end = size - 1
+    left = wanted
     while end > first:
         at = file.seek(max(end - BLOCK, first))
         block = file.read(end - at)
-        if (count := block.count(b"\n")) >= left:
+        count = block.count(b"\n")
+        if count >= left:
             return at + len(block.rsplit(b"\n", left)[0]) + 1, -wanted
-        end, left = at, left - count
+        end = at
+        left -= count
     return first, 1

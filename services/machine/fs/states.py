@@ -1,4 +1,4 @@
-"""What is at a path, and how a change altered it."""
+"""Describes what is at a path, and how a change altered it."""
 
 import errno
 import hashlib
@@ -14,8 +14,8 @@ from services.machine.fs.platforms import Attributes, Folder, attributes_of, ope
 CHUNK = 1 << 20
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
 
-Keep = Callable[[bytes], bytes]
-"""Takes a chunk of a file, and gives its name."""
+type PutChunk = Callable[[bytes], bytes]
+"""Takes a chunk of a file, and returns its name."""
 
 
 class State(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -75,8 +75,8 @@ def chunk_name(chunk: bytes) -> bytes:
     return hashlib.sha256(chunk).digest()[:20]
 
 
-def chunks_of(data: bytes, keep: Keep) -> tuple[bytes, ...]:
-    return tuple(keep(data[at : at + CHUNK]) for at in range(0, len(data), CHUNK))
+def chunks_of(data: bytes, put_chunk: PutChunk) -> tuple[bytes, ...]:
+    return tuple(put_chunk(data[at : at + CHUNK]) for at in range(0, len(data), CHUNK))
 
 
 def is_same(a: State | None, b: State | None) -> bool:
@@ -87,9 +87,10 @@ def is_same(a: State | None, b: State | None) -> bool:
     return a.modified == b.modified if a.chunks is None or b.chunks is None else a.chunks == b.chunks
 
 
-def outline(path: str, found: os.stat_result) -> State:
-    """Everything but a file's content."""
-    mode, owner = stat.S_IMODE(found.st_mode), (found.st_uid, found.st_gid)
+def state_of(path: str, found: os.stat_result) -> State:
+    """Returns everything but a file's content."""
+    mode = stat.S_IMODE(found.st_mode)
+    owner = (found.st_uid, found.st_gid)
     if stat.S_ISREG(found.st_mode):
         return State("file", mode, owner, found.st_size, found.st_mtime_ns)
     if stat.S_ISLNK(found.st_mode):
@@ -97,27 +98,29 @@ def outline(path: str, found: os.stat_result) -> State:
     return State("folder" if stat.S_ISDIR(found.st_mode) else "special", mode, owner)
 
 
-def outline_at(path: str) -> State | None:
+def state_at(path: str) -> State | None:
     """Nothing is at a path that has a link above it."""
     try:
         with Folder(os.path.dirname(path)) as folder:
             found = folder.stat(os.path.basename(path))
-        return found and outline(path, found)
+        return found and state_of(path, found)
     except OSError as error:
         if error.errno in _NOTHING_THERE:
             return None
         raise
 
 
-def with_content(path: str, state: State, keep: Keep) -> State:
-    """Reads no more than the outline promised, however the file grows meanwhile."""
+def with_content(path: str, state: State, put_chunk: PutChunk) -> State:
+    """Reads no more than `state.size`, however the file grows meanwhile."""
     if state.kind != "file":
         return state
-    chunks, size, descriptor = [], 0, open_exactly(path)
+    chunks = []
+    size = 0
+    descriptor = open_exactly(path)
     try:
         attributes = attributes_of(descriptor)
         while size < state.size and (chunk := os.read(descriptor, min(CHUNK, state.size - size))):
-            chunks.append(keep(chunk))
+            chunks.append(put_chunk(chunk))
             size += len(chunk)
     finally:
         os.close(descriptor)
@@ -125,7 +128,7 @@ def with_content(path: str, state: State, keep: Keep) -> State:
 
 
 def replacing(path: str, before: State | None, size: int, new_mode: int = 0o666) -> State:
-    """The outline of a file that takes this place. It has all but the content of the one that is there."""
+    """Returns the state of a file that takes this place. It inherits the metadata of the one that is there."""
     if not before:
         return State("file", new_mode & ~UMASK, size=size)
     descriptor = open_exactly(path)
@@ -135,20 +138,22 @@ def replacing(path: str, before: State | None, size: int, new_mode: int = 0o666)
         os.close(descriptor)
 
 
-def everything_in(path: str, state: State) -> Iterator[tuple[str, State]]:
-    """The path and all below it, each folder before what it holds. No link is followed."""
+def walk_states(path: str, state: State) -> Iterator[tuple[str, State]]:
+    """Yields the path and all below it, each folder before what it holds. No link is followed."""
     waiting = [(path, state)]
     while waiting:
-        yield (each := waiting.pop())
-        if each[1].kind == "folder":
-            with Folder(each[0]) as folder:
-                inside = [(os.path.join(each[0], name), found) for name, found in reversed(folder.entries())]
-            waiting += [(child, outline(child, found)) for child, found in inside]
+        path, state = waiting.pop()
+        yield path, state
+        if state.kind == "folder":
+            with Folder(path) as folder:
+                inside = [(os.path.join(path, name), folder.stat(name)) for name in reversed(folder.names())]
+            waiting += [(child, state_of(child, found)) for child, found in inside if found]
 
 
 def missing_folders(path: str, planned: Container[str] = ()) -> list[Step]:
-    """The steps that make the folders above a path."""
-    steps, parent = [], os.path.dirname(path)
+    """Returns the steps that make the folders above a path."""
+    steps = []
+    parent = os.path.dirname(path)
     while parent not in planned and not os.path.lexists(parent) and parent != os.path.dirname(parent):
         steps.append(Step.at(parent, None, State("folder", 0o777 & ~UMASK)))
         parent = os.path.dirname(parent)

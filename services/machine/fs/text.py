@@ -1,4 +1,4 @@
-"""A file's bytes as text and back, such that every byte that an edit does not name survives."""
+"""Turns a file's bytes into text and back, such that every byte that an edit does not name survives."""
 
 import codecs
 import re
@@ -9,7 +9,7 @@ from services.lib.tools import Invalid
 
 SNIFF_BYTES = 8192
 CONTINUING = bytes(range(0x80, 0xC0))
-"""The bytes that follow the first of a UTF-8 letter."""
+"""These bytes follow the first of a UTF-8 letter."""
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -17,8 +17,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_STRAY = re.compile("[\ud800-\udfff]")
-_STRAY_PAIR = re.compile("[\udc80-\udcff]{2}")
+_INVALID_BYTE = re.compile("[\ud800-\udfff]")
+_INVALID_PAIR = re.compile("[\udc80-\udcff]{2}")
 _BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
 _SHOWN = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
 _STORED = {ord(letter): code for code, letter in _SHOWN.items()}
@@ -52,6 +52,14 @@ class Encoding(NamedTuple):
         return "strict" if self.is_wide else "surrogateescape"
 
 
+def text_of(data: bytes) -> str | None:
+    """Returns None for what is binary, or is not in the encoding that it starts in."""
+    try:
+        return None if is_binary(data) else Encoding.of(data).decode(data, "")
+    except Invalid:
+        return None
+
+
 def is_binary(head: bytes) -> bool:
     return b"\0" in head[:SNIFF_BYTES] and not Encoding.of(head).is_wide
 
@@ -64,17 +72,17 @@ def require_text(head: bytes, shown: str) -> None:
         )
 
 
-def has_strays(text: str) -> bool:
-    return not text.isascii() and bool(_STRAY.search(text))
+def has_invalid_bytes(text: str) -> bool:
+    return not text.isascii() and bool(_INVALID_BYTE.search(text))
 
 
 def readable(text: str) -> str:
-    """Each stray byte as one letter, so that positions stay the same."""
-    return text.translate(_SHOWN) if has_strays(text) else text
+    """Shows each invalid byte as one letter, so that positions stay the same."""
+    return text.translate(_SHOWN) if has_invalid_bytes(text) else text
 
 
 def name_lookalikes(true: str, typed: str) -> str:
-    """A sentence on the spaces, quotes, dashes and unseen marks that were not copied, if there are any."""
+    """Returns a sentence on the spaces, quotes, dashes and unseen marks that were not copied, if there are any."""
     missed = [each for each in sorted(set(true) - set(typed)) if not each.isascii()]
     odd = [each for each in missed if unicodedata.category(each) in ("Zs", "Cf", "Pi", "Pf", "Pd")]
     names = ", ".join(f"U+{ord(each):04X} ({unicodedata.name(each).lower()})" for each in odd[:4])
@@ -82,17 +90,15 @@ def name_lookalikes(true: str, typed: str) -> str:
 
 
 def is_legacy(text: str) -> bool:
-    """Not UTF-8 with a few bad bytes. In Shift JIS or GBK some pairs of bytes are valid UTF-8 by chance."""
-    return has_strays(text) and len(text.encode("utf-8", "ignore").decode()) * 2 < len(text) + _count_ascii(text)
-
-
-def _count_ascii(text: str) -> int:
-    return len(text.encode("ascii", "ignore"))
+    """Tells another encoding from UTF-8 with a few bad bytes. In Shift JIS or GBK some pairs are UTF-8 by chance."""
+    if not has_invalid_bytes(text):
+        return False
+    return len(text.encode("utf-8", "ignore").decode()) * 2 < len(text) + len(text.encode("ascii", "ignore"))
 
 
 def may_have_pairs(text: str) -> bool:
-    """Whether it could be Shift JIS, GBK or Big5, where a letter's second byte can look like ASCII."""
-    return is_legacy(text) and bool(_STRAY_PAIR.search(text))
+    """Says whether it could be Shift JIS, GBK or Big5, where a letter's second byte can look like ASCII."""
+    return is_legacy(text) and bool(_INVALID_PAIR.search(text))
 
 
 def splits_pair(text: str, at: int) -> bool:
@@ -104,8 +110,8 @@ def splits_pair(text: str, at: int) -> bool:
     return len(Encoding().encode(text[start:at])) % 2 == 1
 
 
-def spelled_like(new: str, text: str, shown: str) -> str:
-    """`new` in the one-byte encoding of `text`, if that is what it has."""
+def encoded_like(new: str, text: str, shown: str) -> str:
+    """Returns `new` in the one-byte encoding of `text`, if that is what it has."""
     if new.isascii() or not is_legacy(text):
         return new
     stored = new.translate(_STORED)

@@ -1,4 +1,4 @@
-"""What the parts of the daemon share."""
+"""Holds what the parts of the daemon share."""
 
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
@@ -10,9 +10,10 @@ from typing import Any
 from bus_schema.base import Caller
 from services.lib.config.live import LiveSettings
 from services.lib.runtime.tasks import Tasks
-from services.lib.tools import Toolbox
+from services.lib.tools import Call, Toolbox
 from services.machine.fs.path_rules import PathRules, PathRulesCache
 from services.machine.undo.checkpoints.tracker import Checkpoints
+from services.machine.undo.file_changes import Changer
 from services.machine.undo.history import History
 
 
@@ -33,6 +34,9 @@ class Machine:
     def path_rules(self, caller: Caller) -> PathRules:
         return self._path_rules.get(caller)
 
+    def changer(self, call: Call) -> Changer:
+        return Changer(self.history, call, self.path_rules(call.caller))
+
     @cached_property
     def _path_rules(self) -> PathRulesCache:
         return PathRulesCache(self.settings, self.home, self.yolo)
@@ -45,7 +49,7 @@ class Machine:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        checkpoints = Checkpoints(self.home, self.settings, self._path_rules, self.history, self.toolbox)
+        checkpoints = Checkpoints(self._path_rules, self.history, self.toolbox)
         self.cleanup.callback(checkpoints.close)
         return checkpoints
 

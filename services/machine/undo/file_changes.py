@@ -1,35 +1,25 @@
-"""Writes, edits, moves and deletions: what each would do, whether it must ask, and then the deed."""
+"""Plans each write, edit, move and deletion, asks the owner where it must, and carries it out."""
 
 import hashlib
 import os
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from bus_schema.files import Changed
 from services.lib.tools import Call, Failed, Invalid, NotFound, Refused
-from services.machine.fs import editing
+from services.machine.fs import editing, states
 from services.machine.fs.access import asks_first, locate, missing, open_file
 from services.machine.fs.errors import require_file, size_text
-from services.machine.fs.operations import Fill, fill_with
+from services.machine.fs.operations import Writer, write_chunks
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within, real_path
 from services.machine.fs.reading import MAX_WHOLE, read_whole
-from services.machine.fs.states import (
-    State,
-    Step,
-    Tail,
-    chunk_name,
-    chunks_of,
-    everything_in,
-    missing_folders,
-    outline_at,
-    paths_of,
-    replacing,
-)
-from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_strays, is_binary, require_text
+from services.machine.fs.states import State, Step, Tail, chunk_name, chunks_of, missing_folders, state_at
+from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_invalid_bytes, require_text, text_of
 from services.machine.undo.history import History, change_by
 
 MAX_ENTRIES = 250_000
@@ -37,102 +27,117 @@ IN_PLACE_BYTES = 1 << 20
 """A larger file is appended to where it lies, so the cost does not follow its size."""
 MAX_PREVIEW = 100_000
 MIN_MATCH = 8
+_CHANGE_MODE = "Ask the owner, or change its mode first."
+
+
+type Texts = tuple[str, str]  # These are the texts before and after a change.
+type Entries = list[tuple[str, State]]
+
+
+class Target(NamedTuple):
+    typed: str
+    real: str
+    before: State | None  # None means that no file is there yet.
 
 
 @dataclass
 class Changer:
-    """For one call, on the history's thread."""
+    """It serves one call, on the history's thread."""
 
     history: History
     call: Call
     path_rules: PathRules
 
     def write(self, typed: str, content: str, append: bool, if_match: str | None) -> Changed:
-        real, before = self.target(typed)
+        target = self.target(typed)
+        _, real, before = target
         if if_match:
             self.path_rules.check(real, shown=typed)
-        elif append and before and before.size > IN_PLACE_BYTES and (tail := _tail_for(real, typed, content)):
-            return self._append(typed, real, tail, content)
-        old = self._read(real, typed) if before and (append or if_match or before.size <= MAX_WHOLE) else None
+        elif append and before and before.size > IN_PLACE_BYTES and (tail := _tail_for(target, content)):
+            return self._append(target, tail, content)
+        old = _read(target) if before and (append or if_match or before.size <= MAX_WHOLE) else None
         if if_match:
             _require_version(old, if_match, typed)
-        encoding, note = Encoding.of(old or b""), ""
+        encoding = Encoding.of(old or b"")
         if append and old:
             require_text(old, typed)
             was = encoding.decode(old, typed)
             text = was + editing.addition(was, content, typed)
         else:
-            was, text = _text_of(old or b""), content.removeprefix("\ufeff") if encoding.mark else content
-            note = " It was not UTF-8, and now is." if has_strays(was) else ""
+            decoded = text_of(old or b"")
+            was = "(binary)" if decoded is None else decoded
+            text = content.removeprefix("\ufeff") if encoding.mark else content
         data = encoding.encode(text)
-        did = "Created" if not before else "Appended to" if append else "Overwrote"
-        version = f", {_version(data)}" * self.path_rules.may_read
-        said = f"{did} {self.path_rules.show(real)} ({size_text(len(data))}{version}).{note}"
-        return self._put("write_file", typed, real, before, old, data, (was, text), said)
+        did = "Appended to" if append else "Overwrote"
+        version = f", {_version(data)}" if self.path_rules.may_read else ""
+        message = f"{did if before else 'Created'} {self.path_rules.show(real)} ({size_text(len(data))}{version})."
+        if not append and has_invalid_bytes(was):
+            message += " It was not UTF-8, and now is."
+        return self._put("write_file", target, old, data, (was, text), message)
 
     def edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
-        real, before = self.target(typed)
-        if not before:
-            raise missing(self.path_rules, real, typed)
+        target = self.target(typed)
+        if not target.before:
+            raise missing(self.path_rules, target.real, typed)
         if not self.path_rules.may_read:  # Whether `old` is found tells what the file holds.
             raise Refused("edit_file needs the grant 'read' too. Use write_file, or ask the owner for a key with both.")
-        old = self._read(real, typed)
+        old = _read(target)
         require_text(old, typed)
         encoding = Encoding.of(old)
         was = encoding.decode(old, typed)
         text, count = editing.replace(was, old_text, new_text, every, typed)
-        said = f"Edited {self.path_rules.show(real)}: {count} {'place' if count == 1 else 'places'}."
-        return self._put("edit_file", typed, real, before, old, encoding.encode(text), (was, text), said)
+        message = f"Edited {self.path_rules.show(target.real)}: {count} {'place' if count == 1 else 'places'}."
+        return self._put("edit_file", target, old, encoding.encode(text), (was, text), message)
 
     def delete(self, typed: str, recursive: bool) -> Changed:
-        real, entries = self._subject(typed, recursive, deleting=True)
+        real, entries = self._entries_to_remove(typed, recursive, deleting=True)
         steps = [Step.at(path, state, None) for path, state in reversed(entries)]
         listed = "\n".join(f"delete {self.path_rules.show(path)}" for path, _ in entries[:200])
-        listed += f"\n… and {len(entries) - 200} more" * (len(entries) > 200)
+        if len(entries) > 200:
+            listed += f"\n… and {len(entries) - 200} more"
         self.ask("delete", steps, listed, asks_first(self.path_rules, typed, real))
         inside = f" and the {len(entries) - 1} entries in it" if len(entries) > 1 else ""
         steps = self.history.save(steps)
         self.perform(f"delete_file {self.path_rules.show(real)}", steps)
         return self.reply(f"Deleted {self.path_rules.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)
 
-    def move(self, typed_source: str, typed: str, overwrite: bool) -> Changed:
-        source, entries = self._subject(typed_source)
+    def move(self, src: str, typed: str, overwrite: bool) -> Changed:
+        source, entries = self._entries_to_remove(src)
         real = locate(self.path_rules, typed, write=True, follow=False)
         if real == source:  # On a case-blind disk, or for an accent, the new spelling is the point.
             real = os.path.join(os.path.dirname(source), os.path.basename(os.path.normpath(typed)))
             if real == source or not os.path.lexists(real) or not os.path.samestat(os.lstat(real), os.lstat(source)):
-                raise Invalid(f"{typed_source} and {typed} are the same. Name another destination.")
+                raise Invalid(f"{src} and {typed} are the same. Name another destination.")
             there = None
         else:
-            there = outline_at(real)
+            there = state_at(real)
         if is_within(real, source):
-            raise Invalid(f"{typed_source} can't be moved into itself. Name another destination.")
-        if (there and there.kind == "folder") or (typed.endswith("/") and entries[0][1].kind != "folder"):
+            raise Invalid(f"{src} can't be moved into itself. Name another destination.")
+        kind = entries[0][1].kind
+        if (there and there.kind == "folder") or (typed.endswith("/") and kind != "folder"):
             inside = os.path.join(typed, os.path.basename(source))
-            raise Invalid(
-                f"The destination {typed} {'exists as' if there else 'names'} a folder. Did you mean {inside}?"
-            )
-        if there and entries[0][1].kind == "link" and real_path(source) == real:
-            raise Invalid(
-                f"{typed_source} is a link to {typed}, which the move would destroy. Delete the link instead."
-            )
+            verb = "exists as" if there else "names"
+            raise Invalid(f"The destination {typed} {verb} a folder. Did you mean {inside}?")
+        if there and kind == "link" and real_path(source) == real:
+            raise Invalid(f"{src} is a link to {typed}, which the move would destroy. Delete the link instead.")
         if there and not overwrite:
             raise Invalid(f"The destination {typed} exists. Pass overwrite: true to replace it, or name another.")
-        self.history.occupy([real])
+        self.history.reserve([real])
         guarded = asks_first(self.path_rules, typed, real)
         for path, state in entries:
-            self.history.give_way()
-            self.path_rules.check(arrival := real + path[len(source) :], write=True, folder=state.kind == "folder")
+            self.history.yield_to_small()
+            arrival = real + path[len(source) :]
+            self.path_rules.check(arrival, write=True, folder=state.kind == "folder")
             guarded = guarded or self.path_rules.asks_to_write(path) or self.path_rules.asks_to_write(arrival)
         steps = missing_folders(real) + ([Step.at(real, there, None)] if there else [])
         shown = f"{self.path_rules.show(source)} to {self.path_rules.show(real)}"
         self.ask("delete" if there and self.call.asks_for("delete") else "write", steps, f"move {shown}", guarded)
         steps = self.history.save(steps)
-        steps += self._moving(source, real, entries)
+        steps += self._move_steps(source, real, entries)
         self.perform(f"move_path {shown}", steps)
         return self.reply(f"Moved {shown}.", real, f"move {shown}", steps)
 
-    def _moving(self, source: str, real: str, entries: list[tuple[str, State]]) -> list[Step]:
+    def _move_steps(self, source: str, real: str, entries: Entries) -> list[Step]:
         """Between disks the files go through the undo store."""
         if _is_one_disk(source, real):
             return [Step.move(source, real)]
@@ -142,31 +147,31 @@ class Changer:
             raise Invalid(f"Only plain files of up to {limit} in all are moved between disks. Use a command.")
         return [Step.at(real + step.path[len(source) :], None, step.before) for step in leaving] + leaving[::-1]
 
-    def target(self, typed: str) -> tuple[str, State | None]:
-        """Where a file would be written, and what is there."""
+    def target(self, typed: str) -> Target:
         real = locate(self.path_rules, typed, write=True)
         if typed.endswith(("/", os.sep)):
             raise Invalid(f"{typed} names a folder. Name a file in it; missing folders are made.")
-        if before := outline_at(real):
+        if before := state_at(real):
             require_file(os.lstat(real).st_mode, typed)
             if not os.access(real, os.W_OK):
-                raise Refused(
-                    f"{typed} is read-only (mode {before.mode:04o}). Ask the owner, or change its mode first."
-                )
+                raise Refused(f"{typed} is read-only (mode {before.mode:04o}). {_CHANGE_MODE}")
         else:
             self.path_rules.check(real, write=True, shown=typed)
-        return real, before
+        return Target(typed, real, before)
 
     def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
         """Returns if the change may go ahead."""
-        self.history.occupy(paths_of(steps))
+        self.history.reserve(states.paths_of(steps))
         for step in steps:
-            self.history.give_way()
-            if step.after and step.after.kind == "folder" and not step.before:
-                _check_new_folder(self.path_rules, step.path)
-            guarded = guarded or self.path_rules.asks_to_write(step.path)
-        size, limit = sum(step.before.size for step in steps if step.before), self.history.max_change_bytes
-        if size > limit:
+            self.history.yield_to_small()
+            path = step.path
+            # A glob that allows a file allows the folders that lead to it, unless they are guarded.
+            is_new_folder = step.after and step.after.kind == "folder" and not step.before
+            if is_new_folder and (self.path_rules.is_read_only(path) or self.path_rules.is_protected(path)):
+                self.path_rules.check(path, write=True, folder=True)
+            guarded = guarded or self.path_rules.asks_to_write(path)
+        limit = self.history.max_change_bytes
+        if sum(step.before.size for step in steps if step.before) > limit:
             reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
             self.call.require_approval(reason, preview, "a file change that can't be undone")
         elif guarded:
@@ -175,32 +180,23 @@ class Changer:
         elif self.call.asks_for(action):
             self.call.require_approval(f"The owner approves every {action}", preview, action)
 
-    def perform(self, title: str, steps: list[Step], fill: Fill | None = None, reverts: str = "") -> None:
+    def perform(self, title: str, steps: list[Step], write: Writer | None = None, reverts: str = "") -> None:
         if self.call.stop_reason:  # To prepare a large change takes long.
             raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
-        self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.path_rules, fill)
+        self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.path_rules, write)
 
-    def reply(self, said: str, real: str, diff: str, steps: list[Step]) -> Changed:
+    def reply(self, message: str, real: str, diff: str, steps: list[Step]) -> Changed:
         whole = all(step.before.is_restorable for step in steps if step.before)
-        said += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
-        return Changed(said, self.path_rules.show(real), diff, whole)
+        message += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
+        return Changed(message, self.path_rules.show(real), diff, whole)
 
-    def _put(
-        self,
-        tool: str,
-        typed: str,
-        real: str,
-        before: State | None,
-        old: bytes | None,
-        data: bytes,
-        texts: tuple[str, str],
-        said: str,
-    ) -> Changed:
+    def _put(self, tool: str, target: Target, old: bytes | None, data: bytes, texts: Texts, message: str) -> Changed:
+        typed, real, before = target
         shown = self.path_rules.show(real)
         if data == old and self.path_rules.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
         self._require_open_folder(real)
-        after = replace(replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
+        after = replace(states.replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
         steps = [*missing_folders(real), Step.at(real, before, after)]
         preview = editing.diff(*texts, shown, MAX_PREVIEW)
         self.ask("write", steps, preview, asks_first(self.path_rules, typed, real))
@@ -208,48 +204,42 @@ class Changer:
         kept = steps[-1].before
         if old is not None and kept and kept.chunks is not None and kept.chunks != chunks_of(old, chunk_name):
             raise Failed(f"{typed} was changed by something else just now. Nothing was written; try again.")
-        self.perform(f"{tool} {shown}", steps, partial(fill_with, [data]))
-        return self.reply(said + _new_owner(real, before), real, self._recorded(real, preview), steps)
+        self.perform(f"{tool} {shown}", steps, partial(write_chunks, [data]))
+        return self.reply(message + _new_owner(real, before), real, self._diff_for_audit(real, preview), steps)
 
-    def _append(self, typed: str, real: str, tail: Tail, content: str) -> Changed:
-        shown, steps = self.path_rules.show(real), [Step(os.fsencode(real), tail=tail)]
+    def _append(self, target: Target, tail: Tail, content: str) -> Changed:
+        typed, real, _ = target
+        shown = self.path_rules.show(real)
+        steps = [Step(os.fsencode(real), tail=tail)]
         preview = editing.diff("", content, f"{shown} (at its end)", MAX_PREVIEW)
         self.ask("write", steps, preview, asks_first(self.path_rules, typed, real))
         self.perform(f"write_file {shown}", steps)
-        said = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
-        return self.reply(said, real, self._recorded(real, preview), steps)
+        message = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
+        return self.reply(message, real, self._diff_for_audit(real, preview), steps)
 
-    def _recorded(self, real: str, diff: str) -> str:
+    def _diff_for_audit(self, real: str, diff: str) -> str:
         if self.path_rules.has_secret_name(real):
             return ""
-        return diff[: editing.MAX_DIFF] + editing.CUT * (len(diff) > editing.MAX_DIFF)
+        return diff[: editing.MAX_DIFF] + editing.CUT if len(diff) > editing.MAX_DIFF else diff
 
     def _require_open_folder(self, path: str) -> None:
-        """Found before the first step, so that a deletion does not stop halfway."""
+        """This is checked before the first step, so that a deletion does not stop halfway."""
         folder = os.path.dirname(path)
         if not os.access(folder, os.W_OK) and os.path.isdir(folder):
-            raise Refused(
-                f"Nothing changed: the folder {self.path_rules.show(folder)} is read-only. "
-                "Ask the owner, or change its mode first."
-            )
+            raise Refused(f"Nothing changed: the folder {self.path_rules.show(folder)} is read-only. {_CHANGE_MODE}")
 
-    def _read(self, real: str, typed: str) -> bytes:
-        with open(open_file(real, typed)[0], "rb") as file:
-            return read_whole(file, typed)
-
-    def _subject(
-        self, typed: str, recursive: bool = True, deleting: bool = False
-    ) -> tuple[str, list[tuple[str, State]]]:
-        """What a move or a deletion takes away. The key must be allowed to change every entry of it."""
+    def _entries_to_remove(self, typed: str, recursive: bool = True, deleting: bool = False) -> tuple[str, Entries]:
+        """Returns what a move or a deletion takes away. The key must be allowed to change every entry of it."""
         real = locate(self.path_rules, typed, write=True, follow=False)
         if real == os.path.dirname(real) or any(is_within(root, real) for root in self.path_rules.fixed):
             raise Refused(f"{typed} is a root, or holds one, and is never moved or deleted. Name what is inside it.")
-        if not (state := outline_at(real)):
+        state = state_at(real)
+        if not state:
             raise missing(self.path_rules, real, typed)
-        entries: list[tuple[str, State]] = []
-        self.history.occupy([real])
-        for path, each in islice(everything_in(real, state), MAX_ENTRIES + 1):
-            self.history.give_way()
+        entries: Entries = []
+        self.history.reserve([real])
+        for path, each in islice(states.walk_states(real, state), MAX_ENTRIES + 1):
+            self.history.yield_to_small()
             if entries and not recursive:
                 raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all in it.")
             if why := self.path_rules.refusal(path, write=True, folder=each.kind == "folder"):
@@ -262,11 +252,18 @@ class Changer:
         return real, entries
 
 
-def _tail_for(real: str, typed: str, content: str) -> Tail | None:
-    """None if the file must be written anew: it has other names, which keep the old content, or wide characters."""
-    descriptor, found = open_file(real, typed)
-    with open(descriptor, "rb") as file:
-        require_text(head := file.read(SNIFF_BYTES), typed)
+def _read(target: Target) -> bytes:
+    with open_file(target.real, target.typed) as file:
+        return read_whole(file, target.typed)
+
+
+def _tail_for(target: Target, content: str) -> Tail | None:
+    """Returns None if the file must be written anew: it has other hard links, or wide characters."""
+    typed = target.typed
+    with open_file(target.real, typed) as file:
+        found = os.fstat(file.fileno())
+        head = file.read(SNIFF_BYTES)
+        require_text(head, typed)
         if found.st_nlink > 1 or Encoding.of(head).is_wide:
             return None
         file.seek(max(found.st_size - IN_PLACE_BYTES, 0))
@@ -275,7 +272,7 @@ def _tail_for(real: str, typed: str, content: str) -> Tail | None:
 
 
 def _new_owner(real: str, before: State | None) -> str:
-    now = outline_at(real)
+    now = state_at(real)
     if before and before.owner and now and now.owner and now.owner[0] != before.owner[0]:
         return f" It was user {before.owner[0]}'s, and is now user {now.owner[0]}'s: only root may give a file away."
     return ""
@@ -284,20 +281,6 @@ def _new_owner(real: str, before: State | None) -> str:
 def _is_one_disk(source: str, real: str) -> bool:
     above = missing_folders(real)
     return os.stat(os.path.dirname(above[0].path if above else real)).st_dev == os.stat(os.path.dirname(source)).st_dev
-
-
-def _check_new_folder(path_rules: PathRules, path: str) -> None:
-    """A glob that allows a file allows the folders that lead to it, unless they are guarded."""
-    if path_rules.is_read_only(path) or path_rules.is_protected(path):
-        path_rules.check(path, write=True, folder=True)
-
-
-def _text_of(data: bytes) -> str:
-    """For a diff alone."""
-    try:
-        return "(binary)" if is_binary(data) else Encoding.of(data).decode(data, "")
-    except Invalid:
-        return "(binary)"
 
 
 def _version(data: bytes) -> str:

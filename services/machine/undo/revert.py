@@ -11,21 +11,11 @@ from msgspec.structs import replace
 from bus_schema.files import ChangeEntry, ChangeList, ListChanges, Undo, Undone
 from services.lib.runtime.text import one_line
 from services.lib.tools import Failed, Invalid, NotFound, Refused
+from services.machine.fs import states
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_among
 from services.machine.fs.platforms import open_exactly
-from services.machine.fs.states import (
-    State,
-    Step,
-    Tail,
-    chunk_name,
-    everything_in,
-    is_same,
-    missing_folders,
-    outline_at,
-    paths_of,
-    with_content,
-)
+from services.machine.fs.states import State, Step, Tail, is_same, missing_folders, paths_of, state_at
 from services.machine.undo.file_changes import MAX_ENTRIES, Changer
 from services.machine.undo.store import Change, Store
 
@@ -33,40 +23,43 @@ MAX_NAMED = 8
 
 
 class Reversal:
-    """The steps that take others back, planned against what is on the disk now."""
+    """Plans the steps that take others back, against what is on the disk now."""
 
-    def __init__(self, steps: list[Step], path_rules: PathRules | None, give_way: Callable[[], None]) -> None:
-        """`reach` is None for the owner."""
+    def __init__(self, steps: list[Step], path_rules: PathRules | None, yield_to_small: Callable[[], None]) -> None:
+        """`path_rules` is None for the owner."""
         self.steps: list[Step] = []
         self.changed_since: list[str] = []
-        self.discarded: list[str] = []
-        """Files whose present content would go."""
-        self.left: dict[str, list[str]] = {}
-        """Paths that can't be put back, by the reason."""
-        self._reach, self._give_way = path_rules, give_way
+        self.discarded: list[str] = []  # These files would lose their present content.
+        self.left: dict[str, list[str]] = {}  # These paths can't be put back, for the reason that is their key.
+        self._path_rules = path_rules
+        self._yield_to_small = yield_to_small
         self._planned: dict[str, State | None] = {}
         for has_states, run in groupby(reversed(steps), lambda step: not (step.source or step.tail)):
             if has_states:
                 self._put_back(run)
-            else:
-                for step in run:
-                    self._turn_tail(step, step.tail) if step.tail else self._move_back(step)
+                continue
+            for step in run:
+                if step.tail:
+                    self._reverse_tail(step, step.tail)
+                else:
+                    self._move_back(step)
 
     def _now(self, path: str) -> State | None:
-        return self._planned[path] if path in self._planned else outline_at(path)
+        return self._planned[path] if path in self._planned else state_at(path)
 
     def _add(self, path: str, now: State | None, wanted: State | None) -> None:
-        self._give_way()
+        self._yield_to_small()
         for step in missing_folders(path, self._planned) if wanted else ():
             self._add(step.path, None, step.after)
         self.steps.append(Step.at(path, now, wanted))
         self._planned[path] = wanted
 
-    def _turn_tail(self, step: Step, tail: Tail) -> None:
-        if self._reach:
-            self._reach.check(step.path, write=True)
+    def _reverse_tail(self, step: Step, tail: Tail) -> None:
+        if self._path_rules:
+            self._path_rules.check(step.path, write=True)
         end = None
-        if (now := self._now(step.path)) and now.kind == "file" and now.size >= tail.start:
+        now = self._now(step.path)
+        if now and now.kind == "file" and now.size >= tail.start:
             with open(open_exactly(step.path), "rb") as file:
                 file.seek(tail.start)
                 end = file.read(len(tail.data) + 1)
@@ -81,21 +74,19 @@ class Reversal:
             there = None  # Only its letter case changed.
         if there and not moved:
             return
-        if there or not moved:
-            raise Failed(
-                f"The move can't be taken back: {step.source} is in use again. Move that away first."
-                if there
-                else f"The move can't be taken back: {step.path} is gone. Undo what removed it first."
-            )
-        for path, state in islice(everything_in(step.path, moved), MAX_ENTRIES) if self._reach else ():
-            self._give_way()
-            for end in (path, step.source + path[len(step.path) :]):
-                if self._reach:
-                    self._reach.check(end, write=True, folder=state.kind == "folder")
+        if there:
+            raise Failed(f"The move can't be taken back: {step.source} is in use again. Move that away first.")
+        if not moved:
+            raise Failed(f"The move can't be taken back: {step.path} is gone. Undo what removed it first.")
+        if self._path_rules:
+            for path, state in islice(states.walk_states(step.path, moved), MAX_ENTRIES):
+                self._yield_to_small()
+                for end in (path, step.source + path[len(step.path) :]):
+                    self._path_rules.check(end, write=True, folder=state.kind == "folder")
         for each in missing_folders(step.source, self._planned):
             self._add(each.path, None, each.after)
         self.steps.append(Step.move(step.path, step.source))
-        self._planned[step.path], self._planned[step.source] = None, moved
+        self._planned |= {step.path: None, step.source: moved}
 
     def _put_back(self, newest_first: Iterable[Step]) -> None:
         history: dict[str, list[Step]] = {}
@@ -125,16 +116,17 @@ class Reversal:
             self._add(path, self._planned[path], wanted)
 
     def _difference(self, path: str, steps: list[Step]) -> tuple[str, State | None, State | None] | None:
-        self._give_way()
-        wanted, now = steps[-1].before, self._now(path)
+        self._yield_to_small()
+        wanted = steps[-1].before
+        now = self._now(path)
         is_folder = all(state.kind == "folder" for state in (wanted, now) if state)
-        if self._reach and self._reach.refusal(path, write=True, folder=is_folder):
+        if self._path_rules and self._path_rules.refusal(path, write=True, folder=is_folder):
             self.left.setdefault("is out of this key's reach", []).append(path)
             return None
         seen = now
         if now and now.size in [state.size for state in (wanted, steps[0].after) if state and state.chunks]:
             with suppress(PermissionError):
-                seen = now if path in self._planned else with_content(path, now, chunk_name)
+                seen = now if path in self._planned else states.with_content(path, now, states.chunk_name)
         elif now and now.kind == "file" and not now.size:
             seen = State("file", now.mode, chunks=(), modified=now.modified)
         if is_same(seen, wanted):
@@ -152,10 +144,9 @@ class Reversal:
 
 
 def undo(changer: Changer, request: Undo) -> Undone:
-    store, caller = changer.history.store, changer.call.caller
-    calls = _chosen(store, request, "" if caller.is_owner else caller.key)
+    calls = _chosen(changer.history.store, request, _own_key(changer))
     kept = {_to_keep(changer.path_rules, typed) for typed in request.keep}
-    said, problems, undone, paths = [], [], [], []
+    lines, problems, undone, paths = [], [], [], []
     for call in calls:
         try:
             line, left, put_back = _undo_call(changer, call, request.force, kept)
@@ -164,20 +155,27 @@ def undo(changer: Changer, request: Undo) -> Undone:
                 raise
             problems.append(f"{call}: {error}")
         else:
-            said.append(line)
+            lines.append(line)
             undone.append(call)
             problems += left
             paths += put_back
     if not undone:
         raise Failed("\n".join(problems[:100]))
-    said = said[:100] + [f"… and {len(said) - 100} more."] * (len(said) > 100)
-    said.append(f"To redo, undo {changer.call.id}.")
-    return Undone("\n".join(said), undone, list(dict.fromkeys(paths))[:100], problems[:100])
+    if len(lines) > 100:
+        lines[100:] = [f"… and {len(lines) - 100} more."]
+    lines.append(f"To redo, undo {changer.call.id}.")
+    return Undone("\n".join(lines), undone, list(dict.fromkeys(paths))[:100], problems[:100])
+
+
+def _own_key(changer: Changer) -> str:
+    """An agent sees only its own key's changes. The owner sees all."""
+    return "" if changer.call.caller.is_owner else changer.call.caller.key
 
 
 def _to_keep(path_rules: PathRules, typed: str) -> str:
-    """A slip of the pen must not cost the file that was meant."""
-    if not os.path.lexists(path := entry_path(absolute(typed, path_rules.roots[0] if path_rules.roots else os.sep))):
+    """A typing error must not cost the file that was meant."""
+    path = entry_path(absolute(typed, path_rules.roots[0] if path_rules.roots else os.sep))
+    if not os.path.lexists(path):
         raise Invalid(f"There is no {one_line(path, 300)} to keep, so nothing was undone. Name it from the first root.")
     return path
 
@@ -185,9 +183,10 @@ def _to_keep(path_rules: PathRules, typed: str) -> str:
 def _chosen(store: Store, request: Undo, own_key: str) -> list[str]:
     if request.call:
         call = request.call.strip().removeprefix("job_")
-        if not (found := list(store.changes(call, own_key or request.key))) or not call:
+        found = list(store.changes(call, own_key or request.key)) if call else []
+        if not found:
             raise NotFound(
-                f"No change is kept for {one_line(call, 60)!r}{' of this key' * bool(own_key)}: that call changed "
+                f"No change is kept for {one_line(call, 60)!r}{' of this key' if own_key else ''}: that call changed "
                 "nothing that is covered, ran on another machine, or is too old. Check the id."
             )
         if all(change.undone for change in found) and not request.force:
@@ -195,23 +194,26 @@ def _chosen(store: Store, request: Undo, own_key: str) -> list[str]:
         return [call]
     changes = store.changes(key=own_key or request.key, since=request.since)
     calls = (change.call for change in changes if not change.undone and not change.reverts)
-    if not (chosen := list(dict.fromkeys(calls if request.key or request.since is not None else islice(calls, 1)))):
-        whose = " by this key" if own_key else f" by the key {one_line(request.key, 60)}" if request.key else ""
-        raise NotFound(f"There is no change{whose} left to undo{' from that time' * (request.since is not None)}.")
-    return chosen
+    if chosen := list(dict.fromkeys(calls if request.key or request.since is not None else islice(calls, 1))):
+        return chosen
+    whose = f" by the key {one_line(request.key, 60)}" if request.key else ""
+    when = "" if request.since is None else " from that time"
+    raise NotFound(f"There is no change{' by this key' if own_key else whose} left to undo{when}.")
 
 
 def _undo_call(changer: Changer, call: str, force: bool, kept: set[str]) -> tuple[str, list[str], list[str]]:
-    """A line that says what was done, lines on what was not, and the paths."""
-    history, path_rules, store = changer.history, changer.path_rules, changer.history.store
+    """Returns a line that says what was done, lines on what was not, and the paths."""
+    history = changer.history
+    path_rules = changer.path_rules
+    store = history.store
     changes = list(store.changes(call))
     changes = [change for change in changes if not change.undone] or changes
     if not changes:
         raise NotFound("It has just left the undo store, which is full.")
-    steps = [step for change in reversed(changes) for step in store.steps(change)]
-    history.occupy(paths_of(steps))
+    steps = [*store.steps(change) for change in reversed(changes)]
+    history.reserve(paths_of(steps))
     steps = [step for step in steps if not is_among(step.path, kept)]
-    plan = Reversal(steps, None if changer.call.caller.is_owner else path_rules, history.give_way)
+    plan = Reversal(steps, None if changer.call.caller.is_owner else path_rules, history.yield_to_small)
     title = changes[0].title
     if plan.changed_since and not force:
         raise Refused(
@@ -219,24 +221,23 @@ def _undo_call(changer: Changer, call: str, force: bool, kept: set[str]) -> tupl
             f"Undo the later change first, or the owner can overwrite it with `{history.undo_command(call)} --force`."
         )
     if not (force or kept):
-        unsure = paths_of([step for change in changes if change.unsure for step in store.steps(change)])
+        unsure = paths_of([*store.steps(change) for change in changes if change.unsure])
         _ask_about_edits(changer, call, title, [path for path in plan.discarded if path in unsure])
     left = [f"Left as it is, since it {why}: {_named(path_rules, paths)}." for why, paths in plan.left.items()]
     paths = list(dict.fromkeys(step.path for step in plan.steps))
     if plan.steps:
         deletes = changer.call.asks_for("delete") and any(step.before and not step.after for step in plan.steps)
         guarded = any(path_rules.asks_to_write(step.source) for step in plan.steps if step.source)
-        changer.ask(
-            "delete" if deletes else "write", plan.steps, f"undo {title}: {_named(path_rules, paths, 200)}", guarded
-        )
+        preview = f"undo {title}: {_named(path_rules, paths, 200)}"
+        changer.ask("delete" if deletes else "write", plan.steps, preview, guarded)
         changer.perform(f"undo {title}"[:200], history.save(plan.steps, pass_unreadable=True), reverts=call)
     elif "is out of this key's reach" in plan.left:
         raise Refused(f"{left[0]} The owner can use `{history.undo_command(call)}`.")
     with suppress(sqlite3.OperationalError):  # The files are back. Undoing it again would find nothing to do.
-        store.mark(call, True)
+        store.mark_undone(call, True)
         store.commit()
     line = f"Undid {call} ({title}): {_named(path_rules, paths) or 'no file needed to change'}."
-    return line + _overlap(store, changes, changer), left, [path_rules.show(path) for path in paths[:100]]
+    return line + _overlap(store, changes, _own_key(changer)), left, [path_rules.show(path) for path in paths[:100]]
 
 
 def _ask_about_edits(changer: Changer, call: str, title: str, paths: list[str]) -> None:
@@ -253,17 +254,13 @@ def _ask_about_edits(changer: Changer, call: str, title: str, paths: list[str]) 
         changer.call.require_approval(reason, preview, "an undo of a long command")
 
 
-def _overlap(store: Store, changes: list[Change], changer: Changer) -> str:
+def _overlap(store: Store, changes: list[Change], own_key: str) -> str:
     """Which of several running commands changed a file is a guess, so the others' changes are named."""
-    began, caller = changes[-1].began, changer.call.caller
-    rivals = {
-        other.call: None
-        for other in store.changes(key="" if caller.is_owner else caller.key, since=began)
-        if other.overlaps and not other.undone and other.began < changes[0].time
-    }
-    if rivals:
-        return f" Other commands ran meanwhile; changes put down to them remain: {', '.join(islice(rivals, 8))}."
-    return " Other commands ran meanwhile, and may have made some of these." * any(each.overlaps for each in changes)
+    later = (each for each in store.changes(key=own_key, since=changes[-1].began) if not each.undone)
+    if others := dict.fromkeys(each.call for each in later if each.overlaps and each.began < changes[0].time):
+        return f" Other commands ran meanwhile; changes put down to them remain: {', '.join(islice(others, 8))}."
+    shared = any(each.overlaps for each in changes)
+    return " Other commands ran meanwhile, and may have made some of these." if shared else ""
 
 
 def _named(path_rules: PathRules, paths: list[str], most: int = MAX_NAMED) -> str:

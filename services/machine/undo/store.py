@@ -4,7 +4,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +17,7 @@ VERSION = 1
 TRIM_TO = 0.8
 CHUNK_OVERHEAD = 100
 SPARE_BYTES = 128 << 20
-"""Left free for the rest of the home: the journal, and on the bridge Redis and the audit files."""
+"""This much is left free for the rest of the home: the journal, and on the bridge Redis and the audit files."""
 _STEPS = msgspec.msgpack.Decoder(list[Step])
 _COLUMNS = "call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, seq"
 
@@ -39,21 +39,22 @@ class Change(msgspec.Struct):
     seq: int = 0
 
 
-class Kept(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class CheckpointEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """An entry of a checkpoint."""
 
     state: State
     stamp: int = 0  # changes whenever the file does; 0 if it can't be trusted
 
 
-_KEPT = msgspec.msgpack.Decoder(Kept)
+_ENTRY = msgspec.msgpack.Decoder(CheckpointEntry)
 
 
 class Store:
-    """For one thread. Nothing is stored until `commit`."""
+    """Only one thread may use it. Nothing is stored until `commit`."""
 
     def __init__(self, path: Path) -> None:
-        self._db, self._path = sqlite3.connect(path), path
+        self._db = sqlite3.connect(path)
+        self._path = path
         self._uncommitted = self._unchecked = 0
         try:
             self._prepare(path)
@@ -62,7 +63,7 @@ class Store:
             raise
 
     def _prepare(self, path: Path) -> None:
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        version = self._pragma("user_version")
         if version > VERSION:
             raise Failed(f"The undo store {path} has format {version}, from a newer Hawser. Update Hawser here.")
         self._db.executescript(f"""
@@ -95,7 +96,7 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def keep(self, chunk: bytes) -> bytes:
+    def put_chunk(self, chunk: bytes) -> bytes:
         name = chunk_name(chunk)
         if self._db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", (name, chunk)).rowcount:
             self._grow(len(chunk) + CHUNK_OVERHEAD)
@@ -107,7 +108,8 @@ class Store:
         if self._unchecked >= CHUNK:
             # What is in the log takes as much room again when it is copied to the database.
             disk = shutil.disk_usage(self._path.parent)
-            if disk.free < (spare := min(SPARE_BYTES, disk.total // 16)) + self._uncommitted:
+            spare = min(SPARE_BYTES, disk.total // 16)
+            if disk.free < spare + self._uncommitted:
                 raise sqlite3.OperationalError(f"it would leave less than {spare >> 20} MiB of its disk free")
             self._unchecked = 0
 
@@ -128,43 +130,41 @@ class Store:
         self._db.execute("DELETE FROM changes WHERE seq = ?", (seq,))
 
     def changes(self, call: str = "", key: str = "", since: float | None = None) -> Iterator[Change]:
-        """The newest first."""
-        query = f"SELECT {_COLUMNS} FROM changes WHERE :key IN ('', key) AND time >= :since"
-        query += " AND call = :call" * bool(call) + " ORDER BY seq DESC"
+        """The newest change comes first."""
+        of_call = "AND call = :call" if call else ""
+        query = f"SELECT {_COLUMNS} FROM changes WHERE :key IN ('', key) AND time >= :since {of_call} ORDER BY seq DESC"
         return (Change(*row) for row in self._db.execute(query, {"call": call, "key": key, "since": since or 0}))
 
     def steps(self, change: Change) -> list[Step]:
         return _STEPS.decode(self._db.execute("SELECT steps FROM changes WHERE seq = ?", (change.seq,)).fetchone()[0])
 
-    def mark(self, call: str, undone: bool) -> None:
+    def mark_undone(self, call: str, undone: bool) -> None:
         """To undo an undo puts the first change in force again."""
         self._db.execute("UPDATE changes SET undone = ? WHERE call = ?", (undone, call))
         for reverted in {change.reverts for change in self.changes(call)} - {"", call}:
-            self.mark(reverted, not undone)
+            self.mark_undone(reverted, not undone)
 
-    def checkpoint(self, root: str) -> Iterator[tuple[str, Kept]]:
+    def checkpoint(self, root: str) -> Iterator[tuple[str, CheckpointEntry]]:
         """Each folder comes before what it holds."""
         query = "SELECT path, entry FROM kept WHERE path > ? AND path < ? ORDER BY path"
-        return ((os.fsdecode(path), _KEPT.decode(entry)) for path, entry in self._db.execute(query, _below(root)))
+        return ((os.fsdecode(path), _ENTRY.decode(entry)) for path, entry in self._db.execute(query, _below(root)))
 
-    def note(self, entries: list[tuple[str, Kept | None]]) -> None:
+    def save_entries(self, entries: list[tuple[str, CheckpointEntry | None]]) -> None:
         kept = [(os.fsencode(path), msgspec.msgpack.encode(entry)) for path, entry in entries if entry]
         self._db.executemany("REPLACE INTO kept VALUES (?, ?)", kept)
         gone = [(os.fsencode(path),) for path, entry in entries if not entry]
         self._db.executemany("DELETE FROM kept WHERE path = ?", gone)
 
-    def keep_only(self, roots: Iterable[str]) -> None:
-        """Forgets the checkpoints of folders that are no longer roots."""
+    def forget_other_roots(self, roots: Iterable[str]) -> None:
         bounds = [_below(root) for root in roots]
         inside = " OR ".join(["0", *["path > ? AND path < ?"] * len(bounds)])
-        self._db.execute(f"DELETE FROM kept WHERE NOT ({inside})", [bound for pair in bounds for bound in pair])
+        self._db.execute(f"DELETE FROM kept WHERE NOT ({inside})", [*pair for pair in bounds])
 
     def size(self) -> int:
-        pages, free, size = (
-            int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return (pages - free) * size
+        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
 
     def trim(self, limit: int, oldest: float) -> None:
         """Drops changes that are too old, and the oldest of the rest if the store is too large."""
@@ -173,10 +173,11 @@ class Store:
             return
         self._db.execute("DELETE FROM changes WHERE time < ?", (oldest,))
         live: set[bytes] = set()
-        used = sum(_cost(_KEPT.decode(entry).state, live) for (entry,) in self._db.execute("SELECT entry FROM kept"))
+        used = sum(_cost(_ENTRY.decode(entry).state, live) for (entry,) in self._db.execute("SELECT entry FROM kept"))
         newest = ""
         for seq, call, data in self._db.execute("SELECT seq, call, steps FROM changes ORDER BY seq DESC"):
-            newest, more = newest or call, set[bytes]()
+            newest = newest or call
+            more: set[bytes] = set()
             states = [step.before for step in _STEPS.decode(data) if step.before]
             used += len(data) + 200 + sum(_cost(state, more, live) for state in states)
             if used > limit * TRIM_TO and (call != newest or used > limit):
@@ -194,9 +195,9 @@ def _below(root: str) -> tuple[bytes, bytes]:
     return start, start[:-1] + bytes([start[-1] + 1])
 
 
-def _cost(state: State, seen: set[bytes], known: set[bytes] | None = None) -> int:
-    """The room that its chunks add to those `seen` and `known`. They are `seen` afterwards."""
+def _cost(state: State, seen: set[bytes], known: Container[bytes] = ()) -> int:
+    """Returns the room that its chunks add to those `seen` and `known`. They are `seen` afterwards."""
     chunks = state.chunks or ()
-    new = {name for name in chunks if name not in seen and not (known and name in known)}
+    new = {name for name in chunks if name not in seen and name not in known}
     seen |= new
     return CHUNK_OVERHEAD + len(new) * (state.size // max(len(chunks), 1) + CHUNK_OVERHEAD)

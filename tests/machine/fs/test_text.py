@@ -42,11 +42,11 @@ def wide(text, codec="utf-16-le"):
         (b"v=X", "X", "$$ $& $1 \\1", b"v=$$ $& $1 \\1"),
     ],
 )
-async def test_an_edit_changes_only_what_it_names_and_is_undone(desk, before, old, new, after):
-    file = desk.put("f", before)
-    await desk.ok("edit_file", path="f", old=old, new=new)
+async def test_an_edit_changes_only_what_it_names_and_is_undone(project, before, old, new, after):
+    file = project.put("f", before)
+    await project.ok("edit_file", path="f", old=old, new=new)
     assert file.read_bytes() == after
-    await desk.ok("undo_change")
+    await project.ok("undo_change")
     assert file.read_bytes() == before
 
 
@@ -63,9 +63,9 @@ async def test_an_edit_changes_only_what_it_names_and_is_undone(desk, before, ol
         (wide("ab")[:-1], "a", "b", "utf-16-le"),
     ],
 )
-async def test_an_edit_that_is_unclear_says_why_and_changes_nothing(desk, content, old, new, said):
-    file = desk.put("f", content)
-    assert said in await desk("edit_file", path="f", old=old, new=new)
+async def test_an_edit_that_is_unclear_says_why_and_changes_nothing(project, content, old, new, said):
+    file = project.put("f", content)
+    assert said in await project("edit_file", path="f", old=old, new=new)
     assert file.read_bytes() == content
 
 
@@ -93,19 +93,19 @@ def test_line_ends_never_change_what_an_edit_means(text, data):
         (b"", ""),
     ],
 )
-async def test_text_is_read_whatever_its_encoding(desk, content, text):
-    desk.put("f", content)
-    assert (await desk.ok("read_file", path="f")).reply.text == text
+async def test_text_is_read_whatever_its_encoding(project, content, text):
+    project.put("f", content)
+    assert (await project.ok("read_file", path="f")).reply.text == text
 
 
 @pytest.mark.parametrize(
     ("offset", "limit", "text"),
     [(2, 1, "2\n"), (1, 2, "1\n2\n"), (3, None, "3\n"), (-1, None, "3\n"), (-2, 1, "2\n"), (-9, None, "1\n2\n3\n")],
 )
-async def test_lines_are_chosen_from_either_end(desk, offset, limit, text):
-    desk.put("f", "1\n2\n3\n")
-    assert (await desk.ok("read_file", path="f", offset=offset, limit=limit)).reply.text == text
-    assert "ends with line 3" in await desk.ok("read_file", path="f", offset=4)
+async def test_lines_are_chosen_from_either_end(project, offset, limit, text):
+    project.put("f", "1\n2\n3\n")
+    assert (await project.ok("read_file", path="f", offset=offset, limit=limit)).reply.text == text
+    assert "ends with line 3" in await project.ok("read_file", path="f", offset=4)
 
 
 @given(st.text("aé😀\n", min_size=1, max_size=60), st.sampled_from([0, -1000, -3]), st.none() | st.integers(1, 3))
@@ -123,43 +123,43 @@ def test_following_the_pages_gives_every_character_once(text, offset, limit):
     assert "".join(pages) == wanted
 
 
-async def test_a_huge_file_is_read_in_little_memory(desk):
-    with desk.put("big", "first\n" + "x\n" * 9000).open("r+b") as file:
+async def test_a_huge_file_is_read_in_little_memory(project):
+    with project.put("big", "first\n" + "x\n" * 9000).open("r+b") as file:
         file.seek(1 << 30)
         file.write(b"\nlast\n")
     tracemalloc.start()
     try:
-        assert (await desk.ok("read_file", path="big", limit=1)).reply.text == "first\n"
-        assert await desk.ok("read_file", path="big", offset=-1) == "last\n"
-        assert "Use a command" in await desk("edit_file", path="big", old="first", new="1")
+        assert (await project.ok("read_file", path="big", limit=1)).reply.text == "first\n"
+        assert await project.ok("read_file", path="big", offset=-1) == "last\n"
+        assert "Use a command" in await project("edit_file", path="big", old="first", new="1")
         assert tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:
         tracemalloc.stop()
 
 
-async def test_an_image_comes_as_one_and_other_binaries_are_named(desk):
-    desk.put("picture", b"\x89PNG\r\n\x1a\n\0\0")
-    desk.put("program", b"\x7fELF\0")
-    assert (await desk.ok("read_file", path="picture")).reply.media_type == "image/png"
-    assert "binary" in await desk("read_file", path="program")
+async def test_an_image_comes_as_one_and_other_binaries_are_named(project):
+    project.put("picture", b"\x89PNG\r\n\x1a\n\0\0")
+    project.put("program", b"\x7fELF\0")
+    assert (await project.ok("read_file", path="picture")).reply.media_type == "image/png"
+    assert "binary" in await project("read_file", path="program")
 
 
-async def test_writing_keeps_the_byte_order_mark_and_appending_the_line_ends(desk):
-    file = desk.put("f", wide("old\r\n"))
-    await desk.ok("write_file", path="f", content="new\r\n")
-    await desk.ok("write_file", path="f", content="more\n", append=True)
+async def test_writing_keeps_the_byte_order_mark_and_appending_the_line_ends(project):
+    file = project.put("f", wide("old\r\n"))
+    await project.ok("write_file", path="f", content="new\r\n")
+    await project.ok("write_file", path="f", content="more\n", append=True)
     assert file.read_bytes() == wide("new\r\nmore\r\n")
 
 
-async def test_if_match_stops_a_write_over_a_newer_file(desk):
-    file, version = desk.put("f", "1"), hashlib.sha256(b"1").hexdigest()
-    assert version in await desk.ok("file_info", path="f")
-    await desk.ok("write_file", path="f", content="2", if_match=version)
-    assert "has changed" in await desk("write_file", path="f", content="3", if_match=version)
+async def test_if_match_stops_a_write_over_a_newer_file(project):
+    file, version = project.put("f", "1"), hashlib.sha256(b"1").hexdigest()
+    assert version in await project.ok("file_info", path="f")
+    await project.ok("write_file", path="f", content="2", if_match=version)
+    assert "has changed" in await project("write_file", path="f", content="3", if_match=version)
     assert file.read_text() == "2"
 
 
-async def test_simultaneous_edits_all_land(desk):
-    file = desk.put("f", "".join(f"line {number} of ten\n" for number in range(10)))
-    await asyncio.gather(*(desk.ok("edit_file", path="f", old=f"line {n} of ten", new=str(n)) for n in range(10)))
+async def test_simultaneous_edits_all_land(project):
+    file = project.put("f", "".join(f"line {number} of ten\n" for number in range(10)))
+    await asyncio.gather(*(project.ok("edit_file", path="f", old=f"line {n} of ten", new=str(n)) for n in range(10)))
     assert file.read_text() == "".join(f"{number}\n" for number in range(10))

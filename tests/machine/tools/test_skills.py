@@ -5,7 +5,7 @@ import pytest
 
 
 @pytest.fixture
-def shelf(bridge):
+def skills_dir(bridge):
     folder = bridge.user / ".claude" / "skills"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -19,23 +19,23 @@ def make(folder, text=None, encoding="utf-8"):
     return folder
 
 
-def test_nested_and_linked_skills_show_at_once_but_not_those_inside_a_skill(bridge, shelf, tmp_path):
+def test_nested_and_linked_skills_show_at_once_but_not_those_inside_a_skill(bridge, skills_dir, tmp_path):
     assert bridge.call("list_skills").startswith("No skills")
-    make(make(shelf / "group" / "pdf") / "inner")
-    (shelf / "linked").symlink_to(make(tmp_path / "far"))
-    (shelf / "loop").symlink_to(shelf)
-    (shelf / "dangling").symlink_to("nowhere")
-    make(shelf / "other" / "pdf")
+    make(make(skills_dir / "group" / "pdf") / "inner")
+    (skills_dir / "linked").symlink_to(make(tmp_path / "far"))
+    (skills_dir / "loop").symlink_to(skills_dir)
+    (skills_dir / "dangling").symlink_to("nowhere")
+    make(skills_dir / "other" / "pdf")
     assert bridge.call("list_skills") == "far: About far\npdf: About pdf\npdf-2: About pdf"
     assert bridge.call("list_skills", query="ABOUT far") == "far: About far"
     assert "Did you mean far" in bridge.call("read_skill", name="farr")
 
 
-def test_front_matter_as_people_save_it(bridge, shelf):
-    make(shelf / "a", "---\r\nname: a\r\ndescription: >\r\n  Café\r\n  menus\r\n---\r\n", "utf-8-sig")
-    make(shelf / "b", "---\nname: b\ndescription: Café\n---\n", "utf-16")
-    make(shelf / "c", "---\rname: c\rdescription: Use when: asked\r---\r")
-    make(shelf / "d", "---\n[[[\n---\n")
+def test_front_matter_as_people_save_it(bridge, skills_dir):
+    make(skills_dir / "a", "---\r\nname: a\r\ndescription: >\r\n  Café\r\n  menus\r\n---\r\n", "utf-8-sig")
+    make(skills_dir / "b", "---\nname: b\ndescription: Café\n---\n", "utf-16")
+    make(skills_dir / "c", "---\rname: c\rdescription: Use when: asked\r---\r")
+    make(skills_dir / "d", "---\n[[[\n---\n")
     assert bridge.call("list_skills").splitlines() == [
         "a: Café menus",
         "b: Café",
@@ -44,9 +44,9 @@ def test_front_matter_as_people_save_it(bridge, shelf):
     ]
 
 
-def test_files_inside_are_read_in_pages(bridge, shelf):
+def test_files_inside_are_read_in_pages(bridge, skills_dir):
     text = "".join(f"línea {number}\n" for number in range(3000))
-    (make(shelf / "pdf") / "notes.md").write_text(text)
+    (make(skills_dir / "pdf") / "notes.md").write_text(text)
     assert bridge.call("read_skill", name="PDF").endswith("Body\n[Files for `file`: notes.md]")
     got, offset = "", 0
     while more := re.search(
@@ -56,15 +56,15 @@ def test_files_inside_are_read_in_pages(bridge, shelf):
     assert offset and got + page == text
 
 
-def test_nothing_outside_protected_or_sensitive_is_read(bridge, shelf):
-    skill, keys = make(shelf / "pdf"), make(bridge.user / ".ssh")
-    for path in (keys / "config", shelf / "beside.txt", skill / ".env"):
+def test_nothing_outside_protected_or_sensitive_is_read(bridge, skills_dir):
+    skill, keys = make(skills_dir / "pdf"), make(bridge.user / ".ssh")
+    for path in (keys / "config", skills_dir / "beside.txt", skill / ".env"):
         path.write_text("SECRET")
     (skill / "out.md").symlink_to(keys / "config")
     (skill / "in.md").symlink_to(".env")
-    (shelf / "keys").symlink_to(keys)
-    (shelf / "fake").mkdir()
-    (shelf / "fake" / "SKILL.md").symlink_to(keys / "SKILL.md")
+    (skills_dir / "keys").symlink_to(keys)
+    (skills_dir / "fake").mkdir()
+    (skills_dir / "fake" / "SKILL.md").symlink_to(keys / "SKILL.md")
     for file in ("../beside.txt", str(keys / "config"), "~/.ssh/config", "out.md", "in.md", ".env"):
         result = bridge.call("read_skill", name="pdf", file=file)
         assert result.failed and re.search("outside|sensitive", result), result

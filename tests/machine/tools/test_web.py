@@ -8,7 +8,7 @@ from services.lib.config.settings import Search
 from services.lib.net.safe_http import AddressRules, Fetched, fetch
 from services.lib.tools import Failed
 from services.machine.tools.web import pages
-from services.machine.tools.web.engines import Hit, hits_in, question
+from services.machine.tools.web.engines import Hit, build_request, hits_in
 from tests.support.system import free_port, wait_until
 
 SETTINGS = {"search": {"allow_addresses": ["127.0.0.1"], "endpoint": f"http://127.0.0.1:{free_port()}/?q={{q}}"}}
@@ -77,6 +77,9 @@ def test_the_pages_own_encoding(bridge, site, kind, body):
         ("application/rss+xml", '<?xml version="1.0" encoding="windows-1251"?>я', "cp1251"),
         ("text/plain", "<meta charset=koi8-r>é", "utf-8"),
         ("text/plain; charset=punycode", "plain-words", "utf-8"),
+        ("text/html", "<meta charset=punycode>plain-words", "utf-8"),
+        ("text/plain; charset=gbk", "𠀀", "gb18030"),
+        ("text/plain; charset=iso-2022-kr", "plain", "utf-8"),
         ("text/plain; charset=unicode_escape", r"\u00e9", "utf-8"),
     ],
 )
@@ -129,11 +132,11 @@ def test_search_through_a_private_endpoint_that_fetch_page_may_not_reach(bridge,
 async def test_each_engine_tells_results_from_none_and_from_a_block(site, engine):
     async def search(status, body):
         site.pages["/"] = (status, {}, body)
-        asked = question(
+        request = build_request(
             Search(engine=engine, api_key="k", endpoint=site.url + "/?q={q}" * (engine == "endpoint")), "ab", 3
         )
         return hits_in(
-            await fetch(asked.url, AddressRules((site.host,)), headers=asked.headers, json=asked.json), engine
+            await fetch(request.url, AddressRules((site.host,)), headers=request.headers, json=request.json), engine
         )
 
     assert await search(200, ANSWERS[engine][0]) == [HIT]

@@ -1,1 +1,1 @@
-"""The file tools, and the store that lets changes be undone."""
+"""The tools that list, read, search and change files."""

@@ -1,29 +1,29 @@
-"""The glob of a search, as models write it."""
+"""Interprets the glob of a search, as models write it."""
 
 import os
 import re
 from collections.abc import Callable
 
 from services.lib.tools import Invalid
+from services.machine.fs.path_rules import gitignore_matcher
 
 MAX_GLOBS = 64
 
 
-def _readings(glob: str, folders: tuple[str, ...]) -> list[str]:
+def _interpretations(glob: str, folders: tuple[str, ...]) -> list[str]:
     """A glob may begin with the searched folder, as results do."""
     for folder in folders:
-        if glob.startswith(start := folder.replace(os.sep, "/") + "/"):
+        start = folder.replace(os.sep, "/") + "/"
+        if glob.startswith(start):
             return [glob, "/" + glob.removeprefix(start)]
     return [glob]
 
 
-def narrowing(glob: str | None, *folders: str) -> tuple[list[str], Callable[[str], bool]]:
-    """Options and a test of relative paths. ripgrep's own --glob would bring ignored files back."""
+def glob_filter(glob: str | None, *folders: str) -> tuple[list[str], Callable[[str], bool]]:
+    """Returns options for ripgrep, and a test of relative paths. Its own --glob would bring ignored files back."""
     if not glob or glob.startswith("!"):
         return [f"--glob={glob}"] if glob else [], lambda path: True
-    from pathspec import GitIgnoreSpec
-
-    globs = [each for plain in _without_braces(glob.removeprefix("./")) for each in _readings(plain, folders)]
+    globs = [*_interpretations(plain, folders) for plain in _without_braces(glob.removeprefix("./"))]
     # `[id]` is a folder's real name in many web projects.
     globs += [re.sub(r"[][]", r"\\\g<0>", each) for each in globs if "[" in each and "\\" not in each]
     names = [each.rpartition("/")[2] for each in globs]
@@ -31,7 +31,7 @@ def narrowing(glob: str | None, *folders: str) -> tuple[list[str], Callable[[str
     if all(name and name != "**" and ":" not in name for name in names):
         options = [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
     try:
-        return options, GitIgnoreSpec.from_lines(re.sub("^#", r"\\#", each) for each in globs).match_file
+        return options, gitignore_matcher(re.sub("^#", r"\\#", each) for each in globs)
     except ValueError, re.error:
         raise Invalid(f"{glob!r} is not a glob such as *.py or src/**/*.ts.") from None
 

@@ -1,4 +1,4 @@
-"""What a folder holds, and what one entry is."""
+"""Lists a folder, and describes one entry."""
 
 import hashlib
 import os
@@ -8,7 +8,6 @@ from contextlib import suppress
 from itertools import islice
 
 from services.lib.runtime.text import moment
-from services.lib.tools import Invalid
 from services.lib.tools.paging import fill_page
 from services.machine.fs import ignores
 from services.machine.fs.access import leads_to_allowed, locate, locate_to_browse, missing, named_path, open_file
@@ -17,13 +16,11 @@ from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import entry_path, on_one_line
 from services.machine.fs.platforms import Folder
 from services.machine.fs.reading import MAX_WHOLE, image_type
-from services.machine.fs.text import Encoding, has_strays, is_binary
+from services.machine.fs.text import Encoding, has_invalid_bytes, text_of
 
 
 def list_folder(path_rules: PathRules, typed: str, depth: int, offset: int) -> str:
     real = locate_to_browse(path_rules, typed)
-    if not os.path.lexists(real):
-        raise missing(path_rules, real, typed)
     if not os.path.isdir(real):
         return _line(path_rules, real, os.lstat(real))
     rules = ignores.rules_from(path_rules.root_of(real) or real, real) if depth > 1 else ()
@@ -36,11 +33,12 @@ def list_folder(path_rules: PathRules, typed: str, depth: int, offset: int) -> s
 def _walk(path_rules: PathRules, real: str, depth: int, rules: ignores.Rules) -> Iterator[str]:
     with Folder(real) as folder:
         for name in folder.names():
-            path, found = os.path.join(real, name), folder.stat(name)
-            is_folder = bool(found and stat.S_ISDIR(found.st_mode))
-            if not found or (
-                path_rules.refusal(path, folder=is_folder) and not (is_folder and leads_to_allowed(path_rules, path))
-            ):
+            path = os.path.join(real, name)
+            found = folder.stat(name)
+            if not found:
+                continue
+            is_folder = stat.S_ISDIR(found.st_mode)
+            if path_rules.refusal(path, folder=is_folder) and not (is_folder and leads_to_allowed(path_rules, path)):
                 continue
             yield _line(path_rules, path, found)
             if is_folder and depth > 1 and name != ".git" and not ignores.matches(rules, path, True):
@@ -49,16 +47,19 @@ def _walk(path_rules: PathRules, real: str, depth: int, rules: ignores.Rules) ->
 
 
 def _line(path_rules: PathRules, path: str, found: os.stat_result) -> str:
-    shown, kind = on_one_line(path_rules.show(path)), kind_of(found.st_mode)
+    shown = on_one_line(path_rules.show(path))
+    kind = kind_of(found.st_mode)
     if kind == "link":
         return f"{shown} -> {on_one_line(os.readlink(path))}"
-    return f"{shown}/" if kind == "folder" else f"{shown} ({size_text(found.st_size) if kind == 'file' else kind})"
+    detail = size_text(found.st_size) if kind == "file" else kind
+    return f"{shown}/" if kind == "folder" else f"{shown} ({detail})"
 
 
 def describe_entry(path_rules: PathRules, typed: str) -> str:
     real = locate(path_rules, typed)
     facts = [f"path: {on_one_line(real)}"]
-    if os.path.islink(link := entry_path(named_path(path_rules, typed))) and not path_rules.refusal(link):
+    link = entry_path(named_path(path_rules, typed))
+    if os.path.islink(link) and not path_rules.refusal(link):
         facts.insert(0, f"link to: {on_one_line(os.readlink(link))}")
         if not os.path.exists(real):
             return f"{facts[0]}\ntype: broken link"
@@ -73,21 +74,22 @@ def describe_entry(path_rules: PathRules, typed: str) -> str:
         if not os.access(real, os.R_OK):
             facts.append("readable: no")
         elif found.st_size <= MAX_WHOLE:
-            with open(open_file(real, typed)[0], "rb") as file:
+            with open_file(real, typed) as file:
                 data = file.read(found.st_size)
             facts += [f"sha256: {hashlib.sha256(data).hexdigest()}", f"content: {_content(data)}"]
     return "\n".join(facts)
 
 
 def _content(data: bytes) -> str:
-    if image_type(data) or is_binary(data):
-        return image_type(data) or "binary"
-    encoding = Encoding.of(data)
-    try:
-        text = encoding.decode(data, "")
-    except Invalid:
+    if media_type := image_type(data):
+        return media_type
+    text = text_of(data)
+    if text is None:
         return "binary"
+    encoding = Encoding.of(data)
     pairs, feeds = text.count("\r\n"), text.count("\n")
-    endings = "LF" if not pairs else "CRLF" if pairs == feeds else "mixed"
-    name = "not UTF-8" if has_strays(text) else encoding.codec + " with BOM" * bool(encoding.mark)
-    return f"text, {name}, {feeds + (text[-1:] not in ('', chr(10)))} lines, {endings} line ends"
+    endings = "CRLF" if pairs == feeds else "mixed"
+    name = f"{encoding.codec} with BOM" if encoding.mark else encoding.codec
+    name = "not UTF-8" if has_invalid_bytes(text) else name
+    lines = feeds + 1 if text and not text.endswith("\n") else feeds
+    return f"text, {name}, {lines} lines, {endings if pairs else 'LF'} line ends"

@@ -1,28 +1,29 @@
-"""Search, by ripgrep. It walks without the key's rules, so each file that it reports is checked afterwards."""
+"""Searches with ripgrep. It walks without the key's rules, so each file that it reports is checked afterwards."""
 
 import os
 import re
 import shutil
 import stat
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import cache, partial
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
+from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
 
 from bus_schema.files import FileText
-from services.lib.tools import Failed, Invalid
+from services.lib.tools import Invalid
 from services.lib.tools.paging import fill_page
-from services.machine.fs.access import locate_to_browse, missing, open_file
+from services.machine.fs.access import locate_to_browse, open_file
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within, on_one_line
 from services.machine.fs.reading import MAX_WHOLE
 from services.machine.fs.text import CONTINUING, Encoding, is_legacy, readable
-from services.machine.tools.files.globs import narrowing
+from services.machine.tools.files.globs import glob_filter
 
 MAX_HITS = 5000
 MAX_SEC = 40
@@ -41,6 +42,9 @@ _LINE = re.compile(
 )
 
 
+type _Match = tuple[bytes, int, str]  # These are a file's name, a line's number and its text.
+
+
 class Hit(NamedTuple):
     path: str
     line: int = 0
@@ -52,15 +56,16 @@ def may_match_accents(pattern: str) -> bool:
 
 
 def excerpt(line: bytes, at: int) -> str:
-    """The part of a matching line around byte `at`."""
+    """Returns the part of a matching line around byte `at`."""
     if at >= _FETCHED_BYTES:
         return f"[a long line: read_file shows the match at column {at}]"
     line = line.removesuffix(b"\r")
-    start, end = 0, len(line)
-    if end > SHOWN_BYTES:
-        cut = at - SHOWN_BYTES // 4 if at > SHOWN_BYTES // 2 else 0
-        start, end = _next_letter(line, cut) if cut else 0, _next_letter(line, cut + SHOWN_BYTES)
-    return "…" * (start > 0) + readable(line[start:end].decode(errors="surrogateescape")) + "…" * (end < len(line))
+    is_long = len(line) > SHOWN_BYTES
+    cut = at - SHOWN_BYTES // 4 if is_long and at > SHOWN_BYTES // 2 else 0
+    start = _next_letter(line, cut) if cut else 0
+    end = _next_letter(line, cut + SHOWN_BYTES)
+    text = readable(line[start:end].decode(errors="surrogateescape"))
+    return f"{'…' if start else ''}{text}{'…' if end < len(line) else ''}"
 
 
 def _next_letter(line: bytes, at: int) -> int:
@@ -69,9 +74,9 @@ def _next_letter(line: bytes, at: int) -> int:
 
 
 @cache
-def ripgrep() -> str | None:
-    """The one installed with Hawser comes first: the system's may be too old for these options."""
-    return shutil.which("rg", path=os.path.dirname(sys.executable)) or shutil.which("rg")
+def ripgrep() -> str:
+    """Prefers Hawser's own, since the system's may be too old for these options. Returns "" if none."""
+    return shutil.which("rg", path=os.path.dirname(sys.executable)) or shutil.which("rg") or ""
 
 
 class BadPattern(Invalid):
@@ -82,12 +87,13 @@ class Search:
     """`run` blocks; `stop` ends it from another thread."""
 
     def __init__(self, path_rules: PathRules, pattern: str | None, glob: str | None) -> None:
-        self._reach, self._glob = path_rules, glob
+        self._path_rules = path_rules
+        self._glob = glob
         self._matching = [*_LINES, f"--regexp={pattern}"] if pattern else []
         self._accents = may_match_accents(pattern or "")
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Popen[bytes] | None = None
         self._stopped = self._skipped = False
-        self._settled: dict[str, bool] = {}
+        self._unchanged: dict[str, bool] = {}
         self._began = time.time_ns() - _CLOCK_TICK_NS
 
     def stop(self) -> None:
@@ -100,22 +106,20 @@ class Search:
         timer.start()
         try:
             return self._page(typed, offset)
-        except BadPattern as bad:  # Such as `print(`, which was surely meant as it stands.
+        except BadPattern as bad:  # A pattern such as `print(` was surely meant as it stands.
             self._matching.append("--fixed-strings")
             with suppress(BadPattern):
-                if (found := self._page(typed, offset)).text:
+                found = self._page(typed, offset)
+                if found.text:
                     return FileText(found.text, f"Not a regex, so it was taken literally. {found.note}".strip())
             raise bad from None
         finally:
             timer.cancel()
 
     def _page(self, typed: str, offset: int) -> FileText:
-        real = locate_to_browse(self._reach, typed)
-        if not os.path.lexists(real):
-            raise missing(self._reach, real, typed)
-        hits = self._hits(
-            partial(self._in_folder, real) if os.path.isdir(real) else partial(self._in_file, real, typed)
-        )
+        real = locate_to_browse(self._path_rules, typed)
+        find = partial(self._in_folder, real) if os.path.isdir(real) else partial(self._in_file, real, typed)
+        hits = self._hits(find)
         page, more = fill_page(map(self._line, islice(self._confirmed(hits), offset, None)))
         if self._stopped:
             note = f"Stopped after {MAX_SEC} s, so there may be more. Narrow the path or the glob."
@@ -132,7 +136,7 @@ class Search:
         return FileText("\n".join(page), note)
 
     def _line(self, hit: Hit) -> str:
-        shown = on_one_line(self._reach.show(hit.path))
+        shown = on_one_line(self._path_rules.show(hit.path))
         return f"{shown}:{hit.line}:{hit.text}" if self._matching else shown
 
     def _hits(self, find: Callable[..., Generator[Hit]]) -> list[Hit]:
@@ -140,74 +144,65 @@ class Search:
         with closing(find()) as found:
             hits = list(islice(found, MAX_HITS + 1))
         if self._accents and len(hits) <= MAX_HITS:
-            known, is_meant = {hit[:2] for hit in hits}, cache(_is_legacy_file)
+            known = {hit[:2] for hit in hits}
+            is_meant = cache(_is_legacy_file)
             with closing(find("--encoding=windows-1252")) as found:
                 more = (hit for hit in found if hit[:2] not in known and is_meant(hit.path))
                 hits += islice(more, MAX_HITS + 1 - len(hits))
         return sorted(hits)
 
     def _in_folder(self, real: str, *extra: str) -> Generator[Hit]:
-        path_rules = self._reach
-        options, wanted = narrowing(self._glob, real, path_rules.show(real))
-        shut = [path[len(real) :].strip(os.sep) for path in path_rules.protected if is_within(path, real)]
-        options += ["--glob=!/" + re.sub(r"([^\w/.-])", r"\\\1", path.replace(os.sep, "/")) for path in shut]
-        last, path = b"", ""
-        with closing(
-            self._ripgrep([*_WALK, *options, *extra, *(self._matching or ["--files"]), "--", "."], real)
-        ) as found:
-            for name, line, text in found:
-                if name != last:
-                    last, relative = name, os.fsdecode(name[2:])
-                    path = os.path.join(real, relative.replace("/", os.sep))
-                    path = path if wanted(relative) and not path_rules.refusal(path) else ""
-                if path:
-                    yield Hit(path, line, text)
+        options, wanted = glob_filter(self._glob, real, self._path_rules.show(real))
+        protected = [path[len(real) :].strip(os.sep) for path in self._path_rules.protected if is_within(path, real)]
+        options += ["--glob=!/" + re.sub(r"([^\w/.-])", r"\\\1", path.replace(os.sep, "/")) for path in protected]
+        options = [*_WALK, *options, *extra, *(self._matching or ["--files"]), "--", "."]
+        with closing(self._ripgrep(options, real)) as found:
+            for name, lines in groupby(found, itemgetter(0)):
+                relative = os.fsdecode(name[2:])
+                path = os.path.join(real, relative.replace("/", os.sep))
+                if wanted(relative) and not self._path_rules.refusal(path):
+                    yield from (Hit(path, line, text) for _, line, text in lines)
 
     def _in_file(self, real: str, typed: str, *extra: str) -> Generator[Hit]:
-        descriptor, _ = open_file(real, typed)
-        try:
+        with open_file(real, typed, buffering=0) as file:
             if not self._matching:
                 yield Hit(real)
                 return
-            with closing(self._ripgrep([*extra, *self._matching, "--", "-"], None, descriptor)) as found:
+            with closing(self._ripgrep([*extra, *self._matching, "--", "-"], None, file.fileno())) as found:
                 yield from (Hit(real, line, text) for _, line, text in found)
-        finally:
-            os.close(descriptor)
 
     def _confirmed(self, hits: list[Hit]) -> Iterator[Hit]:
         """A link swapped in during the walk could have led elsewhere, so what changed meanwhile is searched again."""
         again = ""
         for hit in hits:
-            if self._is_settled(hit.path):
+            if self._is_unchanged(hit.path):
                 yield hit
             elif hit.path != again:
                 again = hit.path
                 with suppress(OSError, Invalid):
                     yield from self._hits(partial(self._in_file, again, again))
 
-    def _is_settled(self, path: str) -> bool:
-        if path in self._reach.fixed or path == os.path.dirname(path):
+    def _is_unchanged(self, path: str) -> bool:
+        if path in self._path_rules.fixed or path == os.path.dirname(path):
             return True
-        if path not in self._settled:
-            self._settled[path] = False
+        if path not in self._unchanged:
+            self._unchanged[path] = False
             with suppress(OSError):
                 found = os.lstat(path)
                 untouched = found.st_ctime_ns < self._began and not stat.S_ISLNK(found.st_mode)
-                self._settled[path] = untouched and self._is_settled(os.path.dirname(path))
-        return self._settled[path]
+                self._unchanged[path] = untouched and self._is_unchanged(os.path.dirname(path))
+        return self._unchanged[path]
 
-    def _ripgrep(
-        self, options: list[str], folder: str | None, stdin: int = subprocess.DEVNULL
-    ) -> Generator[tuple[bytes, int, str]]:
-        if not (program := ripgrep()):
-            raise Failed("ripgrep (rg) is not installed on this machine. Ask the owner to install it.")
-        record, rest, pipe = _LINE if self._matching else _NAME, b"", subprocess.PIPE
-        with subprocess.Popen([program, *_ALWAYS, *options], 0, None, stdin, pipe, pipe, cwd=folder) as process:
+    def _ripgrep(self, options: list[str], folder: str | None, stdin: int = DEVNULL) -> Generator[_Match]:
+        record = _LINE if self._matching else _NAME
+        rest = b""
+        with Popen([ripgrep(), *_ALWAYS, *options], 0, stdin=stdin, stdout=PIPE, stderr=PIPE, cwd=folder) as process:
             assert process.stdout and process.stderr
             self._process = process
             try:
                 while not self._stopped and (block := process.stdout.read(1 << 16)):
-                    rest, at = rest + block, 0
+                    rest += block
+                    at = 0
                     while found := record.match(rest, at):
                         at = found.end()
                         if found[1] is not None:
@@ -218,12 +213,12 @@ class Search:
             finally:
                 process.kill()
         if problem and b"No files were searched" not in problem:
-            said = " ".join(problem.decode(errors="replace").removeprefix("rg: ").split("\n\n")[0].split())
-            raise BadPattern(f"The pattern or glob is not valid: {said}. A pattern is a Rust regex for one line.")
+            message = " ".join(problem.decode(errors="replace").removeprefix("rg: ").split("\n\n")[0].split())
+            raise BadPattern(f"The pattern or glob is not valid: {message}. A pattern is a Rust regex for one line.")
 
 
 def _is_legacy_file(real: str) -> bool:
-    with suppress(OSError, Invalid), open(open_file(real, real)[0], "rb") as file:
+    with suppress(OSError, Invalid), open_file(real, real) as file:
         data = file.read(MAX_WHOLE)
         return is_legacy(Encoding.of(data).decode(data, real))
     return False

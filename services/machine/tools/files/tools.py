@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from bus_schema.calls import Image
 from bus_schema.files import Changed, FileText, Undo, Undone
@@ -22,22 +22,20 @@ from services.machine.undo.revert import undo
 INLINE_BYTES = 128 << 10
 """A smaller file is read faster than a thread is woken."""
 
-T = TypeVar("T")
 Offset = Annotated[int, about("From a page's last line")]
 
 
-async def changing[T](machine: Machine, call: Call, shown: str, work: Callable[[Changer], T], small: bool = False) -> T:
+async def change[T](machine: Machine, call: Call, shown: str, work: Callable[[Changer], T], small: bool = False) -> T:
     """A `small` change is to the file `shown` alone, and may overtake long ones."""
-    changer = Changer(machine.history, call, machine.path_rules(call.caller))
+    changer = machine.changer(call)
     target = partial(locate, changer.path_rules, shown, write=True) if small else None
     with explained(shown):
         return await changer.history.change(call, lambda: work(changer), target)
 
 
-def _require_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and not 0 <= count < 1 << 53:
-            raise Invalid(f"{name} can't be {count}. Give a count from 0, or leave it out.")
+def _require_count(name: str, count: int) -> None:
+    if not 0 <= count < 1 << 53:
+        raise Invalid(f"{name} can't be {count}. Give a count from 0, or leave it out.")
 
 
 class ListFiles(Args):
@@ -49,7 +47,7 @@ class ListFiles(Args):
 @tool("read", read_only=True, idempotent=True)
 async def list_files(args: ListFiles, call: Call, machine: Machine) -> str:
     """Lists a folder. Relative paths start at the first root."""
-    _require_counts(offset=args.offset)
+    _require_count("offset", args.offset)
     with explained(args.path):
         return await asyncio.to_thread(list_folder, machine.path_rules(call.caller), args.path, args.depth, args.offset)
 
@@ -64,10 +62,11 @@ class ReadFile(Args):
 @tool("read", read_only=True, idempotent=True)
 async def read_file(args: ReadFile, call: Call, machine: Machine) -> FileText | Image:
     """Reads a text file, about 10 kB at a time, or an image."""
-    _require_counts(column=args.column)
+    _require_count("column", args.column)
     file, _ = open_checked(machine.path_rules(call.caller), args.path)
     with file, explained(args.path):
-        if (size := os.fstat(file.fileno()).st_size) <= INLINE_BYTES:
+        size = os.fstat(file.fileno()).st_size
+        if size <= INLINE_BYTES:
             return read_page(io.BytesIO(file.read(size)), args.path, args.offset, args.limit, args.column)
         return await asyncio.to_thread(read_page, file, args.path, args.offset, args.limit, args.column)
 
@@ -84,7 +83,7 @@ class WriteFile(Args):
 async def write_file(args: WriteFile, call: Call, machine: Machine) -> Changed:
     """Creates, overwrites or appends to a text file, making its folders."""
     write = partial(Changer.write, typed=args.path, content=args.content, append=args.append, if_match=args.if_match)
-    return await changing(machine, call, args.path, write, small=True)
+    return await change(machine, call, args.path, write, small=True)
 
 
 class EditFile(Args):
@@ -98,7 +97,7 @@ class EditFile(Args):
 async def edit_file(args: EditFile, call: Call, machine: Machine) -> Changed:
     """Replaces the exact text `old`, which must be unique unless `all`. Keeps encoding and line ends."""
     edit = partial(Changer.edit, typed=args.path, old_text=args.old, new_text=args.new, every=args.all)
-    return await changing(machine, call, args.path, edit, small=True)
+    return await change(machine, call, args.path, edit, small=True)
 
 
 class MovePath(Args):
@@ -110,7 +109,7 @@ class MovePath(Args):
 @tool("write", destructive=True)
 async def move_path(args: MovePath, call: Call, machine: Machine) -> Changed:
     """Moves or renames a file or folder. `dst` is its whole new path."""
-    return await changing(machine, call, args.src, lambda changer: changer.move(args.src, args.dst, args.overwrite))
+    return await change(machine, call, args.src, lambda changer: changer.move(args.src, args.dst, args.overwrite))
 
 
 class DeleteFile(Args):
@@ -121,7 +120,7 @@ class DeleteFile(Args):
 @tool("write", destructive=True)
 async def delete_file(args: DeleteFile, call: Call, machine: Machine) -> Changed:
     """Deletes a file, link or folder. It can be undone."""
-    return await changing(machine, call, args.path, lambda changer: changer.delete(args.path, args.recursive))
+    return await change(machine, call, args.path, lambda changer: changer.delete(args.path, args.recursive))
 
 
 class SearchFiles(Args):
@@ -134,7 +133,7 @@ class SearchFiles(Args):
 @tool("read", read_only=True, idempotent=True)
 async def search_files(args: SearchFiles, call: Call, machine: Machine) -> FileText:
     """Finds lines by pattern, or files by glob alone. Skips git-ignored files."""
-    _require_counts(offset=args.offset)
+    _require_count("offset", args.offset)
     if any(len(text) > 8000 or "\0" in text for text in (args.pattern or "", args.glob or "")):
         raise Invalid("A pattern or glob has at most 8000 characters, none of them NUL. Use a simpler one.")
     search = Search(machine.path_rules(call.caller), args.pattern, args.glob)
@@ -163,4 +162,4 @@ class UndoChange(Args):
 @tool("write", destructive=True)
 async def undo_change(args: UndoChange, call: Call, machine: Machine) -> Undone:
     """Takes back what one of your file tool calls or commands changed."""
-    return await changing(machine, call, "A file to put back", lambda changer: undo(changer, Undo(args.id)))
+    return await change(machine, call, "A file to put back", partial(undo, request=Undo(args.id)))

@@ -41,7 +41,8 @@ def find_skills(dirs: tuple[str, ...], path_rules: PathRules) -> list[Skill]:
     skills: dict[str, Skill] = {}
     for folder, file, seen_as in _skill_folders(dirs, path_rules):
         skill = _described(Skill(one_line(seen_as, 64), "", folder, file), path_rules)
-        name, number = skill.name, 1
+        name = skill.name
+        number = 1
         while name.casefold() in skills:
             number += 1
             name = f"{skill.name}-{number}"
@@ -72,26 +73,25 @@ def _skill_folders(dirs: tuple[str, ...], path_rules: PathRules) -> Iterator[tup
 
 def _described(skill: Skill, path_rules: PathRules) -> Skill:
     try:
-        front = _FRONT_MATTER.match(
-            re.sub(r"\r\n?", "\n", read_text(skill, skill.file, path_rules, head=MAX_FRONT_BYTES))
-        )
+        head = read_text(skill, skill.file, path_rules, head=MAX_FRONT_BYTES)
+        front = _FRONT_MATTER.match(re.sub(r"\r\n?", "\n", head))
         # Every value is text, so `name: 2048` is a name like any other.
         fields = yaml.load(front[1], yaml.BaseLoader) if front else {}
     except Failed as error:
         return replace(skill, description=f"({error})")
     except yaml.YAMLError, RecursionError:
-        # Most often a description with a colon in it.
+        # The usual cause is a colon in the description.
         fields = dict(re.findall(r"^(name|description): *(.+)", front[1] if front else "", re.MULTILINE))
-    texts = (
-        {name: value for name, value in fields.items() if isinstance(value, str)} if isinstance(fields, dict) else {}
-    )
+    pairs = fields.items() if isinstance(fields, dict) else ()
+    texts = {name: value for name, value in pairs if isinstance(value, str)}
     description = one_line(texts.get("description", ""), 1024) or "(its front matter gives no description)"
     return replace(skill, name=one_line(texts.get("name", ""), 64) or skill.name, description=description)
 
 
 def read_text(skill: Skill, file: str, path_rules: PathRules, head: int = 0) -> str:
-    """With `head`, only that many bytes."""
-    real, shown = real_path(absolute(file, skill.folder)), one_line(file)
+    """Reads only the first `head` bytes, if that is given."""
+    real = real_path(absolute(file, skill.folder))
+    shown = one_line(file)
     if not is_within(real, skill.folder):
         raise Refused(f"{shown} leads outside the skill's folder. Name a file inside it.")
     if path_rules.is_protected(real) or path_rules.is_sensitive(real):
@@ -102,27 +102,24 @@ def read_text(skill: Skill, file: str, path_rules: PathRules, head: int = 0) -> 
         with open(open_exactly(real), "rb") as opened:
             data = opened.read(head or MAX_FILE_BYTES + 1) or b""
     except OSError as error:
-        raise NotFound(
-            f"{shown} can't be read: {error.strerror}. {describe_files(skill, path_rules)}".strip()
-        ) from None
+        others = describe_files(skill, path_rules)
+        raise NotFound(f"{shown} can't be read: {error.strerror}. {others}".strip()) from None
     if len(data) > MAX_FILE_BYTES or is_binary(data):
         raise Invalid(f"{shown} is binary or over {MAX_FILE_BYTES >> 20} MiB. Only text files can be read here.")
     return readable(Encoding.of(data).decode(data, shown))
 
 
 def describe_files(skill: Skill, path_rules: PathRules) -> str:
-    """The skill's other files, on one line."""
-
-    def files() -> Iterator[str]:
-        for folder, folders, names in islice(os.walk(skill.folder), MAX_FOLDERS):
-            below = sorted(set(folders).difference(_SKIPPED))
-            folders[:] = [name for name in below if not path_rules.is_protected(os.path.join(folder, name))]
-            paths = (os.path.join(folder, name) for name in sorted(names))
-            yield from (
-                path for path in paths if not path_rules.is_protected(path) and not path_rules.is_sensitive(path)
-            )
-
-    names = (os.path.relpath(path, skill.folder) for path in files())
-    listed = [one_line(name) for name in islice((name for name in names if name != skill.file), MAX_LISTED_FILES + 1)]
-    listed[MAX_LISTED_FILES:] = ["…"] * (len(listed) > MAX_LISTED_FILES)
-    return f"[Files for `file`: {', '.join(listed)}]" if listed else ""
+    """Names the skill's other files, on one line."""
+    names = []
+    for folder, folders, files in islice(os.walk(skill.folder), MAX_FOLDERS):
+        below = sorted(set(folders).difference(_SKIPPED))
+        folders[:] = [name for name in below if not path_rules.is_protected(os.path.join(folder, name))]
+        for file in sorted(files):
+            path = os.path.join(folder, file)
+            name = os.path.relpath(path, skill.folder)
+            if name != skill.file and not path_rules.is_protected(path) and not path_rules.is_sensitive(path):
+                names.append(one_line(name))
+            if len(names) > MAX_LISTED_FILES:
+                return f"[Files for `file`: {', '.join(names[:-1])}, …]"
+    return f"[Files for `file`: {', '.join(names)}]" if names else ""

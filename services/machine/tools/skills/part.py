@@ -33,7 +33,8 @@ async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
     skills = await asyncio.to_thread(find_skills, dirs, machine.path_rules(call.caller))
     if not skills:
         return f"No skills: no folder under {', '.join(dirs) or 'skills.dirs'} has a SKILL.md."
-    lines, words = [f"{skill.name}: {skill.description}" for skill in skills], args.query.casefold().split()
+    lines = [f"{skill.name}: {skill.description}" for skill in skills]
+    words = args.query.casefold().split()
     found = "\n".join(line for line in lines if all(word in line.casefold() for word in words))
     return excerpt(found, args.offset) or f"None of the {len(skills)} skills has all those words. Leave the query out."
 
@@ -41,7 +42,8 @@ async def list_skills(args: ListArgs, call: Call, machine: Machine) -> str:
 @tool("skills", read_only=True, idempotent=True)
 async def read_skill(args: ReadArgs, call: Call, machine: Machine) -> str:
     """Reads a skill's SKILL.md, or another file of that skill."""
-    dirs, path_rules = machine.settings.now.skills.dirs, machine.path_rules(call.caller)
+    dirs = machine.settings.now.skills.dirs
+    path_rules = machine.path_rules(call.caller)
 
     def read() -> str:
         skill = _named(args.name, find_skills(dirs, path_rules))

@@ -1,1 +1,1 @@
-"""Files between machines, in pieces."""
+"""Carries files between machines, in pieces."""

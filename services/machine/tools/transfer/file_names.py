@@ -1,4 +1,4 @@
-"""The name that an uploaded file gets."""
+"""Chooses the name that an uploaded file gets."""
 
 import itertools
 import os
@@ -12,7 +12,7 @@ MAX_NAME_BYTES = 200
 
 
 def safe_name(given: str) -> str:
-    """One plain name, whatever system or sender it came from."""
+    """Makes one plain name, whatever system or sender it came from."""
     last = re.split(r"[/\\]", given[-4096:].rstrip("/\\"))[-1]
     name = "".join(each if visible(each) == each and each not in "\t\n:" else "_" for each in last).strip()
     stem, suffix = os.path.splitext(re.sub("^-", "_", name) if name.strip(".") else "file")
@@ -21,7 +21,7 @@ def safe_name(given: str) -> str:
 
 
 def upload_paths(given: str) -> Iterator[str]:
-    """Where it would go, and where if that is taken."""
+    """Yields where it would go, and then the names to try if that is taken."""
     name = safe_name(given)
     yield f"{UPLOADS}/{name}"
     stem, suffix = os.path.splitext(name)

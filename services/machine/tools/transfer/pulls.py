@@ -1,9 +1,8 @@
-"""Asks the hub for pieces of a file, and asks again through a drop of either machine's link."""
+"""Asks the hub for pieces of a file, and asks again through a drop of either machine's connection."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from bus_schema.calls import Failure
 from bus_schema.codec import Undecodable, decode_message
@@ -24,14 +23,15 @@ class Pulls:
         self._waiting: dict[tuple[str, int], asyncio.Future[Pulled | None]] = {}
 
     def use(self, send: Callable[[Pull], object] | None) -> None:
-        """The link is up, or down. What was asked on an earlier one is lost."""
+        """Takes a new connection, or None when it drops. What was asked on an earlier one is lost."""
         self._send = send
         for future in self._waiting.values():
             if not future.done():
                 future.set_result(None)
 
     def receive(self, pulled: Pulled) -> None:
-        if (future := self._waiting.get((pulled.call, pulled.offset))) and not future.done():
+        future = self._waiting.get((pulled.call, pulled.offset))
+        if future and not future.done():
             future.set_result(pulled)
 
     async def piece(self, call: str, offset: int, length: int) -> memoryview:
@@ -54,10 +54,9 @@ class Pulls:
         future = self._waiting[pull.call, pull.offset] = asyncio.get_running_loop().create_future()
         try:
             self._send(pull)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(ANSWER_SEC):
-                    pulled = await future
-                return pulled and decode_message(pulled.message)
+            pulled = await asyncio.wait_for(future, ANSWER_SEC)
+            return pulled and decode_message(pulled.message)
+        except TimeoutError:
             return None
         except Undecodable as error:
             return error

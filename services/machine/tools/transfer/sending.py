@@ -1,4 +1,4 @@
-"""The side that has the file. It keeps no state, so a transfer outlasts its restart."""
+"""Sends a file. This side keeps no state, so a transfer outlasts its restart."""
 
 import asyncio
 import hashlib
@@ -12,7 +12,8 @@ from services.machine.tools.context import Machine
 
 
 def check_size(machine: Machine, size: int) -> None:
-    if size > (limit := machine.settings.now.files.transfer_max_mb << 20):
+    limit = machine.settings.now.files.transfer_max_mb << 20
+    if size > limit:
         raise Refused(
             f"The file has {size_text(size)}, and machine {machine.name} transfers {size_text(limit)} at most. "
             "Split it, or ask the owner to raise files.transfer_max_mb there."
@@ -27,7 +28,8 @@ async def inspect_file(machine: Machine, request: InspectFile, call: Call) -> Fi
         with file, explained(request.path):
             found = os.fstat(file.fileno())
             check_size(machine, found.st_size)
-            sha256, left = hashlib.sha256(), found.st_size
+            sha256 = hashlib.sha256()
+            left = found.st_size
             while left and (data := file.read(min(left, 1 << 18))):
                 sha256.update(data)
                 left -= len(data)
@@ -49,7 +51,7 @@ async def read_piece(machine: Machine, request: ReadPiece, call: Call) -> Piece:
         with file, explained(request.path):
             file.seek(min(max(request.offset, 0), os.fstat(file.fileno()).st_size))
             data = file.read(min(max(request.length, 0), MAX_PIECE))
-            if _stamp(os.fstat(file.fileno())) != request.stamp:  # Afterwards, to see a change during the read too.
+            if _stamp(os.fstat(file.fileno())) != request.stamp:  # This also sees a change during the read.
                 raise _changed(request.path)
             return Piece(memoryview(data))
 

@@ -1,1 +1,1 @@
-"""Searching and reading the web from this machine's place in the network."""
+"""Searches and reads the web from this machine's place in the network."""

@@ -1,4 +1,4 @@
-"""HTML as text or links.
+"""Turns HTML into text or links.
 
 It runs as a process of its own, which can be stopped: a page of a million nested tags keeps a parser busy for hours.
 """
@@ -11,44 +11,49 @@ from urllib.parse import urljoin
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-_UNSEEN = {"head", "script", "style", "noscript", "template", "svg", "iframe", "select", "-comment"}
+_HIDDEN = {"head", "script", "style", "noscript", "template", "svg", "iframe", "select", "-comment"}
 _BLOCKS = re.compile(
     "p|div|section|article|main|header|footer|nav|aside|blockquote|ul|ol|dl|dt|dd|table|caption|tr|form|figure"
-    "|figcaption|details|summary|address|hr|br|li|h[1-6]"
+    "|figcaption|details|summary|address|pre|hr|br|li|h[1-6]"
 )
 _MARKS = {"li": "- "} | {f"h{level}": "#" * level + " " for level in range(1, 7)}
 
 
 def as_text(page: LexborHTMLParser) -> str:
     title = page.css_first("head > title")
-    heading = [f"Title: {_squeezed(title.text())}"] if title else []
+    heading = [f"Title: {_collapse_spaces(title.text())}"] if title else []
     return "\n".join([*heading, *(_lines(page.body) if page.body else ())])
 
 
 def _lines(body: LexborNode) -> Iterator[str]:
-    line, mark = list[str](), ""
-    todo: list[LexborNode | None] = [None, body]  # None ends a block
+    line: list[str] = []
+    mark = ""
+    todo: list[LexborNode | None] = [None, body]  # None ends a block.
     while todo:
         node = todo.pop()
         tag = node.tag or "" if node else "br"
-        if node and (tag in _UNSEEN or (tag != "-text" and "hidden" in node.attributes)):
+        if node and (tag in _HIDDEN or (tag != "-text" and "hidden" in node.attributes)):
             continue
-        if is_block := tag == "pre" or _BLOCKS.fullmatch(tag):
-            if text := _squeezed("".join(line)).strip("| "):
+        is_block = _BLOCKS.fullmatch(tag)
+        if is_block:
+            if text := _collapse_spaces("".join(line)).strip("| "):
                 yield mark + text
                 mark = ""
-            line, mark = [], _MARKS.get(tag, mark) if node else ""
+            line = []
+            mark = _MARKS.get(tag, mark) if node else ""
         if not node:
             continue
         if tag == "pre":
-            yield f"```\n{node.text().strip(chr(10))}\n```"
+            yield f"```\n{node.text().strip('\n')}\n```"
         elif tag == "-text":
             line.append(node.text_content or "")
         elif tag == "img":
             line.append(f" {node.attributes.get('alt') or ''} ")
         else:
-            line += [" | "] * (tag in ("td", "th"))
-            todo += [None] * bool(is_block)
+            if tag in ("td", "th"):
+                line.append(" | ")
+            if is_block:
+                todo.append(None)
             todo += reversed(list(node.iter(include_text=True)))
 
 
@@ -57,8 +62,9 @@ def as_links(page: LexborHTMLParser, url: str) -> str:
         url = _joined(url, base) or url
     links: dict[str, str] = {}
     for link in page.css("a[href]"):
-        if (target := _joined(url, link)).startswith(("http://", "https://", "mailto:")):
-            links[target] = links.get(target) or _squeezed(link.text())[:200]
+        target = _joined(url, link)
+        if target.startswith(("http://", "https://", "mailto:")):
+            links[target] = links.get(target) or _collapse_spaces(link.text())[:200]
     return "\n".join(f"{target} {text}".rstrip() for target, text in links.items())
 
 
@@ -69,7 +75,7 @@ def _joined(url: str, link: LexborNode) -> str:
     return ""
 
 
-def _squeezed(text: str) -> str:
+def _collapse_spaces(text: str) -> str:
     return " ".join(text.split())
 
 

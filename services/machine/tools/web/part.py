@@ -10,7 +10,7 @@ from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, Failed, Invalid, Part, about, bind, tool
 from services.machine.tools.context import Machine
 from services.machine.tools.excerpts import excerpt
-from services.machine.tools.web.engines import engine_of, hits_in, question
+from services.machine.tools.web.engines import build_request, engine_of, hits_in
 from services.machine.tools.web.pages import media_type, text_of
 
 AT_ONCE = 8
@@ -41,7 +41,7 @@ def _rules(machine: Machine, *also: str) -> AddressRules:
     )
 
 
-def _turns(machine: Machine) -> asyncio.Semaphore:
+def _slots(machine: Machine) -> asyncio.Semaphore:
     return asyncio.Semaphore(AT_ONCE)
 
 
@@ -51,16 +51,15 @@ async def web_search(args: SearchArgs, call: Call, machine: Machine) -> str:
     if not args.query.strip():
         raise Invalid("The query is empty. Say what to look for.")
     settings = machine.settings.now.search
-    asked = question(settings, args.query, args.count)
+    query = build_request(settings, args.query, args.count)
     # The owner chose the engine's address, so it may be a private one.
-    rules = _rules(machine, urlsplit(asked.url).netloc)
-    async with machine.shared(_turns):
+    rules = _rules(machine, urlsplit(query.url).netloc)
+    async with machine.shared(_slots):
         try:
-            answer = await fetch(asked.url, rules, headers=asked.headers, json=asked.json, max_bytes=MAX_ANSWER_BYTES)
-        except Invalid:  # its message quotes the address, which may hold a key
-            raise Failed(
-                "The search engine's address is no http(s) URL. Ask the owner to check search.endpoint."
-            ) from None
+            answer = await fetch(query.url, rules, headers=query.headers, json=query.json, max_bytes=MAX_ANSWER_BYTES)
+        except Invalid:  # Its message quotes the address, which may hold a key.
+            problem = "The search engine's address is no http(s) URL."
+            raise Failed(f"{problem} Ask the owner to check search.endpoint.") from None
         hits = await asyncio.to_thread(hits_in, answer, engine_of(settings))
     lines = (
         f"{number}. {one_line(hit.title, 150)}\n{one_line(hit.url, 2000)}\n{one_line(hit.snippet, 300)}".rstrip()
@@ -72,7 +71,7 @@ async def web_search(args: SearchArgs, call: Call, machine: Machine) -> str:
 @tool("web", read_only=True, idempotent=True, open_world=True)
 async def fetch_page(args: FetchArgs, call: Call, machine: Machine) -> str | Image:
     """Reads a web page as text, HTML or a list of links. Runs no JavaScript."""
-    async with machine.shared(_turns):
+    async with machine.shared(_slots):
         fetched = await fetch(args.url, _rules(machine), max_bytes=MAX_PAGE_BYTES)
         if fetched.status >= 300:
             step = "Try again later." if fetched.status == 429 or fetched.status >= 500 else "Check the address."

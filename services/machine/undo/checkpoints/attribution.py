@@ -1,4 +1,4 @@
-"""Which of the running commands made a change. The system does not say, so among several this is a guess."""
+"""Guesses which of the running commands made a change, since the system does not say."""
 
 import os
 import re
@@ -18,7 +18,7 @@ class Run:
     change: Change
     path_rules: PathRules
     text: str
-    ended: float = 0  # when
+    ended: float = 0  # This is the time at which it ended, if it has.
 
     @cached_property
     def words(self) -> set[str]:
@@ -26,22 +26,18 @@ class Run:
 
     @cached_property
     def outputs(self) -> set[str]:
-        """The names of the files that it redirects to."""
+        """Returns the names of the files that it redirects to."""
         return {os.path.basename(path) for path in re.findall(r""">\|?\s*["']?([\w./@+-]+)""", self.text)}
 
 
 def is_unsure(run: Run, step: Step, now: float) -> bool:
-    """Whether it could be something that the owner saved meanwhile."""
+    """Says whether it could be something that the owner saved meanwhile."""
     written = max(run.change.began, step.after.modified / 1e9 if step.after and run.ended else 0)
     return (run.ended or now) - written > BRIEF_SEC and os.path.basename(step.path) not in run.outputs
 
 
-def suspects(runs: list[Run], path: str) -> list[Run]:
-    return [run for run in runs if run.path_rules.covers(path, write=True)]
-
-
 def likeliest(runs: list[Run], relative: str) -> Run:
-    """The one that names most of the path; else one that just ended; else the youngest."""
+    """Picks the one that names most of the path; else one that just ended; else the youngest."""
     if len(runs) == 1:
         return runs[0]
     parts = set(relative.split(os.sep))

@@ -1,4 +1,4 @@
-"""Which entries of a root its checkpoint covers: what git would not ignore, less git's own data and mere caches."""
+"""A checkpoint holds what git would not ignore, less git's own data and mere caches."""
 
 import os
 import re
@@ -6,23 +6,26 @@ from collections.abc import Callable
 
 from services.machine.fs import ignores
 from services.machine.fs.guarded import fold
-from services.machine.fs.paths import split
+from services.machine.fs.paths import ancestors, split
 
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage", ".DS_Store")
-_DRAFT = re.compile(r"\.hawser-[0-9a-f]{12}\.tmp")
+_TEMPORARY = re.compile(r"\.hawser-[0-9a-f]{12}\.tmp")
 
 
 class Scope:
     def __init__(self, root: str, is_protected: Callable[[str], bool]) -> None:
-        self._root, self._is_protected = root, is_protected
+        self._root = root
+        self._is_protected = is_protected
         self._rules: dict[str, ignores.Rules] = {}
         self._tracked: dict[str, set[str]] = {}  # by repository
-        self._ignored_folders: set[str] = set()  # entered all the same, for the tracked files in them
+        self._ignored_folders: set[str] = set()  # These are entered for the tracked files in them.
 
     def enter(self, folder: str, is_repository: bool) -> None:
         """Reads the folder's rules. Those above it must have been entered."""
-        parent = os.path.dirname(folder)
-        above = self._rules.get(parent, ()) if folder != self._root else () if is_repository else self._outer_rules()
+        if folder == self._root:
+            above = () if is_repository else self._outer_rules()
+        else:
+            above = self._rules.get(os.path.dirname(folder), ())
         self._rules[folder] = ignores.rules_in(folder, above)
         self._ignored_folders.discard(folder)
         if folder != self._root and self._matches(folder, True):
@@ -36,12 +39,13 @@ class Scope:
         self._ignored_folders.discard(folder)
 
     def read_index(self, repository: str) -> set[str]:
-        """Gives the paths that were not tracked before."""
-        before, self._tracked[repository] = self._tracked.get(repository, set()), ignores.tracked_in(repository)
+        """Returns the paths that were not tracked before."""
+        before = self._tracked.get(repository, set())
+        self._tracked[repository] = ignores.tracked_in(repository)
         return self._tracked[repository] - before
 
     def is_off_limits(self, path: str, name: str) -> bool:
-        return fold(name) == ".git" or self._is_protected(path) or bool(_DRAFT.fullmatch(name))
+        return fold(name) == ".git" or self._is_protected(path) or bool(_TEMPORARY.fullmatch(name))
 
     def is_ignored(self, path: str, folder: bool) -> bool:
         return self._matches(path, folder) and not any(path in tracked for tracked in self._tracked.values())
@@ -51,11 +55,10 @@ class Scope:
         return name in CACHES or parent in self._ignored_folders or ignores.matches(self._rules[parent], path, folder)
 
     def _outer_rules(self) -> ignores.Rules:
-        """Those of a repository of which the root is a part."""
-        top = self._root
-        while not os.path.lexists(os.path.join(top, ".git")):
-            if top == (top := os.path.dirname(top)):
-                return ()
+        """Returns the rules of a repository of which the root is a part."""
+        top = next((each for each in ancestors(self._root) if os.path.lexists(os.path.join(each, ".git"))), "")
+        if not top:
+            return ()
         self.read_index(top)
         if self._root not in self._tracked[top] or ignores.is_ignored(top, self._root, True):
             return ()
