@@ -5,12 +5,14 @@ import functools
 import json
 import sys
 import time
+from http import HTTPStatus
 from typing import cast
+lazy import resource
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from services.lib.net.write_buffer import gathering
+from services.lib.net.write_buffer import buffered
 
 MAX_CONNECTIONS = 4096
 SPARE_FILES = 128
@@ -21,8 +23,9 @@ BODY_BYTES_PER_SEC = 1024  # each such amount buys a body one more second
 STALLED_READER_SEC = 60
 KEEP_ALIVE_SEC = 95  # longer than cloudflared and Caddy keep an idle connection
 
-# What a connection waits for. When there are too many, the lowest goes first.
+# A connection's phase is what it waits for. When there are too many connections, the lowest phase goes first.
 _HEAD, _NEXT_REQUEST, _BODY, _RESPONSE = range(4)
+_NOT_HTTP = "That is not an HTTP/1.1 request."
 
 
 @functools.cache
@@ -30,8 +33,6 @@ def most_connections() -> int:
     """Raises this process's limit of open files as far as needed and allowed."""
     if sys.platform == "win32":
         return MAX_CONNECTIONS
-    import resource
-
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     files = 2 * MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else min(2 * MAX_CONNECTIONS, hard)
     if 0 <= soft < files:
@@ -40,7 +41,7 @@ def most_connections() -> int:
 
 
 def _head_size(method: bytes, url: bytes, fields: list[tuple[bytes, bytes]]) -> int:
-    """As it is written out. The size of the reads would not do, as one read may hold parts of several requests."""
+    """Measures a head as it is written out. Its reads would not do, as one may hold parts of several requests."""
     size = len(method) + len(url) + len(b"  HTTP/1.1\r\n\r\n") + len(b": \r\n") * len(fields)
     return size + sum(len(name) + len(value) for name, value in fields)
 
@@ -53,18 +54,23 @@ class Connection(HttpToolsProtocol):
     _body_bytes = 0
     _head_bytes = 0  # in the reads since the parser last passed something on: an unfinished head, or a body's trailers
     _refusal: tuple[int, str] | None = None  # waits for the answers to earlier requests
-    _unsent = (0, 0.0)  # bytes that wait for the reader, and since when that many
+    _unsent = 0  # bytes that wait for the reader
+    _unsent_since = 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(gathering(transport))
+        super().connection_made(buffered(transport))
         self._since = time.monotonic()
         if len(self.connections) > most_connections():
             # Refusing the newcomer would let idle connections lock everybody out.
             others = [cast(Connection, each) for each in self.connections if each is not self]
             first = min(others, key=lambda each: (each._phase, each._since))
-            (self if first._phase == _RESPONSE else first)._refuse(503, "There are too many connections. Try again.")
+            refused = self if first._phase == _RESPONSE else first
+            refused._refuse(503, "There are too many connections. Try again.")
 
     def data_received(self, data: bytes | memoryview) -> None:
+        """Replaces uvicorn's, which drops the body of a request that offers an upgrade, as Java's POSTs do."""
+        if self.parser is None:  # The connection is lost.
+            return None
         self._unset_keepalive_if_required()
         while data and not self._refusal:
             self._head_bytes += len(data)
@@ -72,37 +78,44 @@ class Connection(HttpToolsProtocol):
                 self.parser.feed_data(data)
                 break
             except httptools.HttpParserError:
-                return self.send_400_response("")
+                return self._refuse(400, _NOT_HTTP)
             except httptools.HttpParserUpgrade as upgrade:
                 if self.parser.get_method() == b"CONNECT":
-                    return self.send_400_response("")
-                data = self._without_upgrade() + data[upgrade.args[0] :]
+                    return self._refuse(400, _NOT_HTTP)
+                data = self._restart_without_upgrade() + data[upgrade.args[0] :]
         if self._head_bytes > MAX_HEAD:
             self._refuse_head()
 
-    def _without_upgrade(self) -> bytes:
-        """The head again, for a new parser. Java's client offers h2c in a POST, whose body the parser would skip."""
+    def _restart_without_upgrade(self) -> bytes:
+        """Starts a new parser, and returns the head for it to read again."""
         line = b"%s %s HTTP/%s\r\n" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
-        self.parser, self._head_bytes = httptools.HttpRequestParser(self), 0
+        self._head_bytes = 0
+        self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return line + b"".join(b"%s: %s\r\n" % field for field in self.headers if field[0] != b"upgrade") + b"\r\n"
 
+    def _enter(self, phase: int) -> None:
+        self._phase = phase
+        self._since = time.monotonic()
+
     def on_message_begin(self) -> None:
         if self._phase == _NEXT_REQUEST:
-            self._phase, self._since = _HEAD, time.monotonic()
+            self._enter(_HEAD)
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         if _head_size(self.parser.get_method(), self.url, self.headers) > MAX_HEAD:
             self._refuse_head()
-            raise ValueError("the head is too large")  # Stops the parser.
+            raise ValueError("the head is too large")  # This stops the parser.
         if self.parser.should_upgrade():
             return
-        self._phase, self._since, self._head_bytes, self._body_bytes = _BODY, time.monotonic(), 0, 0
-        super().on_headers_complete()
+        super().on_headers_complete()  # If it rejects the head, the phase must still be that of the earlier request.
+        self._enter(_BODY)
+        self._head_bytes = self._body_bytes = 0
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes, self._body_bytes = 0, self._body_bytes + len(body)
+        self._head_bytes = 0
+        self._body_bytes += len(body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -115,13 +128,10 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         if not self.pipeline:
-            self._phase, self._since = _NEXT_REQUEST, time.monotonic()
+            self._enter(_NEXT_REQUEST)
             if self._refusal:
                 self._refuse(*self._refusal)
         super().on_response_complete()
-
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(400, "That is not an HTTP/1.1 request.")
 
     @property
     def awaits_request(self) -> bool:
@@ -129,9 +139,10 @@ class Connection(HttpToolsProtocol):
 
     def check_pace(self, now: float) -> None:
         unsent = self.transport.get_write_buffer_size()
-        if not unsent or unsent != self._unsent[0]:
-            self._unsent = unsent, now
-        elif now - self._unsent[1] > STALLED_READER_SEC:
+        if not unsent or unsent != self._unsent:
+            self._unsent = unsent
+            self._unsent_since = now
+        elif now - self._unsent_since > STALLED_READER_SEC:
             return self.transport.abort()
         waited = now - self._since
         if self._phase == _HEAD and waited > HEAD_SEC:
@@ -155,8 +166,11 @@ class Connection(HttpToolsProtocol):
         if not self.cycle or self.cycle.response_complete or not (self.cycle.response_started or self.pipeline):
             body = json.dumps({"error": message}).encode()
             fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
-            self.transport.write(STATUS_LINE[status] + fields + body)
+            self.transport.write(f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n".encode() + fields + body)
         if self.cycle:
             self.cycle.disconnected = True
         self.connections.discard(self)
-        (self.transport.abort if self.transport.get_write_buffer_size() else self.transport.close)()
+        if self.transport.get_write_buffer_size():
+            self.transport.abort()
+        else:
+            self.transport.close()

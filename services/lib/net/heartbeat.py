@@ -1,7 +1,7 @@
 """Notices a dead peer on a WebSocket.
 
 Any byte counts as a sign of life. The library's own keepalive waits for a pong, which a large frame on a slow line
-holds up until a healthy link is cut.
+holds up until a healthy connection is cut. Overriding `keepalive` is undocumented, so the library's version is pinned.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from contextlib import suppress
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed
 
-from services.lib.net.write_buffer import gathering
+from services.lib.net.write_buffer import buffered
 
 PING_SEC = 5.0
 MISSED_PINGS = 3
@@ -20,7 +20,7 @@ class Heartbeat(Connection):
     _missed = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(gathering(transport))
+        super().connection_made(buffered(transport))
 
     def data_received(self, data: bytes) -> None:
         self._missed = 0

@@ -9,7 +9,7 @@ def is_deeper_than(value: Any, levels: int) -> bool:
     """A scalar has no levels, `[]` has one, and `[[]]` has two."""
     containers = [value] if isinstance(value, _CONTAINERS) else []
     while containers and levels:
-        members = (member for each in containers for member in (each.values() if isinstance(each, dict) else each))
+        members = (*(each.values() if isinstance(each, dict) else each) for each in containers)
         containers = [member for member in members if isinstance(member, _CONTAINERS)]
         levels -= 1
     return bool(containers)

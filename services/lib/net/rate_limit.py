@@ -7,7 +7,7 @@ from typing import Self
 class TokenBucket:
     def __init__(self, per_sec: float, burst: float) -> None:
         self._per_sec = per_sec
-        self._burst = self._left = burst
+        self.burst = self._left = burst
         self._refilled = time.monotonic()
 
     @classmethod
@@ -17,7 +17,7 @@ class TokenBucket:
     @property
     def left(self) -> float:
         now = time.monotonic()
-        self._left = min(self._burst, self._left + (now - self._refilled) * self._per_sec)
+        self._left = min(self.burst, self._left + (now - self._refilled) * self._per_sec)
         self._refilled = now
         return self._left
 

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
 
 import msgspec
 from starlette.types import Message, Receive, Send
+
+from services.lib.net.json_depth import is_deeper_than
 
 MAX_BODY = 16 << 20
 SMALL_BODY = 32 << 10
@@ -19,16 +21,19 @@ _pack = msgspec.msgpack.Encoder().encode
 _TOO_DEEP = f"The JSON is nested over {MAX_DEPTH} deep. Flatten it."
 
 
+@dataclass(eq=False)
 class Rejected(Exception):
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        self.status, self.message, self.headers = status, message, headers or {}
+    status: int
+    message: str
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 async def read_body(
     declared: int, receive: Receive, most: int, on_part: Callable[[int], object] = lambda size: None
 ) -> bytes:
-    """The connection bounds how slowly it may come."""
-    parts, size = [], 0
+    """It needs no time limit, since the connection bounds how slowly a body may come."""
+    parts = []
+    size = 0
     while declared <= most and size <= most:
         message = await receive()
         if message["type"] == "http.disconnect":
@@ -69,8 +74,13 @@ def replay(body: bytes, receive: Receive) -> Receive:
     return again
 
 
+async def wait_for_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 def json_flaw(body: bytes) -> str:
-    """Empty if the body is JSON within the limits."""
+    """Says what is wrong with the body, or nothing if it is JSON within the limits."""
     if len(body) > MAX_VALUES and _has_too_many_values(body):
         return f"The JSON has over {MAX_VALUES} values. Send it in parts."
     try:
@@ -82,7 +92,8 @@ def json_flaw(body: bytes) -> str:
         return "A number in the JSON does not fit in 64 bits. Send it as a string."
     except (msgspec.DecodeError, UnicodeError) as error:
         return f"The body is not JSON in UTF-8, or has half of a surrogate pair ({str(error)[:100]})."
-    return _TOO_DEEP if body.count(b"[") + body.count(b"{") > MAX_DEPTH and _is_too_deep(value) else ""
+    may_be_deep = body.count(b"[") + body.count(b"{") > MAX_DEPTH
+    return _TOO_DEEP if may_be_deep and is_deeper_than(value, MAX_DEPTH) else ""
 
 
 def _has_too_many_values(body: bytes) -> bool:
@@ -92,11 +103,3 @@ def _has_too_many_values(body: bytes) -> bool:
         return True
     outside_strings = b"".join(plain.split(b'"')[::2])
     return outside_strings.count(b",") + outside_strings.count(b"[") + outside_strings.count(b"{") > MAX_VALUES
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        inner = (child for each in level for child in (each.values() if isinstance(each, dict) else each))
-        level = [child for child in inner if isinstance(child, dict | list)]
-    return bool(level)

@@ -3,16 +3,17 @@
 import asyncio
 from typing import Any, cast
 
-GATHERED_BYTES = 64 << 10
+BUFFER_BYTES = 64 << 10
 
 
-def gathering(transport: asyncio.BaseTransport) -> asyncio.Transport:
-    return cast(asyncio.Transport, _Gathering(cast(asyncio.Transport, transport)))
+def buffered(transport: asyncio.BaseTransport) -> asyncio.Transport:
+    return cast(asyncio.Transport, _BufferedTransport(cast(asyncio.Transport, transport)))
 
 
-class _Gathering:
+class _BufferedTransport:
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._soon = transport, asyncio.get_running_loop().call_soon
+        self._transport = transport
+        self._call_soon = asyncio.get_running_loop().call_soon
         self._parts: list[bytes] = []
         self._size = 0
         self.is_closing = transport.is_closing
@@ -22,11 +23,11 @@ class _Gathering:
 
     def write(self, data: bytes) -> None:
         self._size += len(data)
-        if self._size >= GATHERED_BYTES:  # At once, so that flow control sees it.
+        if self._size >= BUFFER_BYTES:  # A large write leaves at once, so that flow control sees it.
             self._flush()
             return self._transport.write(data)
         if not self._parts:
-            self._soon(self._flush)
+            self._call_soon(self._flush)
         self._parts.append(data)
 
     def write_eof(self) -> None:
@@ -42,6 +43,8 @@ class _Gathering:
         self._transport.abort()
 
     def _flush(self) -> None:
-        parts, self._parts, self._size = self._parts, [], 0
-        if parts and not self.is_closing():
-            self._transport.write(b"".join(parts))
+        data = b"".join(self._parts)
+        self._parts.clear()
+        self._size = 0
+        if data and not self.is_closing():
+            self._transport.write(data)

@@ -12,19 +12,23 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
 
+from services.lib.runtime.tasks import Tasks
 from services.lib.runtime.text import visible
 from services.lib.secrets.redact import redact_text
+
+type Job = Callable[[], Coroutine[Any, Any, object]]
 
 LOG_BYTES = 5 << 20
 EXIT_SEC = 4
 YOUNG_OBJECTS = 10_000
-"""Before a collection. With the default of 700, calls in flight are walked again and again."""
+"""A garbage collection waits for this many new objects. With Python's default, it walks calls in flight too often."""
 
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": round(record.created, 3), "level": record.levelname.lower(), "from": record.name}
-        line |= {"call": call} if (call := getattr(record, "call", "")) else {}
+        if call := getattr(record, "call", ""):
+            line["call"] = call
         return json.dumps(line | {"message": redact_text(super().format(record))})
 
 
@@ -34,7 +38,7 @@ class _ForPeople(logging.Formatter):
 
 
 def start_logging(name: str, home: Path) -> None:
-    """JSON lines under the home; warnings go to stderr too."""
+    """Logs JSON lines under the home. Warnings go to stderr too."""
     (home / "logs").mkdir(exist_ok=True)
     file = RotatingFileHandler(home / "logs" / f"{name}.log", maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
     file.setFormatter(_JsonLines())
@@ -46,26 +50,23 @@ def start_logging(name: str, home: Path) -> None:
     logging.getLogger("services").setLevel(logging.INFO)
 
 
-def run_until_stopped(*jobs: Callable[[], Coroutine[Any, Any, object]]) -> None:
-    """Runs the first job until it ends or a signal cancels it, with the others beside it."""
+def run_until_stopped(main_job: Job, *side_jobs: Job) -> None:
+    """Runs the main job until it ends or a signal cancels it. A side job's crash cancels it too, and is raised here."""
+
+    def stop(task: asyncio.Task[object]) -> None:
+        if not task.cancelling():
+            task.cancel()
+            task.get_loop().call_later(EXIT_SEC, os._exit, 0)
 
     async def main() -> None:
-        loop = asyncio.get_running_loop()
-        first, *others = (asyncio.create_task(job()) for job in jobs)
-
-        def stop() -> None:
-            if not first.cancelling():
-                first.cancel()
-                loop.call_later(EXIT_SEC, os._exit, 0)
-
-        if sys.platform != "win32":
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                loop.add_signal_handler(number, stop)
-        await asyncio.wait([first])
-        for other in others:
-            other.cancel()
-        if not first.cancelled():
-            first.result()
+        async with Tasks() as tasks:
+            main_task = tasks.supervise(main_job())
+            for job in side_jobs:
+                tasks.supervise(job())
+            if sys.platform != "win32":
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                    main_task.get_loop().add_signal_handler(number, stop, main_task)
+            await asyncio.wait([main_task])
 
     gc.set_threshold(YOUNG_OBJECTS)
     if sys.platform == "win32":

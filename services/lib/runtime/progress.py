@@ -16,7 +16,8 @@ def waiting(what: str) -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
-    began, done = time.monotonic(), threading.Event()
+    began = time.monotonic()
+    done = threading.Event()
 
     def count() -> None:
         # The cursor rests at the line's start, so that other output takes its place.

@@ -16,6 +16,7 @@ class Tasks:
     def __init__(self) -> None:
         self._group = asyncio.TaskGroup()
         self._running: set[asyncio.Task[Any]] = set()
+        self._supervised: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
         await self._group.__aenter__()
@@ -34,26 +35,35 @@ class Tasks:
 
     def supervise[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs work that the owner can't do without. If it fails, the owner's block ends with its error."""
-        return self._track(self._group.create_task(work))
+        task = self._group.create_task(work)
+        self._running.add(task)
+        self._supervised.add(task)
+        task.add_done_callback(self._end_supervised)
+        return task
 
     def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs one piece of work that may fail by itself. A failure is logged, and the owner goes on."""
-        task = self._track(asyncio.create_task(work))
-        task.add_done_callback(_log_failure)
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._end_spawned)
         return task
 
     async def close(self) -> None:
-        for task in self._running:
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        while self._running:  # A task may start another as it is cancelled.
+            tasks = set(self._running)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._running -= tasks
 
-    def _track[T](self, task: asyncio.Task[T]) -> asyncio.Task[T]:
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return task
+    def _end_supervised(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        self._supervised.discard(task)
+        if not task.cancelled() and task.exception():
+            # The group cancels the others and waits for them. A second cancellation would cut their clean-up short.
+            self._running -= self._supervised
 
-
-def _log_failure(task: asyncio.Task[Any]) -> None:
-    error = None if task.cancelled() else task.exception()
-    if error:
-        log.error("background work failed: %s", error, exc_info=None if isinstance(error, Failed) else error)
+    def _end_spawned(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("background work failed: %s", error, exc_info=None if isinstance(error, Failed) else error)

@@ -3,7 +3,7 @@
 import re
 import time
 
-# Control characters other than tab and newline, and those that hide text or change its direction.
+# These are the control characters other than tab and newline, and those that hide text or change its direction.
 _UNSEEN = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
     "\U000e0000-\U000e007f]"
@@ -21,7 +21,7 @@ def one_line(text: str, width: int = 100) -> str:
 
 
 def span(seconds: float) -> str:
-    """A length of time in its largest fitting unit, such as `3 min`."""
+    """Writes a length of time in the largest unit that fits, such as `3 min`."""
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"

@@ -46,7 +46,7 @@ _PATTERNS = [
 
 def redact_text(text: str, limit: int = MAX_TEXT) -> str:
     # A secret that straddles the cut is still recognised in the margin.
-    kept = _masked_name(text) if len(text) <= MAX_NAME else _masked(text[: limit + 256])
+    kept = _masked_cached(text) if len(text) <= MAX_NAME else _masked(text[: limit + 256])
     return f"{kept[:limit]}… ({len(text)} characters)" if len(text) > limit else kept
 
 
@@ -60,7 +60,7 @@ def _masked(text: str) -> str:
     return text
 
 
-_masked_name = functools.lru_cache(1024)(_masked)  # The same short texts come in call after call.
+_masked_cached = functools.lru_cache(1024)(_masked)  # The same short texts come in call after call.
 
 
 def redact(value: Any, depth: int = MAX_DEPTH, room: int = MAX_TOTAL) -> Any:

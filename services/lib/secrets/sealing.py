@@ -2,35 +2,28 @@
 
 import functools
 import os
-from typing import TYPE_CHECKING
+
+lazy from nacl.public import PrivateKey, PublicKey, SealedBox
 
 from bus_schema.base import Message
 from bus_schema.codec import decode_message, encode
 from bus_schema.keys import Sealed
 
-if TYPE_CHECKING:
-    from nacl.public import PrivateKey
-
 
 @functools.cache
-def _private_key(process: int) -> PrivateKey:
-    from nacl.public import PrivateKey
-
+def _private_key(pid: int) -> PrivateKey:
+    """The cache goes by process id, so that a forked process makes a key of its own."""
     return PrivateKey.generate()
 
 
 def own_seal() -> bytes:
-    """What others seal with. Only this process can open that, and never stores the means."""
+    """Returns the public key that others seal with. The private key never leaves this process's memory."""
     return bytes(_private_key(os.getpid()).public_key)
 
 
 def seal(message: Message, to: bytes) -> Sealed:
-    from nacl.public import PublicKey, SealedBox
-
     return Sealed(SealedBox(PublicKey(to)).encrypt(encode(message)))
 
 
 def unseal(sealed: Sealed) -> Message:
-    from nacl.public import SealedBox
-
     return decode_message(SealedBox(_private_key(os.getpid())).decrypt(sealed.data))

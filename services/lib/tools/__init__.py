@@ -1,4 +1,4 @@
-"""Turns a typed function into a tool. No Redis here: workers and the machine daemon share it."""
+"""Turns a typed function into a tool. It uses no Redis, since workers and the machine daemon share it."""
 
 from services.lib.tools.call import Call
 from services.lib.tools.errors import Failed, Invalid, NotFound, NotStarted, OutcomeUnknown, Refused

@@ -26,7 +26,7 @@ class Call:
         self.notify = notify
         """Tells the caller something before the reply. A note may be lost."""
         self.stop_reason = ""
-        """Why the handler was cancelled. Empty if it was not, or if its process is shutting down."""
+        """This says why the handler was cancelled. It stays empty if the process is merely shutting down."""
         self.task: asyncio.Task[None] | None = None
 
     def stop(self, reason: str) -> None:

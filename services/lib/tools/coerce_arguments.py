@@ -1,4 +1,4 @@
-"""Understands arguments as models really send them."""
+"""Coerces arguments, as models really send them, to what a tool's schema asks for."""
 
 import difflib
 import math
@@ -11,7 +11,7 @@ import msgspec
 from services.lib.tools.errors import Invalid
 
 NOTHING = ("", "null", "None", "undefined")
-"""How clients spell an absent value. Where text is wanted, only the first means that."""
+"""Clients spell an absent value in these ways. Where text is wanted, only the first means that."""
 
 _CURSORS_FILLER = "random_string"  # Cursor gives this argument to a tool that has none.
 _WHOLE = re.compile(r"\s*[+-]?[0-9]{1,20}\s*")
@@ -27,7 +27,8 @@ _TYPES: dict[str, Any] = {
 
 def understand(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
     """Checks names, drops optional arguments sent empty, and converts text where the schema wants another type."""
-    properties, required = schema.get("properties", {}), schema.get("required", ())
+    properties = schema.get("properties", {})
+    required = schema.get("required", ())
     understood = {}
     for name, value in args.items():
         if name not in properties:
@@ -65,7 +66,7 @@ def _convert(name: str, value: Any, schema: dict[str, Any]) -> Any:
 
 
 def read_as(kind: str, value: Any) -> Any:
-    """The value as this type of JSON Schema. Raises `ValueError` if it has no such reading."""
+    """Returns the value as this type of JSON Schema. Raises `ValueError` if it has no such reading."""
     try:
         if isinstance(value, str) and kind != "string":
             value = _parse(kind, value)
@@ -93,6 +94,6 @@ def _parse(kind: str, text: str) -> Any:
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    """A sentence, with its leading space, that names the nearest known name; or nothing."""
+    """Returns a sentence, with its leading space, that names the nearest known name. It may be empty."""
     nearest = difflib.get_close_matches(name[:100].lower(), known, n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

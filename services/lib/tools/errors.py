@@ -40,18 +40,18 @@ class OutcomeUnknown(Failed):
 
 
 class Held(Exception):
-    """Not a failure: the call must wait for the owner."""
+    """The call must wait for the owner. This is no failure."""
 
     def __init__(self, need: NeedsApproval) -> None:
         self.need = need
 
 
 class Conflict(Exception):
-    """Not a failure: state changed under a step, so nothing was written. The handler is run again."""
+    """State changed under a step, so nothing was written. This is no failure: the handler is run again."""
 
 
 def as_exception(failure: Failure) -> Failed:
-    kinds = (Invalid, NotFound, Refused, NotStarted, OutcomeUnknown)
-    error = next((kind for kind in kinds if kind.code == failure.code), Failed)(failure.message)
+    kinds = (kind for kind in (Invalid, NotFound, Refused, NotStarted, OutcomeUnknown) if kind.code == failure.code)
+    error: Failed = next(kinds, Failed)(failure.message)
     error.code = failure.code
     return error

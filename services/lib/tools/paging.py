@@ -6,7 +6,7 @@ PAGE_BYTES = 10_000
 
 
 def fill_page(lines: Iterable[str], size: int = PAGE_BYTES) -> tuple[list[str], bool]:
-    """The first lines that fit a page (at least one), and whether any are left."""
+    """Returns the first lines that fit a page (at least one), and whether any are left."""
     page: list[str] = []
     for line in lines:
         size -= len(line.encode(errors="replace")) + 1

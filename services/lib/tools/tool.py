@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -17,9 +17,7 @@ class Args(msgspec.Struct, forbid_unknown_fields=True):
     """The base of argument structs."""
 
 
-A = TypeVar("A", bound=Args)
-C = TypeVar("C", bound=Call)
-S = TypeVar("S")
+type ToolFunction[A, C, S] = Callable[[A, C, S], Awaitable[Reply | str]]
 
 
 def about(description: str, **limits: Any) -> msgspec.Meta:
@@ -33,13 +31,13 @@ class Tool[S]:
 
     spec: ToolSpec
     arguments: type[Args]
-    function: Callable[[Any, Any, S], Awaitable[Reply | str]]
+    function: ToolFunction[Any, Any, S]
 
 
-def tool(grant: str, **traits: Any) -> Callable[[Callable[[A, C, S], Awaitable[Reply | str]]], Tool[S]]:
+def tool[A: Args, C: Call, S](grant: str, **traits: Any) -> Callable[[ToolFunction[A, C, S]], Tool[S]]:
     """Declares `async def name(args, call, state)` as a tool. `traits` are the flags of `ToolSpec`."""
 
-    def declare(function: Callable[[A, C, S], Awaitable[Reply | str]]) -> Tool[S]:
+    def declare(function: ToolFunction[A, C, S]) -> Tool[S]:
         arguments = next(iter(typing.get_type_hints(function).values()))
         description = " ".join((inspect.getdoc(function) or "").split())
         spec = ToolSpec(function.__name__, description, flat_schema(arguments), grant, **traits)
@@ -49,7 +47,7 @@ def tool(grant: str, **traits: Any) -> Callable[[Callable[[A, C, S], Awaitable[R
 
 
 def flat_schema(arguments: type[Args]) -> dict[str, Any]:
-    """JSON Schema with no references and no unions with null, which some clients can't read."""
+    """Returns JSON Schema with no references and no unions with null, which some clients can't read."""
     _, definitions = msgspec.json.schema_components([arguments])
     whole = definitions[arguments.__name__]
     schema = {"type": "object", "properties": {name: _plain(each) for name, each in whole["properties"].items()}}

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -16,12 +17,8 @@ from services.lib.tools.tool import Tool
 
 log = logging.getLogger(__name__)
 
-S = TypeVar("S")
-Q = TypeVar("Q", bound=Request[Any])
-C = TypeVar("C", bound=Call)
-
-Runner = Callable[[dict[str, Any], Any], Awaitable[Reply | str]]
-"""Runs a tool, given its arguments and the call."""
+type Runner = Callable[[dict[str, Any], Any], Awaitable[Reply | str]]
+"""A runner runs a tool, given its arguments and the call."""
 
 
 class Part(msgspec.Struct):
@@ -37,24 +34,21 @@ class Part(msgspec.Struct):
 def bind[S](state: S, *tools: Tool[S]) -> list[tuple[ToolSpec, Runner]]:
     """Gives tools their state, and makes each check its arguments."""
 
-    def runner(tool: Tool[S]) -> Runner:
-        def run(args: dict[str, Any], call: Call) -> Awaitable[Reply | str]:
-            try:
-                return tool.function(msgspec.convert(args, tool.arguments), call, state)
-            except msgspec.ValidationError as error:
-                fault, _, argument = str(error).rpartition(" - at ")  # The fault may quote a value of any length.
-                said = f"{fault[:200]} - at {argument[:200]}" if fault else argument[:200]
-                raise Invalid(f"Bad arguments for {tool.spec.name}: {said}.".replace("$.", "")) from None
+    def run(tool: Tool[S], args: dict[str, Any], call: Call) -> Awaitable[Reply | str]:
+        try:
+            return tool.function(msgspec.convert(args, tool.arguments), call, state)
+        except msgspec.ValidationError as error:
+            fault, _, argument = str(error).rpartition(" - at ")  # The fault may quote a value of any length.
+            said = f"{fault[:200]} - at {argument[:200]}" if fault else argument[:200]
+            raise Invalid(f"Bad arguments for {tool.spec.name}: {said}.".replace("$.", "")) from None
 
-        return run
-
-    return [(tool.spec, runner(tool)) for tool in tools]
+    return [(tool.spec, partial(run, tool)) for tool in tools]
 
 
 class Toolbox:
     def __init__(self) -> None:
         self.changed = asyncio.Event()
-        """Set when the offer may have changed; whoever announces it clears this."""
+        """This is set when the offer may have changed. Whoever announces the offer clears it."""
         self._parts: dict[str, Part] = {}
         self._tools: dict[str, tuple[ToolSpec, Runner]] = {}
         self._handlers: dict[type, Callable[[Any, Any], Awaitable[Reply | str]]] = {
@@ -66,22 +60,22 @@ class Toolbox:
         """Adds a part, or replaces it. Of two tools with one name, a built-in one is served, or else the earlier."""
         self._parts[name] = part
         self._tools = {}
-        entries = (entry for each in self._parts.values() for entry in each.tools)
+        entries = [*each.tools for each in self._parts.values()]
         for spec, run in sorted(entries, key=lambda entry: entry[0].grant == "tools" or bool(entry[0].server)):
             self._tools.setdefault(spec.name, (spec, run))
         self.changed.set()
 
-    def on(self, kind: type[Q], handler: Callable[[Q, C], Awaitable[Reply | str]]) -> None:
+    def on[Q: Request[Any], C: Call](self, kind: type[Q], handler: Callable[[Q, C], Awaitable[Reply | str]]) -> None:
         """Serves a typed request. Agents can't send one: only the owner and other workers do."""
         self._handlers[kind] = handler
 
     def offer(self, target: str) -> Offer:
-        parts: Iterable[Part] = self._parts.values()
+        parts = self._parts.values()
         return Offer(
             target,
             tools=[spec for spec, _ in self._tools.values()],
-            facts={name: fact for part in parts for name, fact in part.facts.items()},
-            warnings=[warning for part in parts for warning in part.warnings],
+            facts={**part.facts for part in parts},
+            warnings=[*part.warnings for part in parts],
             extras={name: part.extra for name, part in self._parts.items() if part.extra is not None},
         )
 
@@ -94,9 +88,9 @@ class Toolbox:
         """Always ends in a reply, unless it must run again or the process is shutting down."""
         request = call.envelope.body
         try:
-            if (handler := self._handlers.get(type(request))) is None:
+            if type(request) not in self._handlers:
                 raise NotFound(f"{call.envelope.target} does not serve {type(request).__name__}.")
-            reply = await handler(request, call)
+            reply = await self._handlers[type(request)](request, call)
         except Failed as error:
             return error.failure
         except Held as held:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from services.lib.net import connection_limits as connections
+from services.lib.net import connection_limits
 from services.lib.net.http_server import listen, serve_http
 
 REQUEST = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
@@ -53,8 +53,8 @@ async def status(reader):
 
 
 async def test_a_slow_head_or_body_is_cut_however_it_drips(dial, monkeypatch):
-    monkeypatch.setattr(connections, "HEAD_SEC", 0.5)
-    monkeypatch.setattr(connections, "BODY_SEC", 0.5)
+    monkeypatch.setattr(connection_limits, "HEAD_SEC", 0.5)
+    monkeypatch.setattr(connection_limits, "BODY_SEC", 0.5)
 
     async def drip(start):
         reader, writer = await dial(start)
@@ -77,7 +77,7 @@ async def test_endless_trailers_are_refused(dial):
 
 @pytest.mark.parametrize("excess", [0, 1])
 async def test_the_verdict_on_a_head_is_the_same_however_its_bytes_arrive(dial, monkeypatch, excess):
-    monkeypatch.setattr(connections, "MAX_HEAD", 300)
+    monkeypatch.setattr(connection_limits, "MAX_HEAD", 300)
     head = b"GET / HTTP/1.1\r\nhost: x\r\npad: ".ljust(296 + excess, b"x") + b"\r\n\r\n"
     chance = random.Random(1)
     for earlier in (b"", REQUEST, *(POST + body for body in BODIES)):
@@ -94,10 +94,12 @@ async def test_the_verdict_on_a_head_is_the_same_however_its_bytes_arrive(dial, 
 
 
 @pytest.mark.parametrize(
-    ("bad", "refusal"), [(b"?", 400), (POST + b"a: " + b"x" * 600 + b"\r\n\r\n", 431)], ids=[400, 431]
+    ("bad", "refusal"),
+    [(b"?", 400), (b"GET / HTTP/1.1\r\n\r\n", 400), (POST + b"a: " + b"x" * 600 + b"\r\n\r\n", 431)],
+    ids=["not HTTP", "no Host", "large head"],
 )
 async def test_a_refusal_waits_for_the_answers_to_earlier_requests(dial, monkeypatch, bad, refusal):
-    monkeypatch.setattr(connections, "MAX_HEAD", 300)
+    monkeypatch.setattr(connection_limits, "MAX_HEAD", 300)
     reader, _ = await dial(REQUEST * 2 + bad)
     for _ in range(2):
         assert await status(reader) == 200
@@ -106,13 +108,13 @@ async def test_a_refusal_waits_for_the_answers_to_earlier_requests(dial, monkeyp
 
 
 async def test_a_reader_that_stalls_is_dropped(dial, monkeypatch):
-    monkeypatch.setattr(connections, "STALLED_READER_SEC", 0.5)
+    monkeypatch.setattr(connection_limits, "STALLED_READER_SEC", 0.5)
     await dial(REQUEST.replace(b"/ ", b"/big "))
     await asyncio.wait_for(dial.app_ended.wait(), 30)
 
 
 async def test_idle_connections_make_room_for_a_newcomer(dial, monkeypatch):
-    monkeypatch.setattr(connections, "most_connections", lambda: 3)
+    monkeypatch.setattr(connection_limits, "most_connections", lambda: 3)
     served, again = await dial(REQUEST)
     assert await status(served) == 200
     await served.readuntil(b"0\r\n\r\n")

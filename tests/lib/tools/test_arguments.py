@@ -52,7 +52,7 @@ def test_the_function_gives_a_flat_schema():
         ("mode", "HTML", "html"),
     ],
 )
-def test_j1_values_are_converted_by_the_schema(name, sent, meant):
+def test_values_are_converted_by_the_schema(name, sent, meant):
     value = understood(**{name: sent})[name]
     assert (value, type(value)) == (meant, type(meant))
 
@@ -68,18 +68,18 @@ def test_j1_values_are_converted_by_the_schema(name, sent, meant):
         ("names", "[" * 9999),
     ],
 )
-def test_j1_a_value_that_fits_no_reading_names_its_field(name, sent):
+def test_a_value_that_fits_no_reading_names_its_field(name, sent):
     with pytest.raises(Invalid, match=f"'{name}' must be"):
         understood(**{name: sent})
 
 
 @given(st.text() | st.sampled_from(['{"n":  1.0}', "null", "5", "true"]))
-def test_j2_text_is_never_parsed(text):
+def test_text_is_never_parsed(text):
     assert understood(content=text) == {"content": text}
 
 
 @pytest.mark.parametrize("empty", ["", None])
-def test_j3_an_empty_option_is_left_out(empty):
+def test_an_empty_option_is_left_out(empty):
     assert understood(cwd=empty, limit=empty, all=empty, names=empty) == {"content": "x"}
 
 

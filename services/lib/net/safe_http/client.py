@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
+lazy from urllib.request import getproxies, proxy_bypass
+
+lazy import httpx2
+lazy import psutil
 
 from services.lib.net.safe_http.addresses import Address, AddressRules
 from services.lib.runtime.text import one_line
 from services.lib.tools import Failed, Invalid, Refused
-
-if TYPE_CHECKING:
-    import httpx2
 
 MAX_URL = 8192
 CONNECT_SEC = 8
@@ -41,22 +41,21 @@ async def fetch(
     timeout_sec: float = 30,
     redirects: int = 10,
 ) -> Fetched:
-    """A GET, or with `json` a POST. Any status is returned. `headers` and `json` go to no other origin.
+    """Sends a GET, or with `json` a POST. Any status is returned. `headers` and `json` go to no other origin.
 
     Raises Invalid for a bad URL, Refused for a barred address, and Failed for anything else.
     """
-    tls = await asyncio.to_thread(_tls)
-    import httpx2
-
+    await asyncio.to_thread(_tls)  # This loads httpx2 and the certificates off the event loop.
     target = first = _checked(url)
     try:
         async with asyncio.timeout(timeout_sec):
             for _ in range(redirects + 1):
                 given = dict(headers or {}) if (target.scheme, target.netloc) == (first.scheme, first.netloc) else {}
-                fetched = await _hop(target, rules, HEADERS | given, json, max_bytes, tls)
+                fetched = await _hop(target, rules, HEADERS | given, json, max_bytes)
                 if not _is_redirect(fetched.status, fetched.headers):
                     return fetched
-                target, json = _checked(fetched.headers["location"], target), None
+                target = _checked(fetched.headers["location"], target)
+                json = None
     except TimeoutError:
         raise Failed(f"{target.host} did not answer in full within {timeout_sec:g} s. Try again later.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
@@ -68,22 +67,14 @@ async def fetch(
 
 @cache
 def _tls() -> ssl.SSLContext:
-    import httpx2
-
     return httpx2.create_ssl_context()
 
 
 def _checked(url: str, base: httpx2.URL | None = None) -> httpx2.URL:
-    import httpx2
-
     with suppress(httpx2.InvalidURL, ValueError):
         target = base.join(url) if base else httpx2.URL(url.strip())
-        if (
-            target.scheme in ("http", "https")
-            and target.host
-            and len(url) <= MAX_URL
-            and 0 <= (target.port or 0) < 65536
-        ):
+        has_address = target.host and 0 <= (target.port or 0) < 65536
+        if target.scheme in ("http", "https") and has_address and len(url) <= MAX_URL:
             return target
     what = "It redirects to" if base else "The address is"
     raise Invalid(f"{what} {one_line(url)!r}, which is no http:// or https:// URL of at most {MAX_URL} characters.")
@@ -98,15 +89,20 @@ def _is_redirect(status: int, headers: Mapping[str, str]) -> bool:
     return status in (301, 302, 303, 307, 308) and "location" in headers
 
 
+def _own_addresses() -> set[Address]:
+    entries = [*interface for interface in psutil.net_if_addrs().values()]
+    families = (socket.AF_INET, socket.AF_INET6)
+    return {ip_address(each.address.partition("%")[0]) for each in entries if each.family in families}
+
+
 def _route(url: httpx2.URL, rules: AddressRules) -> tuple[str | None, list[Address]]:
-    """The proxy to use, and the host's addresses, all of which passed the rules. It blocks."""
-    from urllib.request import getproxies, proxy_bypass
-
-    import psutil
-
-    host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
+    """Returns the proxy to use, and those of the host's addresses that passed the rules. It blocks."""
+    host = url.raw_host.decode()
+    port = url.port or (443 if url.scheme == "https" else 80)
     proxies = {} if proxy_bypass(f"{host}:{port}") else getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except socket.gaierror:
@@ -114,27 +110,19 @@ def _route(url: httpx2.URL, rules: AddressRules) -> tuple[str | None, list[Addre
             raise Failed(f"The name {host} was not found. Check its spelling, and this machine's network.") from None
         found = []
     addresses = list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
-    cards = (each for card in psutil.net_if_addrs().values() for each in card)
-    own = {
-        ip_address(each.address.partition("%")[0]) for each in cards if each.family in (socket.AF_INET, socket.AF_INET6)
-    }
+    own = _own_addresses()
     judged: list[Address | None] = [*addresses] or [None]
     refusals = [rules.refusal(host, port, address, own) for address in judged]
     # A proxy picks among the addresses by itself.
     if all(refusals) or (proxy and any(refusals)):
         raise Refused(next(filter(None, refusals)))
-    passed = [address for address, refusal in zip(addresses, refusals, strict=False) if not refusal]
-    return proxy and (proxy if "://" in proxy else f"http://{proxy}"), passed
+    return proxy, [address for address, refusal in zip(addresses, refusals, strict=False) if not refusal]
 
 
-async def _hop(
-    url: httpx2.URL, rules: AddressRules, headers: dict[str, str], json: object, max_bytes: int, tls: ssl.SSLContext
-) -> Fetched:
-    import httpx2
-
+async def _hop(url: httpx2.URL, rules: AddressRules, headers: dict[str, str], json: object, max_bytes: int) -> Fetched:
     proxy, addresses = await asyncio.to_thread(_route, url, rules)
     try:
-        transport = httpx2.AsyncHTTPTransport(verify=tls, proxy=proxy)
+        transport = httpx2.AsyncHTTPTransport(verify=_tls(), proxy=proxy)
     except ImportError, ValueError:
         raise Failed("The proxy variables name a proxy that is not http:// or https://. Set one that is.") from None
     *earlier, last = [url] if proxy else [url.copy_with(host=str(address)) for address in addresses]
