@@ -4,9 +4,9 @@ import asyncio
 
 from bus_schema.streams import GATEWAY
 from services.gateway import tools
-from services.gateway.calls import public_addresses as public
+from services.gateway.calls import public_addresses
 from services.gateway.calls.context import Gateway
-from services.gateway.http.middleware import Door
+from services.gateway.http.middleware import Middleware
 from services.gateway.mcp.endpoint import McpEndpoint
 from services.gateway.oauth import pairing
 from services.lib.bus import Bus, serve_toolbox
@@ -19,13 +19,14 @@ PARTS = modules_in(tools)
 
 
 async def run(settings: LiveSettings) -> None:
-    host, port = settings.now.gateway.host, settings.now.gateway.port
-    listener = listen(host, port, "--port")
-    save_addresses(f"http://{dialable(host)}:{port}", settings.now.redis_url, settings.now.redis_prefix)
+    address = settings.now.gateway
+    listener = listen(address.host, address.port, "--port")
+    save_addresses(f"http://{dialable(address.host)}:{address.port}", settings.now.redis_url, settings.now.redis_prefix)
     async with Bus.of(settings.now, GATEWAY) as bus:
         gateway = await Gateway.open(bus, settings)
-        for part in (*PARTS, pairing, public):
+        for part in (*PARTS, pairing, public_addresses):
             part.install(gateway)
-        async with McpEndpoint(gateway).running() as mcp, asyncio.TaskGroup() as group:
+        app = Middleware(gateway, McpEndpoint(gateway))
+        async with asyncio.TaskGroup() as group:  # Both finish their calls while the bus is still open.
             group.create_task(serve_toolbox(bus, GATEWAY, gateway.toolbox))
-            group.create_task(serve_http(Door(gateway, mcp), listener, gateway.close))
+            group.create_task(serve_http(app, listener, gateway.close))

@@ -14,8 +14,8 @@ from services.lib.tools.coerce_arguments import suggest
 DEFAULT_DAYS = 90
 MAX_DAYS = 365
 MAX_LABEL = 64
-MAX_LIMITS = 100
-MAX_LIMITS_TEXT = 4096
+MAX_NAMES = 100
+MAX_NAMES_TEXT = 4096
 OFFERS = ("shell", "files")
 
 
@@ -28,26 +28,24 @@ def plan_key(asked: CreateKey, parent: Key | None, now: float) -> Key:
     days = DEFAULT_DAYS if asked.ttl_days is None else asked.ttl_days
     if not 0 < days <= MAX_DAYS:
         raise Invalid(f"A key lasts more than 0 and at most {MAX_DAYS} days, not {days:g}.")
-    for limits in (asked.machines, asked.roots, asked.tools):
-        if len(limits) > MAX_LIMITS or sum(map(len, limits)) > MAX_LIMITS_TEXT:
-            raise Invalid(
-                f"A key names at most {MAX_LIMITS} machines, roots or tools, in {MAX_LIMITS_TEXT} characters."
-            )
-        if not all(each and visible(each) == each and "\n" not in each for each in limits):
+    for names in (asked.machines, asked.roots, asked.tools):
+        if len(names) > MAX_NAMES or sum(map(len, names)) > MAX_NAMES_TEXT:
+            raise Invalid(f"A key names at most {MAX_NAMES} machines, roots or tools, in {MAX_NAMES_TEXT} characters.")
+        if not all(each and visible(each) == each and "\n" not in each for each in names):
             raise Invalid("A machine, root or tool of a key is one line of text, and not empty.")
     for root in asked.roots:
         if not _path(root).is_absolute() or ".." in _path(root).parts:
             raise Invalid(f"The root {root!r} must be an absolute path without '..'.")
     if not set(asked.offers) <= set(OFFERS) or len(asked.offers) > len(OFFERS):
         raise Invalid(f"A machine can offer {' and '.join(OFFERS)}, nothing else.")
-    grants, expires = expand_grants(asked.grants), now + days * 86400
-    key = Key(
-        f"k_{secrets.token_hex(5)}", label, grants, now, expires, asked.machines, asked.roots, asked.tools, asked.offers
-    )
+    grants = expand_grants(asked.grants)
+    id = f"k_{secrets.token_hex(5)}"
+    key = Key(id, label, grants, now, now + days * 86400, asked.machines, asked.roots, asked.tools, asked.offers)
     if parent:
         if wider := [grant for grant in grants if grant not in parent.grants]:
             raise Refused(f"The parent key lacks {', '.join(wider)}, so its child can't have that.")
-        key.parent, key.expires = parent.id, min(expires, parent.expires)
+        key.parent = parent.id
+        key.expires = min(key.expires, parent.expires)
         key.machines = _narrowed("machine", key.machines, parent.machines, str.__eq__)
         key.roots = _narrowed("root", key.roots, parent.roots, _root_within)
         key.tools = _narrowed("tool", key.tools, parent.tools, _glob_within)
@@ -56,7 +54,8 @@ def plan_key(asked: CreateKey, parent: Key | None, now: float) -> Key:
 
 def expand_grants(names: tuple[str, ...]) -> tuple[str, ...]:
     wanted = {name.strip().lower() for name in names}
-    for name in wanted - {*GRANTS, "agent"}:
+    if unknown := wanted - {*GRANTS, "agent"}:
+        name = min(unknown)
         raise Invalid(f"There is no grant {name[:40]!r}.{suggest(name, GRANTS)} Grants: agent, {', '.join(GRANTS)}.")
     return tuple(grant for grant in GRANTS if grant in wanted or ("agent" in wanted and grant in AGENT_GRANTS))
 
@@ -64,8 +63,8 @@ def expand_grants(names: tuple[str, ...]) -> tuple[str, ...]:
 def _narrowed(
     what: str, asked: tuple[str, ...], allowed: tuple[str, ...], within: Callable[[str, str], bool]
 ) -> tuple[str, ...]:
-    for each in asked if allowed else ():
-        if not any(within(each, limit) for limit in allowed):
+    for each in asked:
+        if allowed and not any(within(each, limit) for limit in allowed):
             raise Refused(f"The {what} {each!r} is beyond the parent key, which has only: {', '.join(allowed)}.")
     return asked or allowed
 

@@ -5,7 +5,7 @@ import bisect
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
@@ -28,11 +28,11 @@ ENDED_KEPT_SEC = 90 * 86400
 MAX_ENDED_KEYS = 5000
 FORGOTTEN_AT_ONCE = 1000
 SWEEP_SEC = 0.4
-LAST_WORDS_SEC = 0.4  # for a stopped call's reply, before its connection is cut
+LAST_REPLY_SEC = 0.4  # for a stopped call's reply, before its connection is cut
 
 
 class UnknownKey(Refused):
-    """A guess, as against a key that has ended."""
+    """The key is a guess, as against one that has ended."""
 
 
 class _Stored(msgspec.Struct):
@@ -45,27 +45,30 @@ _decode = msgspec.msgpack.Decoder(_Stored).decode
 
 class Keys:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._table = bus, bus.key("keys")
+        self._bus = bus
+        self._table = bus.key("keys")
+        self._hashes = bus.key("hashes")
         self._by_id: dict[str, _Stored] = {}
-        self._by_hash: dict[str, Key] = {}
+        self._by_hash: dict[str, str] = {}
         self._open: defaultdict[str, set[asyncio.Timeout]] = defaultdict(set)
         self._ending: dict[str, float] = {}
-        """When this gateway revoked keys that its copy still shows as live. Its answer may be faster than the copy."""
+        """This gateway revoked these keys at these times, though its copy may not show that yet."""
         own_hash = hash_secret(home_secret("agent"))
         now = time.time()
-        own = Key(f"k_{own_hash[:10]}", OWNER.label, (*AGENT_GRANTS, "audit"), now, now + MAX_DAYS * 86400, owner=True)
-        self._own = _Stored(own, own_hash)
-        self.own = own
-        """The key that the owner's commands use to act as an agent. It lives in the home."""
+        grants = (*AGENT_GRANTS, "audit")
+        self.own = Key(f"k_{own_hash[:10]}", OWNER.label, grants, now, now + MAX_DAYS * 86400, owner=True)
+        """The owner's commands use this key to act as an agent. It lives in the home."""
+        self._own = _Stored(self.own, own_hash)
 
     async def open(self) -> Keys:
         bus = self._bus
-        bus.on(KeysChanged, lambda changed: bus.spawn(self.load(*changed.ids)))
-        bus.on(Resync, lambda _: bus.spawn(self.load()))
+        # A reload is supervised, since a copy that missed one would go on accepting a revoked key.
+        bus.on(KeysChanged, lambda changed: bus.supervise(self.load(*changed.ids)))
+        bus.on(Resync, lambda _: bus.supervise(self.load()))
         await self.load()
         with suppress(Failed, OSError):  # A full disk must not keep the gateway from starting.
             await self._share_own()
-        bus.spawn(self._keep_up())
+        bus.supervise(self._sweep_forever())
         return self
 
     async def load(self, *ids: str) -> None:
@@ -73,12 +76,14 @@ class Keys:
         command = ("HMGET", self._table, *ids) if ids else ("HVALS", self._table)
         stored = [_decode(each) for each in await self._bus.read(*command, patience=math.inf) if each]
         if not ids:
-            self._by_id, self._by_hash = {}, {}
+            self._by_id.clear()
+            self._by_hash.clear()
         for id in ids:
-            if earlier := self._by_id.pop(id, None):
-                del self._by_hash[earlier.hash]
+            if id in self._by_id:
+                del self._by_hash[self._by_id.pop(id).hash]
         for each in (*stored, self._own):
-            self._by_id[each.key.id], self._by_hash[each.hash] = each, each.key
+            self._by_id[each.key.id] = each
+            self._by_hash[each.hash] = each.key.id
             if each.key.revoked:
                 self._ending.pop(each.key.id, None)
         self._cut_ended()
@@ -94,48 +99,38 @@ class Keys:
             raise NotFound(f"There is no key {redact_text(id, 40)!r}. List the keys to see their ids.")
         return self._by_id[id].key
 
-    def lineage(self, key: Key) -> Iterator[Key]:
-        """The key as it is now, and its ancestors."""
-        stored = self._by_id.get(key.id)
-        while stored:
-            yield stored.key
-            stored = self._by_id.get(stored.key.parent)
-
     def why_ended(self, key: Key) -> str:
-        """Empty while the key is good."""
-        now, id = time.time(), key.id
-        while id:
-            if id not in self._by_id:
-                return "no longer exists"
+        """Returns nothing while the key is good."""
+        return self._why_ended(key.id)
+
+    def _why_ended(self, id: str) -> str:
+        while id in self._by_id:
             each = self._by_id[id].key
             revoked = each.revoked or self._ending.get(id)
-            if each.expires <= (revoked or now):
+            if each.expires <= (revoked or time.time()):
                 return f"expired on {moment(each.expires)}"
             if revoked:
                 return f"was revoked on {moment(revoked)}"
+            if not each.parent:
+                return ""
             id = each.parent
-        return ""
+        return "no longer exists"
 
     async def by_hash(self, hash: str) -> Key:
-        """The live key with this hash. Raises `Refused`, with what to do."""
-        if hash not in self._by_hash and await self._bus.read("HEXISTS", self._bus.key("hashes"), hash):
-            await self.load()  # Made a moment ago, through another gateway.
-        if not (key := self._by_hash.get(hash)):
+        """Returns the live key with this hash. Raises `Refused`, with what to do."""
+        if hash not in self._by_hash and await self._bus.read("HEXISTS", self._hashes, hash):
+            await self.load()  # It was made a moment ago, through another gateway.
+        if hash not in self._by_hash:
             raise UnknownKey("This key is not known here. Ask the bridge's owner for one (`hawser connect`).")
-        return self._live(key)
+        return await self.by_id(self._by_hash[hash])
 
     async def by_id(self, id: str) -> Key:
-        """The live key with this id, which Redis is known to have had."""
+        """Returns the live key with this id, which Redis is known to have had."""
         if id not in self._by_id:
             await self.load()
-        if id not in self._by_id:
-            raise Refused("This key no longer exists. Ask the bridge's owner for a new one (`hawser connect`).")
-        return self._live(self._by_id[id].key)
-
-    def _live(self, key: Key) -> Key:
-        if why := self.why_ended(key):
+        if why := self._why_ended(id):
             raise Refused(f"This key {why}. Ask the bridge's owner for a new one (`hawser connect`).")
-        return key
+        return self._by_id[id].key
 
     def create(self, asked: CreateKey, by: Caller, step: Step) -> KeyCreated:
         """Adds a new key to `step`."""
@@ -145,17 +140,20 @@ class Keys:
         if parent:
             if why := self.why_ended(parent):
                 raise Refused(f"The parent key {why}.")
-            *_, eldest = self.lineage(parent)
-            if len([key for key in self.family(eldest) if not key.revoked]) > MAX_DESCENDANTS:
+            eldest = parent
+            while eldest.parent:
+                eldest = self.get(eldest.parent)
+            if sum(not key.revoked for key in self.family(eldest)) > MAX_DESCENDANTS:
                 raise Refused(f"Key {eldest.id} has {MAX_DESCENDANTS} descendants already. Revoke some first.")
-        key, secret = plan_key(asked, parent, time.time()), new_secret()
+        key = plan_key(asked, parent, time.time())
+        secret = new_secret()
         self._store(_Stored(key, hash_secret(secret)), step)
         step.publish(KeysChanged((key.id,)))
         step.record("key", by, outcome="created", detail=f"{key.id} ({key.label})", data=msgspec.to_builtins(key))
         return KeyCreated(key, secret)
 
     def family(self, key: Key) -> list[Key]:
-        """The key and all its descendants."""
+        """Returns the key and all its descendants."""
         children = defaultdict(list)
         for stored in self._by_id.values():
             children[stored.key.parent].append(stored.key)
@@ -168,9 +166,8 @@ class Keys:
         """Adds to `step` the end of a key, its descendants and their calls. This gateway refuses them at once."""
         if self.get(id).owner:
             raise Refused("That key is the owner's own. To replace it, delete secrets/agent in the home and restart.")
-        ended = [
-            msgspec.structs.replace(key, revoked=time.time()) for key in self.family(self.get(id)) if not key.revoked
-        ]
+        family = self.family(self.get(id))
+        ended = [msgspec.structs.replace(key, revoked=time.time()) for key in family if not key.revoked]
         for key in ended:
             self._ending[key.id] = key.revoked
             self._store(_Stored(key, self._by_id[key.id].hash), step)
@@ -197,16 +194,17 @@ class Keys:
                     del self._open[key.id]
 
     def _cut_ended(self) -> None:
-        soon = asyncio.get_running_loop().time() + LAST_WORDS_SEC
+        soon = asyncio.get_running_loop().time() + LAST_REPLY_SEC
         for id, limits in self._open.items():
-            if id not in self._by_id or self.why_ended(self.get(id)):
+            if self._why_ended(id):
                 for limit in limits:
                     if limit.when() is None:
                         limit.reschedule(soon)
 
     async def _share_own(self) -> None:
         """Lets other gateways know the owner's key, and takes back the one that it replaces."""
-        step, note = self._bus.step(), home_dir() / "run" / "own-key"
+        step = self._bus.step()
+        note = home_dir() / "run" / "own-key"
         earlier = note.read_text() if note.exists() else ""
         if earlier != self.own.id and earlier in self._by_id:
             self._forget([earlier], step)
@@ -218,39 +216,36 @@ class Keys:
 
     def _store(self, stored: _Stored, step: Step) -> None:
         step.write("HSET", self._table, stored.key.id, encode(stored))
-        step.write("HSET", self._bus.key("hashes"), stored.hash, stored.key.id)
+        step.write("HSET", self._hashes, stored.hash, stored.key.id)
 
     def _forget(self, ids: list[str], step: Step) -> None:
         step.write("HDEL", self._table, *ids)
-        step.write("HDEL", self._bus.key("hashes"), *(self._by_id[id].hash for id in ids))
+        step.write("HDEL", self._hashes, *(self._by_id[id].hash for id in ids))
         step.write("DEL", *(self._bus.key(kind, id) for id in ids for kind in ("use", "grant")))
         step.publish(KeysChanged(tuple(ids)))
 
-    async def _keep_up(self) -> None:
-        tidying = None
+    async def _sweep_forever(self) -> None:
+        cleaning = None
         while True:
             await asyncio.sleep(SWEEP_SEC)
             self.own.expires = time.time() + MAX_DAYS * 86400
-            self._cut_ended()  # Needs no Redis, so it never waits for the tidying.
-            if (not tidying or tidying.done()) and (self._unmarked() or self._long_ended()):
-                tidying = self._bus.spawn(self._tidy())
+            self._cut_ended()  # This needs no Redis, so it must not wait for the clean-up.
+            if (not cleaning or cleaning.done()) and (self._unmarked() or self._long_ended()):
+                cleaning = self._bus.spawn(self._clean_up())  # If it fails, the next sweep tries again.
 
     def _unmarked(self) -> list[Key]:
-        """Keys that expired, and children that one gateway made just as another ended their parent."""
-        now, keys = time.time(), self._by_id
-        return [
-            key
-            for key in (stored.key for stored in keys.values())
-            if not (key.revoked or key.owner)
-            and (key.expires <= now or (key.parent and (key.parent not in keys or keys[key.parent].key.revoked)))
-        ]
+        """Finds keys that expired, and children that one gateway made just as another ended their parent."""
+        now = time.time()
+        live = {id: each.key for id, each in self._by_id.items() if not each.key.revoked}
+        keys = (key for key in live.values() if not key.owner)
+        return [key for key in keys if key.expires <= now or (key.parent and key.parent not in live)]
 
     def _long_ended(self) -> list[str]:
         ended = sorted((each.key.revoked, id) for id, each in self._by_id.items() if each.key.revoked)
         too_old = bisect.bisect(ended, (time.time() - ENDED_KEPT_SEC, ""))
         return [id for _, id in ended[: max(too_old, len(ended) - MAX_ENDED_KEYS)][:FORGOTTEN_AT_ONCE]]
 
-    async def _tidy(self) -> None:
+    async def _clean_up(self) -> None:
         with suppress(Failed, Conflict):
             await self.load()
             for key in sorted(self._unmarked(), key=lambda each: each.issued):  # A parent ends with its children.
@@ -258,7 +253,8 @@ class Keys:
                 # If the key changes from here on, another gateway has ended it.
                 step.expect(await self._bus.read("HGET", self._table, key.id), "HGET", self._table, key.id)
                 await self.load(*(each.id for each in self.family(key)))
-                if ended := self.revoke(key.id, None, step, "expired" if key.expires <= time.time() else "revoked"):
+                ended = self.revoke(key.id, None, step, "expired" if key.expires <= time.time() else "revoked")
+                if ended:
                     await self._bus.commit(step)
                     await self.load(*(each.id for each in ended))
             if ids := self._long_ended():

@@ -6,22 +6,19 @@ from services.lib.bus import Bus
 from services.lib.net.rate_limit import TokenBucket
 from services.lib.tools import Failed
 
-PER_MINUTE = 60
+ATTEMPTS_PER_MINUTE = 60
 RECORDS_AT_ONCE = 60
 RECORDS_PER_MINUTE = 1
-
-
-def allowance_by_the_minute(at_once: int = PER_MINUTE, per_minute: int = PER_MINUTE) -> TokenBucket:
-    return TokenBucket(per_minute / 60, at_once)
 
 
 class FailedLogins:
     """Records them, but so few of a flood that it can't fill the disk. A record counts those left out before it."""
 
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._left_out = bus, 0
-        self._records = allowance_by_the_minute(RECORDS_AT_ONCE, RECORDS_PER_MINUTE)
-        self.guesses = allowance_by_the_minute()
+        self._bus = bus
+        self._left_out = 0
+        self._records = TokenBucket.per_minute(RECORDS_PER_MINUTE, burst=RECORDS_AT_ONCE)
+        self.guesses = TokenBucket.per_minute(ATTEMPTS_PER_MINUTE)
 
     async def record(self, why: str, address: str) -> None:
         if not self._records.take():

@@ -21,13 +21,13 @@ class Health:
         self._probed = 0.0
 
     async def is_good(self) -> bool:
-        targets = self._gateway.settings.now.gateway.wait_for
-        offers = self._gateway.catalogue.offers
-        for offer in map(offers.get, (GATEWAY, *targets)):
+        targets = (GATEWAY, *self._gateway.settings.now.gateway.wait_for)
+        for offer in map(self._gateway.catalogue.offers.get, targets):
             if not offer or (offer.presence and not offer.presence.online):
                 return False
         if not self._probe or (self._probe.done() and time.monotonic() - self._probed > GOOD_FOR_SEC):
-            self._probe, self._probed = self._gateway.bus.spawn(self._all_answer(GATEWAY, *targets)), time.monotonic()
+            self._probe = self._gateway.bus.spawn(self._all_answer(*targets))
+            self._probed = time.monotonic()
         return await asyncio.shield(self._probe)
 
     async def _all_answer(self, *targets: str) -> bool:

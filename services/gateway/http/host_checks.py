@@ -10,7 +10,7 @@ _HOST = re.compile(r"(?:[\w.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::\d{1,5})?", re.AS
 
 
 def host_name(value: str) -> str:
-    """The name in a Host header, a bare name or an address, without port or brackets."""
+    """Returns the name in a Host header, a bare name or an address, without port or brackets."""
     try:
         return (urlsplit(value if "//" in value else f"//{value}").hostname or "").rstrip(".")
     except ValueError:
@@ -39,12 +39,12 @@ def origin_is_own(origin: str, host: str, base: str) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def base_url(host: bytes, forwarded_scheme: bytes | None, public: str, listens: str, names: tuple[str, ...]) -> str:
-    """The address by which a request came: the OAuth issuer, and what tokens are bound to. Empty for a foreign name."""
+    """Returns the address by which a request came, or nothing for a foreign name. OAuth's tokens are bound to it."""
     header = host.decode("latin-1").lower()
     if not host_allowed(header, (*names, public, listens)):
         return ""
     if public and header.removesuffix(":443") == urlsplit(public).netloc.lower().removesuffix(":443"):
         return public
     if public and forwarded_scheme and host_allowed(header, (listens,)):
-        return public  # A proxy that puts the gateway's own address in Host.
+        return public  # A proxy has put the gateway's own address in Host.
     return f"https://{header.removesuffix(':443')}" if forwarded_scheme == b"https" else f"http://{header}"

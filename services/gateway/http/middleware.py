@@ -21,21 +21,23 @@ from services.gateway.oauth.grants import ACCESS_PREFIX, Grants, TokenLapsed
 from services.lib.net.request_bodies import MAX_BODY, SMALL_BODY, Rejected, json_flaw, lingering, read_body, replay
 from services.lib.secrets.tokens import bearer, hash_secret
 from services.lib.tools import Failed, Refused
-
-__all__ = ["MAX_BODY", "Door", "Rejected", "replay", "respond"]
+lazy from services.gateway.http.rest import build_rest_app
+lazy from services.gateway.oauth.endpoints import build_oauth_app
 
 MAX_OAUTH_BODY = 32 << 10
 MAX_HELD = 128 << 20
-"""The bytes of one key's large bodies that are in memory at once."""
+"""This many bytes of one key's large bodies may be in memory at once."""
 REQUESTS_PER_CALL = 4
-"""A key's open requests, streams among them, for each call that it may have in flight."""
+"""A key may have this many requests open, streams among them, for each call that it may have in flight."""
 OAUTH_PATHS = ("/oauth/", "/.well-known/")
 OPEN_PATHS = ("/install/",)
 STREAMED_PATHS = ("/api/upload",)
 """Routes under these read their own bodies, within limits of their own."""
 
-Headers = dict[bytes, bytes]
+type Headers = dict[bytes, bytes]
+
 _SOON = {"retry-after": "1"}
+_FOREIGN_HOST = "This bridge does not answer to that name. Its owner can add it with --allowed-hosts."
 
 
 async def respond(send: Send, status: int, body: object, headers: dict[str, str] | None = None) -> None:
@@ -46,36 +48,35 @@ async def respond(send: Send, status: int, body: object, headers: dict[str, str]
     await send({"type": "http.response.body", "body": data})
 
 
-class Door:
-    """Past the door, `scope` has `base_url` and `origin`, and off the open paths also `key` and `body`."""
+class Middleware:
+    """It adds `base_url` and `origin` to `scope`, and on the paths that need a key also `key` and `body`."""
 
     def __init__(self, gateway: Gateway, mcp: ASGIApp) -> None:
-        self._gateway, self._mcp, self._health = gateway, mcp, Health(gateway)
-        self._grants, self._failed = Grants(gateway), FailedLogins(gateway.bus)
+        self._gateway = gateway
+        self._mcp = mcp
+        self._health = Health(gateway)
+        self._grants = Grants(gateway)
+        self._failed = FailedLogins(gateway.bus)
         self._held: Counter[str] = Counter()
 
     @functools.cached_property
     def _rest(self) -> ASGIApp:
-        from services.gateway.http.rest import build_app  # FastAPI is slow to import, and MCP does without it.
-
-        return build_app(self._gateway)
+        return build_rest_app(self._gateway)  # Its import is lazy, since FastAPI loads slowly and MCP does without it.
 
     @functools.cached_property
     def _oauth(self) -> ASGIApp:
-        from services.gateway.oauth.endpoints import build_app
-
-        return build_app(self._gateway, self._grants, self._failed)
+        return build_oauth_app(self._gateway, self._grants, self._failed)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers: Headers = dict(scope["headers"])
-        settings, public = self._gateway.settings.now.gateway, public_url(self._gateway)
-        host, scheme = headers.get(b"host", b""), headers.get(b"x-forwarded-proto")
+        settings = self._gateway.settings.now.gateway
+        public = public_url(self._gateway)
+        host = headers.get(b"host", b"")
         try:
-            base = scope["base_url"] = base_url(host, scheme, public, settings.host, settings.allowed_hosts)
+            base = base_url(host, headers.get(b"x-forwarded-proto"), public, settings.host, settings.allowed_hosts)
             if not base:
-                raise Rejected(
-                    421, "This bridge does not answer to that name. Its owner can add it with --allowed-hosts."
-                )
+                raise Rejected(421, _FOREIGN_HOST)
+            scope["base_url"] = base
             page = headers.get(b"origin", b"").decode("latin-1")
             if page and not origin_is_own(page, host.decode("latin-1"), base):
                 if not origin_listed(page, settings.allowed_origins):
@@ -87,16 +88,14 @@ class Door:
             scope["origin"] = Origin(peer, via=public if base == public else "")
             await self._route(scope, headers, receive, send)
         except Rejected as rejected:
-            if (
-                headers.get(b"connection", b"").lower() == b"close"
-                and int(headers.get(b"content-length", 0)) > SMALL_BODY
-            ):
+            if headers.get(b"connection", b"").lower() == b"close" and _content_length(headers) > SMALL_BODY:
                 send = lingering(send, receive)
             await respond(send, rejected.status, {"error": rejected.message}, rejected.headers)
 
     async def _route(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         path = scope["path"].rstrip("/")
-        if key_in_url := path.startswith("/k/"):
+        key_in_url = path.startswith("/k/")
+        if key_in_url:
             secret, _, rest = path.removeprefix("/k/").partition("/")
             path = scope["path"] = f"/{rest}"
             scope["raw_path"] = path.encode()
@@ -107,7 +106,7 @@ class Door:
             await respond(send, 200 if good else 503, {"ok": good})
         elif path.startswith(OAUTH_PATHS):
             scope["path"] = path
-            body = await read_body(int(headers.get(b"content-length", 0)), receive, MAX_OAUTH_BODY)
+            body = await read_body(_content_length(headers), receive, MAX_OAUTH_BODY)
             await self._oauth(scope, replay(body, receive), send)
         elif path.startswith(OPEN_PATHS) and scope["method"] in ("GET", "HEAD"):
             await self._rest(scope, receive, send)
@@ -143,10 +142,10 @@ class Door:
             raise Rejected(503, str(error), _SOON) from None
 
     def _check_load(self, key: Key) -> None:
-        gateway = self._gateway
-        if gateway.usage.over_rate(key.id):
+        if self._gateway.usage.over_rate(key.id):
             raise Rejected(429, "This key is over its limit of requests a second. Slow down.", _SOON)
-        if gateway.keys.open_requests(key) >= REQUESTS_PER_CALL * gateway.settings.now.gateway.concurrent_calls:
+        most_open = REQUESTS_PER_CALL * self._gateway.settings.now.gateway.concurrent_calls
+        if self._gateway.keys.open_requests(key) >= most_open:
             raise Rejected(429, "This key has too many requests open. Wait for one to end.", _SOON)
 
     async def _serve(self, key: Key, path: str, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
@@ -154,7 +153,8 @@ class Door:
             return await self._rest(scope, receive, send)
         if headers.get(b"content-encoding", b"").lower() not in (b"", b"identity", b"utf-8"):
             raise Rejected(415, "Send the body without a Content-Encoding.", {"accept-encoding": "identity"})
-        held, is_mcp = 0, path == "/mcp"
+        is_mcp = path == "/mcp"
+        held = 0
 
         def hold(size: int) -> None:
             nonlocal held
@@ -164,7 +164,7 @@ class Door:
                 raise Rejected(429, "This key has too many large requests open. Wait for one to end.", _SOON)
 
         try:
-            body = await read_body(int(headers.get(b"content-length", 0)), receive, MAX_BODY, hold)
+            body = await read_body(_content_length(headers), receive, MAX_BODY, hold)
             body = scope["body"] = body.removeprefix(codecs.BOM_UTF8)
             self._gateway.usage.count(key.id, scope["origin"], len(body), uses=int(not is_mcp))
             if body and (flaw := json_flaw(body)):
@@ -172,10 +172,15 @@ class Door:
                 return await respond(send, 400, error if is_mcp else {"error": flaw})
             if why := self._gateway.keys.why_ended(key):  # The body may have been slow to come.
                 return await _cut_off(send, f"This key {why}.")
-            await (self._mcp if is_mcp else self._rest)(scope, replay(body, receive), send)
+            app = self._mcp if is_mcp else self._rest
+            await app(scope, replay(body, receive), send)
         finally:
             if held:
                 self._held -= Counter({key.id: held})
+
+
+def _content_length(headers: Headers) -> int:
+    return int(headers.get(b"content-length", 0))
 
 
 async def _cut_off(send: Send, why: str) -> None:

@@ -1,4 +1,4 @@
-"""The REST side of the gateway. The door has already checked the key."""
+"""The REST side of the gateway. The middleware has already checked the key."""
 
 from importlib.metadata import version
 
@@ -16,17 +16,16 @@ STATUS = {"invalid": 400, "refused": 403, "not_found": 404, "stopped": 409, "not
 
 
 def key_of(request: Request, grant: str = "") -> Key:
-    """The caller's key, if it has `grant`."""
+    """Returns the caller's key, if it has `grant`."""
     key: Key = request.scope["key"]
     if grant and grant not in key.grants:
         raise Refused(f"This needs the grant {grant!r}. Ask the owner for a key that has it.")
     return key
 
 
-def build_app(gateway: Gateway) -> FastAPI:
-    app = FastAPI(
-        title="Hawser", version=version("hawser-bridge"), docs_url=None, redoc_url=None, redirect_slashes=False
-    )
+def build_rest_app(gateway: Gateway) -> FastAPI:
+    release = version("hawser-bridge")
+    app = FastAPI(title="Hawser", version=release, docs_url=None, redoc_url=None, redirect_slashes=False)
 
     @app.exception_handler(Failed)
     async def explain(request: Request, error: Failed) -> JSONResponse:
@@ -35,8 +34,8 @@ def build_app(gateway: Gateway) -> FastAPI:
     @app.exception_handler(RequestValidationError)
     async def explain_input(request: Request, error: RequestValidationError) -> JSONResponse:
         flaw = error.errors()[0]
-        place = ".".join(map(str, flaw["loc"]))
-        return JSONResponse({"error": f"{place[:200]}: {flaw['msg']}. /openapi.json describes this route."}, 422)
+        where = ".".join(map(str, flaw["loc"]))
+        return JSONResponse({"error": f"{where[:200]}: {flaw['msg']}. /openapi.json describes this route."}, 422)
 
     @app.exception_handler(404)
     async def explain_address(request: Request, error: Exception) -> JSONResponse:

@@ -1,15 +1,13 @@
-"""JSON-RPC messages and errors, and the revisions of MCP."""
+"""JSON-RPC messages and errors."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
 
-from bus_schema.mcp_protocol import (
-    INVALID_REQUEST,
-    PARSE_ERROR,
-)
+from bus_schema.mcp_protocol import INVALID_REQUEST, PARSE_ERROR
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 class Message(msgspec.Struct):
@@ -28,35 +26,42 @@ class _Identified(msgspec.Struct):
     id: int | str
 
 
+@dataclass(eq=False)
 class RpcError(Exception):
-    def __init__(self, code: int, message: str, data: Any = None, status: int = 200) -> None:
-        self.code, self.message, self.data, self.status = code, message, data, status
+    code: int
+    message: str
+    data: Any = None
+    status: int = 200
 
     def answer(self, id: object) -> Json:
         error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
         return {"jsonrpc": "2.0", "id": id if isinstance(id, int | str) else None, "error": error}
 
 
-_decode = msgspec.json.Decoder(Message | list[Message]).decode
+_decode = msgspec.json.Decoder[Message | list[Message]](Message | list[Message]).decode
 encode = msgspec.json.Encoder().encode
 
 
 def parse(body: bytes) -> Message | list[Message]:
     try:
-        parsed: Message | list[Message] = _decode(body)
+        return _decode(body)
     except msgspec.ValidationError as error:
         raise RpcError(INVALID_REQUEST, f"This is not a JSON-RPC message: {error}.", status=400) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RpcError(PARSE_ERROR, f"The body is not JSON in UTF-8: {error}.", status=400) from None
-    return parsed
 
 
 def id_in(body: bytes) -> object:
-    """Of a request that was refused whole, so that a relay to stdio can tell its client which one it was."""
+    """Finds the id of a request that was refused whole, so that a relay to stdio can say which one it was."""
     try:
         return msgspec.json.decode(body, type=_Identified).id
     except msgspec.DecodeError, UnicodeDecodeError:
         return None
+
+
+def as_event(message: Json | list[Json]) -> bytes:
+    """This does without `fastapi.sse`, since FastAPI is slow to import and MCP needs nothing else of it."""
+    return b"event: message\ndata: %s\n\n" % encode(message)
 
 
 def notification(method: str, params: Json | None = None) -> Json:
@@ -64,6 +69,6 @@ def notification(method: str, params: Json | None = None) -> Json:
 
 
 def member(value: Json | None, name: str) -> Json:
-    """A member that should be an object, or an empty one."""
+    """Returns a member that should be an object, or else an empty one."""
     found = value.get(name) if value else None
     return found if isinstance(found, dict) else {}

@@ -1,16 +1,17 @@
 """Which method does what, in which revisions."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
+lazy from importlib.metadata import version
 
-from bus_schema.mcp_protocol import META, METHOD_NOT_FOUND, STATELESS_REVISION
-from services.gateway.mcp import resources, tools
-from services.gateway.mcp import revisions as rules
+from bus_schema.mcp_protocol import CANCELLED, META, METHOD_NOT_FOUND, STATELESS_REVISION
+from services.gateway.mcp import resources, revisions, tools
 from services.gateway.mcp.jsonrpc import Json, RpcError, member
-from services.gateway.mcp.request_context import Asking
+from services.gateway.mcp.request_context import RequestContext
 from services.gateway.tools.status import instructions
 
-Handler = Callable[[Asking], Awaitable[Json]]
+type Handler = Callable[[RequestContext], Awaitable[Json]]
 
 CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -25,35 +26,31 @@ _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 @cache
 def _identity() -> Json:
-    from importlib.metadata import version
-
     return {"name": "hawser", "version": version("hawser-bridge")}
 
 
-async def _introduce(asking: Asking) -> Json:
-    said = {"capabilities": CAPABILITIES, "instructions": await instructions(asking.gateway, asking.key)}
-    if asking.session:
-        return said | {"protocolVersion": asking.revision, "serverInfo": _identity()}
+async def _introduce(request: RequestContext) -> Json:
+    said = {"capabilities": CAPABILITIES, "instructions": await instructions(request.gateway, request.key)}
+    if request.session:
+        return said | {"protocolVersion": request.revision, "serverInfo": _identity()}
     return said | {"supportedVersions": [STATELESS_REVISION]}
 
 
-async def _ping(asking: Asking) -> Json:
+async def _ping(request: RequestContext) -> Json:
     return {}
 
 
-async def _set_level(asking: Asking) -> Json:
-    assert asking.session
-    asking.session.log_level = asking.params["level"]
+async def _set_level(request: RequestContext) -> Json:
+    assert request.session
+    request.session.log_level = request.params["level"]
     return {}
 
 
 _LISTS: dict[str, Handler] = {
     "tools/list": tools.list_tools,
     "prompts/list": resources.list_prompts,
-    "resources/list": partial(resources.list_resources, "resources/list", "resources", "uri"),
-    "resources/templates/list": partial(
-        resources.list_resources, "resources/templates/list", "resourceTemplates", "uriTemplate"
-    ),
+    "resources/list": partial(resources.list_resources, "resources", "uri"),
+    "resources/templates/list": partial(resources.list_resources, "resourceTemplates", "uriTemplate"),
 }
 _COMMON: dict[str, Handler] = _LISTS | {
     "tools/call": tools.call,
@@ -73,17 +70,47 @@ _CACHEABLE = {*_LISTS, "server/discover", "resources/read"}
 _CHECK_THEIR_OWN = {*_LISTS, "server/discover", "initialize", "ping", "tools/call"}
 
 
-async def perform(method: str, asking: Asking) -> Json:
-    if not (handler := (_IN_SESSION if asking.session else _STATELESS).get(method)):
-        raise RpcError(METHOD_NOT_FOUND, "Method not found", method[:200], 200 if asking.session else 404)
+async def perform(request: RequestContext) -> Json:
+    """Runs the request unless its client cancels it: in a session by saying so, and without one by hanging up."""
+    task = asyncio.current_task()
+    assert task
+    cancelled = False
+
+    def cancel() -> None:
+        nonlocal cancelled
+        if not cancelled:
+            cancelled = task.cancel()
+
+    if request.session:
+        request.session.running[cancel] = request.message.id
+    else:
+        request.response.on_hang_up(cancel)
+    try:
+        return await _run(request.message.method, request)
+    except asyncio.CancelledError:
+        if not cancelled or task.uncancel():
+            raise
+        raise RpcError(CANCELLED, "The request was cancelled.") from None
+    finally:
+        if request.session:
+            del request.session.running[cancel]
+        else:
+            request.response.stop_watching()
+
+
+async def _run(method: str, request: RequestContext) -> Json:
+    handler = (_IN_SESSION if request.session else _STATELESS).get(method)
+    if not handler:
+        raise RpcError(METHOD_NOT_FOUND, "Method not found", method[:200], 200 if request.session else 404)
     if method not in _CHECK_THEIR_OWN:
-        await rules.check_params(method, asking.revision, asking.params)
-    result = await handler(asking)
-    if asking.session:
+        await revisions.check_params(method, request.revision, request.params)
+    result = await handler(request)
+    if request.session:
         for name in ("resultType", *_UNCACHED):
             result.pop(name, None)
         return result
-    if result.setdefault("resultType", "complete") == "complete" and method in _CACHEABLE:
+    result.setdefault("resultType", "complete")
+    if result["resultType"] == "complete" and method in _CACHEABLE:
         result |= _UNCACHED
     result["_meta"] = member(result, "_meta") | {f"{META}serverInfo": _identity()}
     return result

@@ -10,13 +10,17 @@ import logging
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
+lazy from mcp.shared import inbound
+lazy from mcp_types.methods import validate_client_request, validate_server_result
+lazy from pydantic import ValidationError
 
 from bus_schema.mcp_protocol import HEADER_MISMATCH, INVALID_PARAMS, META, STATELESS_REVISION
 from services.gateway.mcp.jsonrpc import Json, Message, RpcError, member
 
 log = logging.getLogger(__name__)
 
-_VERSION, _CAPABILITIES = f"{META}protocolVersion", f"{META}clientCapabilities"
+_VERSION = f"{META}protocolVersion"
+_CAPABILITIES = f"{META}clientCapabilities"
 _ROUTING = (b"mcp-protocol-version", b"mcp-method", b"mcp-name")
 _loaded: set[str] = set()
 
@@ -30,7 +34,8 @@ async def _load(module: str) -> None:
 def is_plainly_routed(message: Message, headers: dict[bytes, bytes], scope: Scope) -> bool:
     """Whether a stateless request's headers and body agree letter for letter."""
     params = message.params or {}
-    meta, name = member(params, "_meta"), params.get("name") or params.get("uri") or ""
+    meta = member(params, "_meta")
+    name = params.get("name") or params.get("uri") or ""
     return (
         len(headers) == len(scope["headers"])
         and meta.get(_VERSION) == STATELESS_REVISION
@@ -43,8 +48,6 @@ def is_plainly_routed(message: Message, headers: dict[bytes, bytes], scope: Scop
 
 async def check_routing(message: Message, scope: Scope) -> None:
     await _load("mcp.shared.inbound")
-    from mcp.shared import inbound
-
     headers = Headers(scope=scope)
     if twice := inbound.find_duplicated_routing_header(headers.items()):
         raise RpcError(HEADER_MISMATCH, f"The header {twice} appears more than once.", status=400)
@@ -57,17 +60,12 @@ async def check_routing(message: Message, scope: Scope) -> None:
 
 async def check_mirrored_arguments(schema: Json, arguments: Json, scope: Scope) -> None:
     await _load("mcp.shared.inbound")
-    from mcp.shared.inbound import validate_mcp_param_headers
-
-    if fault := validate_mcp_param_headers(schema, arguments, Headers(scope=scope)):
+    if fault := inbound.validate_mcp_param_headers(schema, arguments, Headers(scope=scope)):
         raise RpcError(fault.code, fault.message, fault.data, 400)
 
 
 async def check_params(method: str, revision: str, params: Json) -> None:
     await _load("mcp_types.methods")
-    from mcp_types.methods import validate_client_request
-    from pydantic import ValidationError
-
     try:
         validate_client_request(method, revision, params)
     except ValidationError as error:
@@ -80,8 +78,6 @@ async def well_formed(method: str, name: str, items: list[Json]) -> list[Json]:
     if not items:
         return []
     await _load("mcp_types.methods")
-    from mcp_types.methods import validate_server_result
-    from pydantic import ValidationError
 
     def passes(some: list[Json]) -> bool:
         try:

@@ -21,7 +21,7 @@ SESSIONS_PER_KEY = 256
 _FORMAT = "h1."
 
 
-class Greeting(msgspec.Struct, array_like=True):
+class Handshake(msgspec.Struct, array_like=True):
     revision: str = HANDSHAKE_REVISIONS[1]
     client: str = ""
     capabilities: Json = {}
@@ -29,27 +29,37 @@ class Greeting(msgspec.Struct, array_like=True):
 
 @dataclass
 class Session:
-    greeting: Greeting
+    handshake: Handshake
     listener: Listener = field(default_factory=Listener)
     log_level: str = "info"
     ended: bool = False
-    running: dict[object, list[Callable[[], None]]] = field(default_factory=dict)
-    """What cancels each request, by its id. Some clients use one id for several at once."""
+    running: dict[Callable[[], None], object] = field(default_factory=dict)
+    """This maps what cancels each request to its id. Some clients use one id for several at once."""
     questions: dict[object, asyncio.Future[Message]] = field(default_factory=dict)
 
     def end(self) -> None:
         self.ended = True
         self.listener.hang_up()
-        for cancel in [cancel for each in self.running.values() for cancel in each]:
+        for cancel in self.running:
             cancel()
+
+    def receive(self, message: Message) -> None:
+        """Takes a notification, or the client's answer to a server's question."""
+        if message.method == "notifications/cancelled":
+            cancels = [cancel for cancel, id in self.running.items() if id == (message.params or {}).get("requestId")]
+            if len(cancels) == 1:  # Of two requests with one id, nobody can tell which is meant.
+                cancels[0]()
+        elif not message.method and message.id in self.questions and not self.questions[message.id].done():
+            self.questions[message.id].set_result(message)
 
 
 def client_name(info: Json) -> str:
     return f"{info.get('name', '')} {info.get('version', '')}".strip()[:100]
 
 
-def read_greeting(params: Json) -> Greeting:
-    asked, declared = params.get("protocolVersion"), member(params, "capabilities")
+def read_handshake(params: Json) -> Handshake:
+    asked = params.get("protocolVersion")
+    declared = member(params, "capabilities")
     kinds = {"sampling": ("tools", "context"), "elicitation": ("form", "url"), "roots": ()}
     capabilities: Json = {
         kind: {mode: {} for mode in modes if mode in member(declared, kind)}
@@ -57,33 +67,33 @@ def read_greeting(params: Json) -> Greeting:
         if declared.get(kind) is not None
     }
     revision = str(asked) if asked in HANDSHAKE_REVISIONS else HANDSHAKE_REVISIONS[-1]
-    return Greeting(revision, client_name(member(params, "clientInfo")), capabilities)
+    return Handshake(revision, client_name(member(params, "clientInfo")), capabilities)
 
 
 class Sessions:
     def __init__(self) -> None:
         self._by_key: dict[str, OrderedDict[str, Session]] = {}
 
-    def open(self, key: str, greeting: Greeting) -> tuple[str, Session]:
-        said = base64.urlsafe_b64encode(msgspec.msgpack.encode(greeting)).decode().rstrip("=")
+    def open(self, key: str, handshake: Handshake) -> tuple[str, Session]:
+        said = base64.urlsafe_b64encode(msgspec.msgpack.encode(handshake), padded=False).decode()
         id = f"{_FORMAT}{secrets.token_hex(12)}.{said}"
-        return id, self._keep(key, id, Session(greeting))
+        return id, self._keep(key, id, Session(handshake))
 
     def find(self, key: str, id: str) -> Session | None:
         own = self._by_key.get(key)
-        if own and (session := own.get(id)):
+        if own and id in own:
             own.move_to_end(id)
-            return None if session.ended else session
+            return None if own[id].ended else own[id]
         if not id.startswith(_FORMAT) or len(id) > 1000:
             return None
         try:
-            greeting = msgspec.msgpack.decode(base64.urlsafe_b64decode(id.rpartition(".")[2] + "=="), type=Greeting)
+            handshake = msgspec.msgpack.decode(base64.urlsafe_b64decode(id.rpartition(".")[2]), type=Handshake)
         except ValueError, RecursionError:
             return None
         # A client can write any id, so it is read with the same care as a handshake.
-        info = {"name": greeting.client}
-        said = {"protocolVersion": greeting.revision, "capabilities": greeting.capabilities, "clientInfo": info}
-        return self._keep(key, id, Session(read_greeting(said), Listener(has_missed=True)))
+        info = {"name": handshake.client}
+        said = {"protocolVersion": handshake.revision, "capabilities": handshake.capabilities, "clientInfo": info}
+        return self._keep(key, id, Session(read_handshake(said), Listener(has_missed=True)))
 
     def forget(self, key: str) -> None:
         self._by_key.pop(key, None)
@@ -91,7 +101,8 @@ class Sessions:
     def _keep(self, key: str, id: str, session: Session) -> Session:
         own = self._by_key.setdefault(key, OrderedDict())
         if len(own) >= SESSIONS_PER_KEY:
-            idle = (each for each, kept in own.items() if not kept.running and not kept.listener.is_open)
-            own.pop(next(idle, next(iter(own)))).listener.hang_up()
+            idle = (each for each, kept in own.items() if not kept.running and not kept.listener.stream)
+            evicted = own.pop(next(idle, next(iter(own))))
+            evicted.listener.hang_up()
         own[id] = session
         return session

@@ -1,7 +1,6 @@
 """Tells clients that listen when a list of theirs changes, or a resource that they watch."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from bus_schema.keys import Key
@@ -9,7 +8,7 @@ from bus_schema.mcp import WatchResource
 from bus_schema.mcp_protocol import INTERNAL_ERROR
 from services.gateway.calls.context import Gateway
 from services.gateway.mcp.jsonrpc import Json, RpcError, notification
-from services.gateway.mcp.response import Exchange
+from services.gateway.mcp.response import McpResponse
 from services.gateway.mcp.views import Place, Views
 from services.lib.tools import Failed
 
@@ -26,66 +25,65 @@ class Listener:
     lists: tuple[str, ...] = LISTS
     meta: Json | None = None
     has_missed: bool = False  # it listened to an earlier process
-    marks: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
     resources: dict[str, tuple[Place, int]] = field(default_factory=dict)  # with their counts of updates
-    stream: tuple[Exchange, asyncio.Event] | None = None
+    stream: McpResponse | None = None
+    hung_up: asyncio.Event | None = None  # ends that stream
 
-    @property
-    def is_open(self) -> bool:
-        return self.stream is not None
-
-    def tell(self, method: str, params: Json | None = None) -> None:
+    def notify(self, method: str, params: Json | None = None) -> None:
         if self.stream:
-            self.stream[0].tell(notification(method, (params or {}) | ({"_meta": self.meta} if self.meta else {})))
+            self.stream.notify(notification(method, (params or {}) | ({"_meta": self.meta} if self.meta else {})))
 
     def hang_up(self) -> None:
-        if self.stream:
-            self.stream[1].set()
+        if self.hung_up:
+            self.hung_up.set()
 
 
-class Changes:
+class Subscriptions:
     def __init__(self, gateway: Gateway, views: Views) -> None:
-        self._gateway, self._views = gateway, views
+        self._gateway = gateway
+        self._views = views
         self._open: dict[Listener, Key] = {}
         self._watched: dict[tuple[Place, str], int] = {}  # with the latest count of updates
-        self._due = self._tending = False
-        gateway.catalogue.on_change(self._plan)
+        self._due = False
+        gateway.catalogue.on_change(self._schedule_comparison)
+        gateway.bus.supervise(self._hang_up_at_closing())
 
-    async def hold(self, key: Key, listener: Listener, exchange: Exchange, begin: Callable[[], object]) -> None:
+    async def hold(self, key: Key, listener: Listener, response: McpResponse, first_event: bytes) -> None:
         """Keeps a stream open until either end hangs up. It replaces the listener's earlier one, which may be dead."""
         if listener not in self._open and sum(each.id == key.id for each in self._open.values()) >= STREAMS_PER_KEY:
             raise RpcError(INTERNAL_ERROR, f"This key has {STREAMS_PER_KEY} streams open, its limit.", status=429)
         listener.hang_up()
-        stream = listener.stream = exchange, asyncio.Event()
+        listener.stream = response
+        hung_up = listener.hung_up = asyncio.Event()
         self._open[listener] = key
         try:
-            exchange.on_hang_up(stream[1].set)
-            begin()
+            response.on_hang_up(hung_up.set)
+            response.write(first_event)
             self._compare(listener, key)
             self.watch(listener)
-            if not self._tending:
-                self._tending = True
-                self._gateway.bus.spawn(self._hang_up_at_closing())
-            await stream[1].wait()
+            await hung_up.wait()
         finally:
-            if listener.stream is stream:
+            if listener.stream is response:
                 listener.stream = None
                 del self._open[listener]
 
     def watch(self, listener: Listener) -> None:
-        for uri, (place, seen) in listener.resources.items() if listener.is_open else ():
-            if (place, uri) not in self._watched:
-                self._watched[place, uri] = seen
-                self._gateway.bus.spawn(self._follow(place, uri, seen))
-            elif seen < self._watched[place, uri]:  # It came while this listener had no stream.
-                self._tell_of_update(listener, place, uri)
+        if not listener.stream:
+            return
+        for uri, (source, seen) in listener.resources.items():
+            if (source, uri) not in self._watched:
+                self._watched[source, uri] = seen
+                self._gateway.bus.spawn(self._follow(source, uri, seen))
+            elif seen < self._watched[source, uri]:  # It came while this listener had no stream.
+                self._notify_of_update(listener, source, uri)
 
-    def _tell_of_update(self, listener: Listener, place: Place, uri: str) -> None:
+    def _notify_of_update(self, listener: Listener, source: Place, uri: str) -> None:
         if not self._gateway.pause.paused:
-            listener.resources[uri] = place, self._watched[place, uri]
-            listener.tell("resources/updated", {"uri": uri})
+            listener.resources[uri] = source, self._watched[source, uri]
+            listener.notify("resources/updated", {"uri": uri})
 
-    def _plan(self) -> None:
+    def _schedule_comparison(self) -> None:
         if self._open and not self._due:
             self._due = True
             asyncio.get_running_loop().call_later(SETTLE_SEC, self._compare_all)
@@ -96,36 +94,40 @@ class Changes:
             self._compare(listener, key)
 
     def _compare(self, listener: Listener, key: Key) -> None:
-        marks = self._views.of(self._gateway.router, key).marks
+        digests = self._views.of(key).digests
         for name in listener.lists:
-            if listener.has_missed or listener.marks.get(name, marks[name]) != marks[name]:
-                listener.tell(f"{name}/list_changed")
-        listener.marks, listener.has_missed = dict(marks), False
+            if listener.has_missed or listener.digests.get(name, digests[name]) != digests[name]:
+                listener.notify(f"{name}/list_changed")
+        listener.digests = dict(digests)
+        listener.has_missed = False
 
-    async def _follow(self, place: Place, uri: str, seen: int) -> None:
+    async def _follow(self, source: Place, uri: str, seen: int) -> None:
         def watchers() -> list[Listener]:
-            return [each for each in self._open if uri in each.resources and each.resources[uri][0] == place]
+            return [each for each in self._open if uri in each.resources and each.resources[uri][0] == source]
 
         try:
             while watchers():
                 try:
-                    request = WatchResource(place.server, uri, seen)
-                    count = (await self._gateway.bus.call(place.target, request, timeout=WATCH_SEC)).count
+                    request = WatchResource(source.server, uri, seen)
+                    count = (await self._gateway.bus.call(source.target, request, timeout=WATCH_SEC)).count
                 except Failed:
                     await asyncio.sleep(RETRY_SEC)
                     continue
-                self._watched[place, uri] = count
-                for listener in watchers() if count != seen else ():
-                    self._tell_of_update(listener, place, uri)
+                self._watched[source, uri] = count
+                if count != seen:
+                    for listener in watchers():
+                        self._notify_of_update(listener, source, uri)
                 seen = count
                 await asyncio.sleep(SETTLE_SEC)
         finally:
-            del self._watched[place, uri]
+            del self._watched[source, uri]
+            for listener in watchers():  # After a crash, they connect again rather than wait in vain.
+                listener.hang_up()
 
     async def _hang_up_at_closing(self) -> None:
         """An open stream would hold up the end of the process."""
-        while self._open:
+        while True:
             await asyncio.sleep(CLOSING_SEC)
-            for listener in self._open if self._gateway.closing else ():
-                listener.hang_up()
-        self._tending = False
+            if self._gateway.closing:
+                for listener in self._open:
+                    listener.hang_up()

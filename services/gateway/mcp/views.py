@@ -1,4 +1,4 @@
-"""What one key sees of the catalogue. Plain decisions, worked out once for each state of it."""
+"""What one key sees of the catalogue. It is worked out once for each state of the catalogue."""
 
 import re
 from fnmatch import fnmatchcase
@@ -10,6 +10,7 @@ from bus_schema.catalogue import ToolSpec
 from bus_schema.keys import Key
 from bus_schema.mcp import ServerState, servers_of
 from bus_schema.streams import machine_name
+from services.gateway.calls.context import Gateway
 from services.gateway.calls.routing import Router, absence, may_use_servers
 from services.gateway.mcp.jsonrpc import Json, encode, member
 from services.gateway.mcp.revisions import well_formed
@@ -19,11 +20,13 @@ SERVERS_TRIED = 10
 
 
 class Place(msgspec.Struct, frozen=True):
+    """Where a prompt or a resource comes from: a worker itself, or a server that a worker or a machine runs."""
+
     target: str
     server: str = ""
 
 
-def _covers(key: Key, prefix: str) -> bool:
+def _allows_every_tool(key: Key, prefix: str) -> bool:
     """A key that is limited to some tools gets prompts and resources only where it may call every tool."""
     return not key.tools or any(fnmatchcase(f"{prefix}*", glob) for glob in key.tools)
 
@@ -39,8 +42,8 @@ def as_tool(spec: ToolSpec) -> Json:
 
 class View:
     def __init__(self, router: Router, key: Key) -> None:
-        self._router, self._key = router, key
-        self._mirrors: dict[str, bool] = {}
+        self._router = router
+        self._key = key
         self._server_tools: list[Json] | None = None
 
     async def server_tools(self) -> list[Json]:
@@ -55,77 +58,75 @@ class View:
 
     @cached_property
     def servers(self) -> dict[Place, ServerState]:
-        """Those whose prompts and resources it may use."""
+        """The key may use the prompts and resources of these servers."""
         return {
             Place(target, server.name): server
             for target, offer in self._router.offers.items()
             if may_use_servers(self._key, target)
             for server in servers_of(offer)
-            if _covers(self._key, server.prefix)
+            if _allows_every_tool(self._key, server.prefix)
         }
 
     @cached_property
     def prompts(self) -> dict[str, tuple[Place, Json]]:
-        """By name. Workers come first, so that no server can take over one of theirs."""
+        """These go by name. Workers come first, so that no server can take over one of theirs."""
         found = [
             (Place(target), prompt)
             for target, offer in self._router.offers.items()
-            if not machine_name(target) and _covers(self._key, "")
+            if not machine_name(target) and _allows_every_tool(self._key, "")
             if member(offer.extras, "prompts").get("grant") in self._key.grants
             for prompt in offer.extras["prompts"]["prompts"]
         ]
-        found += [(place, prompt) for place, server in self.servers.items() for prompt in server.prompts]
+        found += [(source, prompt) for source, server in self.servers.items() for prompt in server.prompts]
         prompts: dict[str, tuple[Place, Json]] = {}
-        for place, prompt in found:
-            prompts.setdefault(str(prompt.get("name")), (place, prompt))
+        for source, prompt in found:
+            prompts.setdefault(str(prompt.get("name")), (source, prompt))
         return prompts
 
     @cached_property
-    def marks(self) -> dict[str, str]:
-        """For each list, a value that changes when it does."""
+    def digests(self) -> dict[str, str]:
+        """Each list has a digest, which changes when the list does."""
         resources = [
-            (place, each.resources, each.templates, each.resource_changes)
-            for place, each in self.servers.items()
+            (source, each.resources, each.templates, each.resource_changes)
+            for source, each in self.servers.items()
             if "resources" in each.capabilities
         ]
         return {"tools": digest(self.tools), "prompts": digest(self.prompts), "resources": digest(resources)}
 
-    def able_to(self, capability: str) -> list[Place]:
-        return [
-            place
-            for place, server in self.servers.items()
-            if capability in server.capabilities and not absence(self._router.offers[place.target])
-        ]
+    def able_to(self, capability: str, ready: bool = False) -> list[Place]:
+        present = [source for source in self.servers if not absence(self._router.offers[source.target])]
+        able = [source for source in present if capability in self.servers[source].capabilities]
+        return [source for source in able if not ready or self.servers[source].state == "ready"]
 
     def holders_of(self, uri: str, capability: str = "resources") -> list[Place]:
-        """The servers to ask for a resource. One that a tool's result named may be on no list."""
+        """Returns the servers to ask for a resource. One that a tool's result named may be on no list."""
         able = self.able_to(capability)
-        listed = [place for place in able if uri in self.servers[place].resources + self.servers[place].templates]
-        fitting = [place for place in able if any(_fits(each, uri) for each in self.servers[place].templates)]
-        ready = [place for place in able if self.servers[place].state == "ready"]
-        return (listed or fitting or ready)[:SERVERS_TRIED]
+        listed = [source for source in able if uri in self.servers[source].resources + self.servers[source].templates]
+        matching = [source for source in able if any(_may_match(each, uri) for each in self.servers[source].templates)]
+        return (listed or matching or self.able_to(capability, ready=True))[:SERVERS_TRIED]
 
-    def mirrors_arguments(self, spec: ToolSpec) -> bool:
-        """Whether a tool wants some of its arguments repeated in headers."""
-        if spec.name not in self._mirrors:
-            self._mirrors[spec.name] = b'"x-mcp-header"' in encode(spec.schema)
-        return self._mirrors[spec.name]
+    @cached_property
+    def mirroring_tools(self) -> set[str]:
+        """These tools want some of their arguments repeated in headers."""
+        return {spec.name for spec in self.tools if b'"x-mcp-header"' in encode(spec.schema)}
 
 
-def _fits(template: str, uri: str) -> bool:
+def _may_match(template: str, uri: str) -> bool:
+    """The SDK's `UriTemplate` is too strict for others' servers: by it, `file:///{path}` does not match a subfolder."""
     first, *others = re.split(r"\{[^{}]*\}", template)
     return uri.startswith(first) and all(piece in uri for piece in others)
 
 
 class Views:
-    def __init__(self) -> None:
-        self._router: Router | None = None
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
         self._views: dict[str, View] = {}
+        gateway.catalogue.on_change(self._views.clear)
 
-    def of(self, router: Router, key: Key) -> View:
-        if router is not self._router:
-            self._router, self._views = router, {}
-        return self._views.get(key.id) or self._views.setdefault(key.id, View(router, key))
+    def of(self, key: Key) -> View:
+        if key.id not in self._views:
+            self._views[key.id] = View(self._gateway.router, key)
+        return self._views[key.id]
 
     def forget(self, key: str) -> None:
         self._views.pop(key, None)

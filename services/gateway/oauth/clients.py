@@ -14,19 +14,8 @@ ID_PREFIX = "hwc1."
 MAX_ID = 4096
 MAX_NAME = 60
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_RUN_BY_BROWSERS = (
-    "javascript",
-    "vbscript",
-    "data",
-    "blob",
-    "file",
-    "filesystem",
-    "about",
-    "view-source",
-    "ftp",
-    "ws",
-    "wss",
-)
+# A browser handles these schemes itself, and hands them to no app.
+_BARRED = {"javascript", "vbscript", "data", "blob", "file", "filesystem", "about", "view-source", "ftp", "ws", "wss"}
 
 
 class Client(msgspec.Struct, array_like=True):
@@ -49,7 +38,7 @@ def new_id(name: str, redirect_uris: list[str], auth_method: str) -> str:
     for uri in redirect_uris:
         check_redirect(uri)
     client = Client(name[:MAX_NAME], redirect_uris, auth_method, secrets.token_bytes(9))
-    id = ID_PREFIX + base64.urlsafe_b64encode(msgspec.msgpack.encode(client)).decode().rstrip("=")
+    id = ID_PREFIX + base64.urlsafe_b64encode(msgspec.msgpack.encode(client), padded=False).decode()
     if len(id) > MAX_ID:
         raise Invalid("The redirect addresses are too long together. Register fewer.")
     return id
@@ -59,13 +48,13 @@ def from_id(client_id: str) -> Client | None:
     if not client_id.startswith(ID_PREFIX) or len(client_id) > MAX_ID:
         return None
     try:
-        return msgspec.msgpack.decode(base64.urlsafe_b64decode(client_id.removeprefix(ID_PREFIX) + "=="), type=Client)
-    except ValueError, RecursionError, msgspec.DecodeError:
+        return msgspec.msgpack.decode(base64.urlsafe_b64decode(client_id.removeprefix(ID_PREFIX)), type=Client)
+    except ValueError, RecursionError:
         return None
 
 
 def _parts(uri: str) -> SplitResult:
-    """As a browser reads it, so that the host that the consent page names is the one that gets the code."""
+    """Reads it as a browser does, so that the host that the consent page names is the one that gets the code."""
     try:
         return urlsplit(str(AnyUrl(uri)))
     except ValueError:
@@ -74,14 +63,14 @@ def _parts(uri: str) -> SplitResult:
 
 def check_redirect(uri: str) -> None:
     parts = _parts(uri)
-    if parts.scheme in _RUN_BY_BROWSERS or (parts.scheme == "http" and parts.hostname not in LOOPBACK):
+    if parts.scheme in _BARRED or (parts.scheme == "http" and parts.hostname not in LOOPBACK):
         raise Invalid("A redirect address must be https, http on loopback, or an app's own scheme.")
     if "#" in uri or "@" in parts.netloc:
         raise Invalid("A redirect address may have neither a fragment nor a user name.")
 
 
 def choose_redirect(client: Client, asked: str | None) -> str:
-    """An exact match, but for the port on loopback, which a native client learns only as it starts."""
+    """It must match exactly, but for the port on loopback, which a native client learns only as it starts."""
 
     def comparable(uri: str) -> SplitResult:
         parts = _parts(uri)
@@ -97,7 +86,7 @@ def choose_redirect(client: Client, asked: str | None) -> str:
 
 
 def destination(uri: str) -> str:
-    """Who gets the code, for the consent page."""
+    """Says who gets the code, for the consent page."""
     parts = _parts(uri)
     if parts.scheme not in ("http", "https"):
         return f"the app that opens {parts.scheme}: links on this computer"
@@ -105,5 +94,5 @@ def destination(uri: str) -> str:
 
 
 def names_this_bridge(resource: str | None, base_url: str) -> bool:
-    """RFC 8707. Older clients name no resource."""
+    """Checks the resource indicator of RFC 8707. Older clients name none."""
     return not resource or resource.lower().rstrip("/").removesuffix("/mcp") == base_url.lower()

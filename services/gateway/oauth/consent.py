@@ -15,23 +15,27 @@ from pydantic import AnyUrl, ValidationError
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from services.gateway.access.login_limits import FailedLogins, allowance_by_the_minute
+from services.gateway.access.login_limits import ATTEMPTS_PER_MINUTE, FailedLogins
 from services.gateway.calls.context import Gateway
 from services.gateway.oauth import clients
 from services.gateway.oauth.documents import Documents
 from services.gateway.oauth.page import consent_page, problem_page
-from services.gateway.oauth.pairing import pairing_slot
-from services.gateway.oauth.provider import CODE_SEC, code_slot
+from services.gateway.oauth.pairing import pairing_redis_key
+from services.gateway.oauth.provider import CODE_SEC, code_redis_key
 from services.lib.bus import Conflict
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.tools import Failed, Invalid, Refused
 
 _CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
+_WRONG_CODE = "That code is wrong, used or too old. `hawser connect` makes a new one."
 
 
 class Consent:
     def __init__(self, gateway: Gateway, failed: FailedLogins) -> None:
-        self._gateway, self._failed = gateway, failed
-        self._documents, self._guesses = Documents(gateway), allowance_by_the_minute()
+        self._gateway = gateway
+        self._failed = failed
+        self._documents = Documents(gateway)
+        self._guesses = TokenBucket.per_minute(ATTEMPTS_PER_MINUTE)
 
     async def handle(self, request: Request) -> Response:
         try:
@@ -49,9 +53,8 @@ class Consent:
             if form.get("deny"):
                 answer = {"error": "access_denied"}
             else:
-                answer = {
-                    "code": await self._trade(str(form.get("pairing_code", "")), asked, redirect, client, request)
-                }
+                typed = str(form.get("pairing_code", ""))
+                answer = {"code": await self._trade(typed, asked, redirect, client, request)}
         except Refused as refusal:
             await self._failed.record(f"Pairing failed: {refusal}", request.scope["origin"].address)
             if self._guesses.take():
@@ -71,13 +74,13 @@ class Consent:
         self, typed: str, asked: AuthorizationRequest, redirect: str, client: clients.Client, request: Request
     ) -> str:
         """Spends a pairing code on an authorization code."""
-        bus, wrong = (
-            self._gateway.bus,
-            Refused("That code is wrong, used or too old. `hawser connect` makes a new one."),
-        )
-        if not (id := await bus.read("GET", pairing := pairing_slot(bus, typed))):
-            raise wrong
-        key, code = await self._gateway.keys.by_id(id.decode()), secrets.token_urlsafe(32)
+        bus = self._gateway.bus
+        pairing = pairing_redis_key(bus, typed)
+        id = await bus.read("GET", pairing)
+        if not id:
+            raise Refused(_WRONG_CODE)
+        key = await self._gateway.keys.by_id(id.decode())
+        code = secrets.token_urlsafe(32)
         record = AuthorizationCode(
             code="",
             scopes=[],
@@ -92,16 +95,15 @@ class Consent:
         step = bus.step()
         step.expect(id, "GET", pairing)
         step.write("DEL", pairing)
-        step.write("HSET", code_slot(bus, code), "asked", record.model_dump_json())
-        step.write("EXPIRE", code_slot(bus, code), CODE_SEC)
+        step.write("HSET", code_redis_key(bus, code), "asked", record.model_dump_json())
+        step.write("EXPIRE", code_redis_key(bus, code), CODE_SEC)
         detail = f"{client.shown_name}, redirected to {clients.destination(redirect)}"
-        step.record(
-            "oauth", key.caller, outcome="paired", detail=detail, data={"address": request.scope["origin"].address}
-        )
+        data = {"address": request.scope["origin"].address}
+        step.record("oauth", key.caller, outcome="paired", detail=detail, data=data)
         try:
             await bus.commit(step)
         except Conflict:
-            raise wrong from None
+            raise Refused(_WRONG_CODE) from None
         return code
 
 

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import msgspec
 
-from services.gateway.access.login_limits import allowance_by_the_minute
 from services.gateway.calls.context import Gateway
 from services.gateway.oauth.clients import MAX_ID, Client
 from services.gateway.oauth.pairing import is_pairing
+from services.lib.net.rate_limit import TokenBucket
 from services.lib.net.safe_http import AddressRules, fetch
 from services.lib.tools import Failed, Invalid, NotStarted
 
@@ -39,17 +40,18 @@ def check_address(url: str) -> None:
 
 
 class Documents:
-    """A stranger picks the address, so it is fetched under the web tools' rules, and every failure reads alike."""
+    """Anybody may pick the address, so it is fetched under the web tools' rules, and every failure reads alike."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._kept: dict[str, tuple[Client, float]] = {}
-        self._allowance, self._at_once = allowance_by_the_minute(PER_MINUTE, PER_MINUTE), asyncio.Semaphore(AT_ONCE)
+        self._fetches = TokenBucket.per_minute(PER_MINUTE)
+        self._at_once = asyncio.Semaphore(AT_ONCE)
 
     async def client(self, url: str) -> Client:
         if url not in self._kept or self._kept[url][1] < time.monotonic():
             check_address(url)
-            if not self._allowance.take() and not await is_pairing(self._gateway.bus):
+            if not self._fetches.take() and not await is_pairing(self._gateway.bus):
                 raise NotStarted("Too many clients are asking. `hawser connect` lifts this limit for ten minutes.")
             async with self._at_once:
                 client = await self._fetch(url)
@@ -60,20 +62,12 @@ class Documents:
 
     async def _fetch(self, url: str) -> Client:
         rules = AddressRules(allow=self._gateway.settings.now.search.allow_addresses)
-        try:
-            answer = await fetch(
-                url,
-                rules,
-                headers={"accept": "application/json"},
-                max_bytes=MAX_BYTES,
-                timeout_sec=FETCH_SEC,
-                redirects=0,
-            )
+        headers = {"accept": "application/json"}
+        with suppress(Failed, ValueError, RecursionError):
+            answer = await fetch(url, rules, headers=headers, max_bytes=MAX_BYTES, timeout_sec=FETCH_SEC, redirects=0)
             document = msgspec.json.decode(answer.body, type=_Document)
             if answer.status == 200 and document.client_id == url:
                 return Client(document.client_name, document.redirect_uris)
-        except Failed, ValueError, RecursionError, msgspec.DecodeError:
-            pass
         raise Invalid(
             f"The client's id does not lead to its description: JSON of at most {MAX_BYTES >> 10} KiB at a public "
             "address, without a redirect, that has this client_id and redirect_uris."

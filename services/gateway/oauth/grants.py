@@ -11,7 +11,6 @@ import msgspec
 from bus_schema.codec import encode
 from bus_schema.keys import CreateKey, Key
 from services.gateway.access.key_rules import MAX_DAYS
-from services.gateway.access.login_limits import allowance_by_the_minute
 from services.gateway.calls.context import Gateway
 from services.lib.bus import Conflict, Step
 from services.lib.net.rate_limit import TokenBucket
@@ -23,15 +22,16 @@ ACCESS_PREFIX = "hwk_a-"
 REFRESH_PREFIX = "hwk_r-"
 ACCESS_SEC = 3600
 REUSE_SEC = 7 * 86400
-"""How long a refresh token stays good after its first use: a client's processes often share one, and retry."""
+"""A refresh token stays good this long after its first use: a client's processes often share one, and retry."""
 MAX_ACCESS_TOKENS = 64
 MAX_REFRESH_TOKENS = 256
+REFRESHES_PER_MINUTE = 60
 REMEMBERED = 20_000
 VERSION = 1
 
 
 class TokenLapsed(Refused):
-    """Routine: the client refreshes it."""
+    """This is routine, and no failed login: the client refreshes the token."""
 
 
 class Grant(msgspec.Struct):
@@ -63,13 +63,15 @@ def key_id(token: str) -> str:
 
 class Grants:
     def __init__(self, gateway: Gateway) -> None:
-        self._bus, self._keys = gateway.bus, gateway.keys
+        self._bus = gateway.bus
+        self._keys = gateway.keys
         self._seen: dict[str, tuple[str, str, float]] = {}
-        self._refreshes: defaultdict[str, TokenBucket] = defaultdict(allowance_by_the_minute)
+        self._refreshes = defaultdict[str, TokenBucket](lambda: TokenBucket.per_minute(REFRESHES_PER_MINUTE))
 
     async def find(self, token: str) -> tuple[Grant, bytes] | None:
-        """The grant that has this live token, and that grant as stored."""
-        if not (stored := await self._bus.read("GET", self._bus.key("grant", key_id(token)))):
+        """Returns the grant that has this live token, and that grant as stored."""
+        stored = await self._bus.read("GET", self._bus.key("grant", key_id(token)))
+        if not stored:
             return None
         grant = msgspec.msgpack.decode(stored, type=Grant)
         if grant.version > VERSION:
@@ -95,7 +97,8 @@ class Grants:
     def begin(self, parent: Key, client_id: str, base_url: str, step: Step) -> tuple[Key, str, str]:
         """Adds to `step` a child with all that `parent` may call. Returns it, an access token and a refresh token."""
         asked = CreateKey(parent.label, parent.grants, ttl_days=MAX_DAYS, parent=parent.id)
-        key, grant = self._keys.create(asked, parent.caller, step).key, Grant(hash_secret(client_id), base_url)
+        key = self._keys.create(asked, parent.caller, step).key
+        grant = Grant(hash_secret(client_id), base_url)
         tokens = rotate(grant, key.id, "", time.time())
         self._store(key, grant, step)
         return key, *tokens
@@ -104,7 +107,9 @@ class Grants:
         if await self.find(token) and not self._refreshes[key_id(token)].take():
             raise NotStarted("This login refreshes too often. Use the access token that you have.")
         while found := await self.find(token):
-            (grant, stored), key, step = found, await self._keys.by_id(key_id(token)), self._bus.step()
+            grant, stored = found
+            key = await self._keys.by_id(key_id(token))
+            step = self._bus.step()
             outcome = "refreshed" if grant.refresh[hash_secret(token)] == math.inf else "reused"
             tokens = rotate(grant, key.id, hash_secret(token), time.time())
             step.expect(stored, "GET", self._bus.key("grant", key.id))
@@ -117,7 +122,8 @@ class Grants:
 
     async def end(self, id: str) -> None:
         with suppress(Refused):  # It has ended already.
-            key, step = await self._keys.by_id(id), self._bus.step()
+            key = await self._keys.by_id(id)
+            step = self._bus.step()
             self._keys.revoke(id, key.caller, step)
             await self._bus.commit(step)
             await self._keys.load(id)

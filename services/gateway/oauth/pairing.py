@@ -11,23 +11,23 @@ from services.lib.secrets.tokens import hash_secret
 
 PAIRING_SEC = 600
 # 80 bits can't be guessed at any rate, so a right code may always pass, and wrong ones never lock the owner out.
-_LENGTH = 16
+_GROUPS = 4
 _ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _LOOKALIKES = str.maketrans("OIL", "011")
 
 
 def new_code() -> str:
-    return "-".join("".join(secrets.choice(_ALPHABET) for _ in range(4)) for _ in range(_LENGTH // 4))
+    return "-".join("".join(secrets.choice(_ALPHABET) for _ in range(4)) for _ in range(_GROUPS))
 
 
-def pairing_slot(bus: Bus, typed: str) -> str:
-    """The Redis key that holds the id of this code's key, however the code was typed."""
+def pairing_redis_key(bus: Bus, typed: str) -> str:
+    """Names the Redis key that holds the id of this code's key, however the code was typed."""
     code = "".join(filter(str.isalnum, typed.upper())).translate(_LOOKALIKES)
     return bus.key("pairing", hash_secret(code))
 
 
 async def is_pairing(bus: Bus) -> bool:
-    """Whether the owner made a code in the last minutes. Limits on strangers then give way, as one may be the owner."""
+    """Whether the owner made a code lately. Limits on keyless callers then give way, as one may be the owner."""
     return bool(await bus.read("EXISTS", bus.key("pairing")))
 
 
@@ -40,8 +40,9 @@ def install(gateway: Gateway) -> None:
         if request.public and invited.public_url:
             gateway.usage.note_address(made.key.id, invited.public_url, call.step)
         if request.pairing:
-            invited.pairing_code, invited.pairing_expires = new_code(), time.time() + PAIRING_SEC
-            call.step.write("SET", pairing_slot(gateway.bus, invited.pairing_code), made.key.id, "EX", PAIRING_SEC)
+            invited.pairing_code = new_code()
+            invited.pairing_expires = time.time() + PAIRING_SEC
+            call.step.write("SET", pairing_redis_key(gateway.bus, invited.pairing_code), made.key.id, "EX", PAIRING_SEC)
             call.step.write("SET", gateway.bus.key("pairing"), 1, "EX", PAIRING_SEC)
         return invited
 

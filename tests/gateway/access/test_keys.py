@@ -140,7 +140,7 @@ async def test_revocation_ends_a_running_command_and_a_stream_on_another_gateway
     assert stream.status_code == 200
     bridge.cli("key", "revoke", parent["id"])
     stream.read()
-    with suppress(ConnectionError):  # Its last words may come too late for the connection.
+    with suppress(ConnectionError):  # Its last reply may come too late for the connection.
         assert "revoked" in await running
     await eventually(lambda: time.time() - beat.stat().st_mtime > 1)
     assert beat.stat().st_size < 2400

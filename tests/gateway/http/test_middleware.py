@@ -1,4 +1,4 @@
-"""The open door: names, origins, bodies, and what a caller without a key can reach."""
+"""The middleware: names, origins, bodies, and what a caller without a key can reach."""
 
 import json
 import re

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from bus_schema.mcp_protocol import HANDSHAKE_REVISIONS, STATELESS_REVISION
-from services.gateway.mcp.response import MAX_BACKLOG_BYTES, Exchange
-from services.gateway.mcp.sessions import SESSIONS_PER_KEY, Greeting, Sessions
+from services.gateway.mcp.response import MAX_BACKLOG_BYTES, McpResponse
+from services.gateway.mcp.sessions import SESSIONS_PER_KEY, Handshake, Sessions
 from tests.mcp_proxy.support import Wire
 from tests.support.system import eventually
 
@@ -63,8 +63,8 @@ async def test_a_session_outlives_the_gateway(bridge):
 
 def test_one_key_crowds_out_no_other_keys_sessions():
     sessions = Sessions()
-    id, kept = sessions.open("quiet", Greeting())
-    opened = [sessions.open("busy", Greeting()) for _ in range(SESSIONS_PER_KEY + 1)]
+    id, kept = sessions.open("quiet", Handshake())
+    opened = [sessions.open("busy", Handshake()) for _ in range(SESSIONS_PER_KEY + 1)]
     assert sessions.find("quiet", id) is kept
     assert sessions.find("busy", opened[1][0]) is opened[1][1]
     assert sessions.find("busy", opened[0][0]) not in (None, opened[0][1])
@@ -139,13 +139,13 @@ async def test_a_slow_reader_loses_notes_past_a_size_but_no_answer():
         await reading.wait()
         sent.append(message.get("body", b""))
 
-    exchange = Exchange(None, send, can_stream=True)
+    response = McpResponse(None, send, can_stream=True)
     for _ in range(20):
-        exchange.tell({"note": "x" * (MAX_BACKLOG_BYTES // 4)})
-    answers = asyncio.gather(*(exchange.deliver({"answer": "x" * MAX_BACKLOG_BYTES}) for _ in range(2)))
+        response.notify({"note": "x" * (MAX_BACKLOG_BYTES // 4)})
+    answers = asyncio.gather(*(response.deliver({"answer": "x" * MAX_BACKLOG_BYTES}) for _ in range(2)))
     await asyncio.sleep(0)
     assert not answers.done()
     reading.set()
     await answers
-    await exchange.finish({"result": 1})
+    await response.finish({"result": 1})
     assert [body.split(b'"')[1] for body in sent if body] == [b"note"] * 4 + [b"answer"] * 2 + [b"result"]

@@ -1,7 +1,7 @@
 import httpx2
 import pytest
 
-from services.gateway.http.middleware import MAX_BODY
+from services.lib.net.request_bodies import MAX_BODY
 from tests.support.system import eventually, wait_until
 
 HANDSHAKE_REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]

@@ -1,4 +1,4 @@
-"""OAuth by hand, on two gateways: each check of the specification, and what a stranger can't do."""
+"""OAuth by hand, on two gateways: each check of the specification, and what a caller without a code can't do."""
 
 import math
 import re
@@ -28,7 +28,7 @@ def whoami(http, tokens):
     return http.get("/api/whoami", headers={"authorization": f"Bearer {tokens['access_token']}"})
 
 
-def test_a5_the_challenge_leads_to_both_documents(bridge, http):
+def test_the_challenge_leads_to_both_documents(bridge, http):
     pointer = f'resource_metadata="{bridge.url}/.well-known/oauth-protected-resource/mcp"'
     expired = bridge.key("--ttl-days", "0.000000001")["key"]
     for answer in (http.post("/mcp", json=HELLO), hello(http, expired), hello(http, "hwk_a-k_0-0")):
@@ -99,7 +99,7 @@ def test_a_secret_in_a_basic_header_serves(http, invited):
     assert "access_token" in login.refresh(login.trade(code).json()["refresh_token"]).json()
 
 
-def test_a4_processes_that_share_a_refresh_token_all_keep_access(http, replica, invited):
+def test_processes_that_share_a_refresh_token_all_keep_access(http, replica, invited):
     login = Login(http)
     oldest = login.tokens(invited["pairing_code"])["refresh_token"]
     form = {"grant_type": "refresh_token", "refresh_token": oldest} | login.client
@@ -111,7 +111,7 @@ def test_a4_processes_that_share_a_refresh_token_all_keep_access(http, replica, 
     assert [whoami(replica, tokens).status_code for tokens in holders] == [200] * 7
 
 
-def test_a1_a_loopback_redirect_may_have_any_port(http, invited):
+def test_a_loopback_redirect_may_have_any_port(http, invited):
     login = Login(http, "http://localhost/callback")
     login.redirect = "http://localhost:50123/callback"
     assert "localhost:50123" in login.page().text

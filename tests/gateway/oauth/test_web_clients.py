@@ -129,7 +129,7 @@ async def test_the_typescript_sdk(edge, callback, request):
         await node.wait()
 
 
-def test_a3_a6_a7_through_a_tunnel_that_holds_event_streams_back(edge):
+def test_through_a_tunnel_that_holds_event_streams_back(edge):
     bridge, made = edge.bridge, edge.bridge.key()
     key = made["key"]
     with edge.http(edge.address()) as http:

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
 
-import msgspec
-from fastapi import APIRouter, Header, Query, Request
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+from msgspec.json import encode
 
 from bus_schema.audit import record_schema
 from services.gateway.calls.context import Gateway
@@ -18,39 +18,37 @@ from services.lib.bus.audit_feed import BATCH, START, Feed
 from services.lib.tools import Invalid, NotStarted
 
 MAX_FEEDS_PER_KEY = 16
-GATHER_SEC = 0.05
+BATCH_WAIT_SEC = 0.05
+HEADERS = {"cache-control": "no-store", "x-accel-buffering": "no"}
 GONE = "Entries after this one may have left the stream. The audit files have them."
 
-_json = msgspec.json.Encoder().encode
+After = Annotated[str, Query(description="An entry's id, or 0 for all that the stream still has")]
 
 
 def router(gateway: Gateway) -> APIRouter:
-    routes, feeds = APIRouter(), Counter[str]()
+    routes = APIRouter()
+    feeds = Counter[str]()
 
     async def counted(key: str, after: str) -> AsyncIterator[bytes]:
         feeds[key] += 1
         try:
             async with Feed(gateway.bus, after) as feed:
-                yield b"retry: 1000\nid: %s\n\n" % after.encode()
+                yield format_sse_event(id=after, retry=1000)
                 with suppress(BusDown):  # The client comes back with its last id.
                     while not gateway.closing:
                         yield await _next_events(feed)
         finally:
             feeds[key] -= 1
 
-    @routes.get("/api/audit/stream", response_class=StreamingResponse)
-    async def stream(
-        request: Request,
-        last_event_id: Annotated[str, Header()] = "",
-        after: Annotated[str, Query(description="An entry's id, or 0 for all that the stream still has")] = "",
-    ) -> StreamingResponse:
+    @routes.get("/api/audit/stream", response_class=Response)
+    async def stream(request: Request, last_event_id: Annotated[str, Header()] = "", after: After = "") -> Response:
         """Each audit record as it is made. A `gap` event says that entries are gone. Needs the grant `audit`."""
         key = key_of(request, "audit")
         if feeds[key.id] >= MAX_FEEDS_PER_KEY:
             raise NotStarted(f"This key has {MAX_FEEDS_PER_KEY} feeds open, its limit. Close one first.")
         start = await _starting_point(gateway.bus, last_event_id or after)
-        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        return StreamingResponse(counted(key.id, start), media_type="text/event-stream", headers=headers)
+        # FastAPI's own loop would send each record by itself, which is too slow for a busy bridge.
+        return EventSourceResponse(counted(key.id, start), headers=HEADERS)
 
     @routes.get("/api/audit/schema")
     async def schema() -> dict[str, Any]:
@@ -69,9 +67,11 @@ async def _starting_point(bus: Bus, asked: str) -> str:
 
 
 async def _next_events(feed: Feed) -> bytes:
-    if (entries := await feed.read()) is None:
+    entries = await feed.read()
+    if entries is None:
         gone, feed.after = feed.after, START
-        return b"event: gap\ndata: %s\n\n" % _json({"after": gone, "message": GONE})
+        return format_sse_event(event="gap", data_str=encode({"after": gone, "message": GONE}).decode())
     if 0 < len(entries) < BATCH:
-        await asyncio.sleep(GATHER_SEC)  # Fewer, larger reads leave the gateway's time to calls.
-    return b"".join(b"id: %s\ndata: %s\n\n" % (entry.encode(), _json(record)) for entry, record in entries) or b":\n\n"
+        await asyncio.sleep(BATCH_WAIT_SEC)  # Fewer, larger reads leave the gateway's time to calls.
+    events = (format_sse_event(id=id, data_str=encode(record).decode()) for id, record in entries)
+    return b"".join(events) or KEEPALIVE_COMMENT

@@ -12,6 +12,7 @@ from bus_schema.calls import Failure
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.dispatch import Client, call_tool
 from services.gateway.http.rest import key_of
+from services.lib.net.request_bodies import wait_for_disconnect
 from services.lib.tools import Invalid, NotStarted
 from services.lib.tools.errors import as_exception
 
@@ -34,12 +35,8 @@ async def run_tool(gateway: Gateway, request: Request, tool: str, args: dict[str
 
 async def wait_in_tool(gateway: Gateway, request: Request, tool: str, args: dict[str, Any]) -> Reply:
     """The wait ends when the client goes away, so that nobody takes it to be listening."""
-
-    async def gone() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-
-    calling, leaving = asyncio.create_task(run_tool(gateway, request, tool, args)), asyncio.create_task(gone())
+    calling = asyncio.create_task(run_tool(gateway, request, tool, args))
+    leaving = asyncio.create_task(wait_for_disconnect(request.receive))
     try:
         await asyncio.wait([calling, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not calling.done():
@@ -50,19 +47,15 @@ async def wait_in_tool(gateway: Gateway, request: Request, tool: str, args: dict
         leaving.cancel()
 
 
-def data_of(reply: Reply) -> dict[str, Any]:
-    return reply.data() | {"text": reply.text} if isinstance(reply, BoardReply) else msgspec.structs.asdict(reply)
-
-
-def as_json(reply: Reply) -> Response:
-    return Response(msgspec.json.encode(data_of(reply)), media_type="application/json")
+def as_json(reply: Reply, status: int = 200) -> Response:
+    data = reply.data() | {"text": reply.text} if isinstance(reply, BoardReply) else msgspec.structs.asdict(reply)
+    return Response(msgspec.json.encode(data), status, media_type="application/json")
 
 
 async def finished(gateway: Gateway, request: Request, tool: str, args: dict[str, Any]) -> Response:
-    """202 where the board is so slow that the call became a job."""
-    response = as_json(reply := await run_tool(gateway, request, tool, args))
-    response.status_code = 200 if isinstance(reply, BoardReply) else 202
-    return response
+    """The status is 202 if the board is so slow that the call became a job."""
+    reply = await run_tool(gateway, request, tool, args)
+    return as_json(reply, 200 if isinstance(reply, BoardReply) else 202)
 
 
 def router(gateway: Gateway) -> APIRouter:
@@ -90,7 +83,7 @@ def router(gateway: Gateway) -> APIRouter:
 
     @routes.post("/work/{action}", include_in_schema=False)
     async def work(request: Request, action: Literal["take", "watch", "report"]) -> Response:
-        """What `hawser work` calls."""
+        """`hawser work` calls this."""
         run = run_tool if action == "report" else wait_in_tool
         return as_json(await run(gateway, request, f"work_{action}", body_of(request)))
 

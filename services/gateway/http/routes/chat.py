@@ -1,10 +1,10 @@
 """Chat: one event stream, or plain requests for a path that holds streams back."""
 
 from collections.abc import AsyncIterator
+from typing import Annotated, cast
 
-import msgspec
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from bus_schema.board import FINISHED, ChatProgress
 from services.gateway.calls.context import Gateway
@@ -13,11 +13,11 @@ from services.gateway.http.routes.board import as_json, body_of, run_tool, wait_
 from services.lib.tools import Failed, OutcomeUnknown
 
 QUIET_SEC = 20
-"""Well below the silence after which tunnels and proxies cut a response."""
+"""This is well below the silence after which tunnels and proxies cut a response."""
 
 
-def event(name: str, **data: object) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (name.encode(), msgspec.json.encode(data))
+def event(name: str, **data: object) -> ServerSentEvent:
+    return ServerSentEvent(event=name, data=data)
 
 
 def router(gateway: Gateway) -> APIRouter:
@@ -30,25 +30,20 @@ def router(gateway: Gateway) -> APIRouter:
             raise OutcomeUnknown("The board did not answer in time. Send it again with the same request_id.")
         return reply
 
-    async def events(request: Request, progress: ChatProgress) -> AsyncIterator[bytes]:
-        yield event("start", id=progress.id, thread=progress.thread, notice=progress.notice)
-        while progress.status not in FINISHED:
+    @routes.post("/stream", response_class=EventSourceResponse)
+    async def stream(request: Request, asked: Annotated[ChatProgress, Depends(ask)]) -> AsyncIterator[ServerSentEvent]:
+        """Asks `{prompt, to?, thread?, wait?, request_id?}`. The events are `start`, `answer`, and `end` or `error`."""
+        yield event("start", id=asked.id, thread=asked.thread, notice=asked.notice)
+        while asked.status not in FINISHED:
             try:
-                args = {"id": progress.id, "offset": progress.next_offset, "timeout_sec": QUIET_SEC}
-                reply = await run_tool(gateway, request, "chat_follow", args)
+                args = {"id": asked.id, "offset": asked.next_offset, "timeout_sec": QUIET_SEC}
+                asked = cast(ChatProgress, await run_tool(gateway, request, "chat_follow", args))
             except Failed as error:
                 yield event("error", error=str(error))
                 return
-            assert isinstance(reply, ChatProgress)
-            progress = reply
-            yield event("answer", text=reply.answer, next_offset=reply.next_offset) if reply.answer else b":\n\n"
-        yield event("end", status=progress.status, agent=progress.holder, notice=progress.notice)
-
-    @routes.post("/stream")
-    async def stream(request: Request) -> Response:
-        """Asks `{prompt, to?, thread?, wait?, request_id?}`. The events are `start`, `answer`, and `end` or `error`."""
-        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        return StreamingResponse(events(request, await ask(request)), headers=headers, media_type="text/event-stream")
+            if asked.answer:
+                yield event("answer", text=asked.answer, next_offset=asked.next_offset)
+        yield event("end", status=asked.status, agent=asked.holder, notice=asked.notice)
 
     @routes.post("")
     async def begin(request: Request) -> Response:

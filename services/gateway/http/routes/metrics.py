@@ -17,7 +17,7 @@ from services.lib.tools import Failed
 ANSWER_SEC = 2
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
-Sample = tuple[dict[str, str], float]
+type Sample = tuple[dict[str, str], float]
 
 
 def router(gateway: Gateway) -> APIRouter:
@@ -27,16 +27,15 @@ def router(gateway: Gateway) -> APIRouter:
     async def metrics(request: Request) -> PlainTextResponse:
         """Calls, latency, stream lag and machines. Needs the grant `audit`."""
         key_of(request, "audit")
-        bus, offers, counts = gateway.bus, dict(gateway.catalogue.offers), None
+        offers = dict(gateway.catalogue.offers)
+        counts = None
         with suppress(Failed):
-            counts = await bus.call(AUDIT, CountAudit(), timeout=ANSWER_SEC)
-        lag, lengths = await audit_feed.audit_lag(bus), await audit_feed.stream_lengths(bus, offers)
+            counts = await gateway.bus.call(AUDIT, CountAudit(), timeout=ANSWER_SEC)
+        lag = await audit_feed.audit_lag(gateway.bus)
+        lengths = await audit_feed.stream_lengths(gateway.bus, offers)
         pending: list[Sample] = [({"target": target}, length) for target, length in lengths.items()]
-        online: list[Sample] = [
-            ({"machine": machine_name(target)}, offer.presence.online)
-            for target, offer in offers.items()
-            if offer.presence
-        ]
+        machines = {machine_name(target): offer.presence for target, offer in offers.items() if offer.presence}
+        online: list[Sample] = [({"machine": name}, presence.online) for name, presence in machines.items()]
         lines = itertools.chain(
             _counted(counts) if counts else (),
             _family("audit_up", "gauge", "Whether the audit worker answers.", [({}, counts is not None)]),
@@ -52,7 +51,7 @@ def router(gateway: Gateway) -> APIRouter:
 
 def _counted(counts: AuditCounts) -> Iterator[str]:
     calls = (({"tool": each.tool, "outcome": each.outcome}, each.count) for each in counts.calls)
-    yield from _family("calls_total", "counter", "Calls that ended. One refused at the door has no tool.", calls)
+    yield from _family("calls_total", "counter", "Calls that ended. One refused before routing has no tool.", calls)
     kinds = (({"kind": kind}, count) for kind, count in counts.records.items())
     yield from _family("audit_records_total", "counter", "Audit records written to disk.", kinds)
     yield from _family("call_duration_seconds", "histogram", "From a call's sending to its result.", ())
@@ -71,4 +70,5 @@ def _family(name: str, kind: str, meaning: str, samples: Iterable[Sample]) -> It
 
 def _sample(name: str, labels: dict[str, str], value: float) -> str:
     pairs = ",".join(f'{label}="{text.translate(_ESCAPES)}"' for label, text in labels.items())
-    return f"hawser_{name}{f'{{{pairs}}}' if pairs else ''} {+value}"
+    selector = "{" + pairs + "}" if pairs else ""
+    return f"hawser_{name}{selector} {+value}"  # The plus makes a number of a bool.

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import JSONResponse
 from msgspec.structs import asdict
 from starlette.requests import ClientDisconnect
 
@@ -22,32 +23,32 @@ from services.lib.tools.errors import as_exception
 
 PIECE_SEC = 60
 ANNOUNCE_SEC = 5
+TARGET = machine_target(LOCAL)
+
+ByteCount = Annotated[int, Query(ge=0, lt=1 << 50)]
+FileName = Annotated[str, Query(min_length=1, max_length=1024)]
+RequestId = Annotated[str, Query(min_length=1, max_length=100)]
 
 
-async def _push(
-    name: Annotated[str, Query(min_length=1, max_length=1024)],
-    size: Annotated[int, Query(ge=0, lt=1 << 50)],
-    sha256: Annotated[str, Query(max_length=64)],
-) -> Any:
+async def _push(name: FileName, size: ByteCount, sha256: Annotated[str, Query(max_length=64)]) -> Any:
     return Push(name, size, sha256.lower())
 
 
 def router(gateway: Gateway) -> APIRouter:
-    routes, local = APIRouter(), machine_target(LOCAL)
+    routes = APIRouter()
 
     async def pass_on(key: Key, piece: PushPiece) -> int:
         if gateway.pause.paused:
             raise Refused("The owner has paused this bridge. Push again after `hawser resume`.")
-        return (await gateway.bus.call(local, piece, key.caller, PIECE_SEC)).offset
+        return (await gateway.bus.call(TARGET, piece, key.caller, PIECE_SEC)).offset
 
     @routes.put("/api/upload")
-    async def upload(
-        request: Request, push: Annotated[Any, Depends(_push)], offset: Annotated[int, Query(ge=0, lt=1 << 50)] = 0
-    ) -> dict[str, int]:
+    async def upload(request: Request, push: Annotated[Any, Depends(_push)], offset: ByteCount = 0) -> dict[str, int]:
         """Takes the file's bytes from `offset` on, and says how many the bridge has. An empty body only asks."""
-        key, data = key_of(request, "write"), bytearray()
+        key = key_of(request, "write")
         gateway.router.route(key, PUSH_TOOL, asdict(push))  # Whoever may not finish a push may not begin one.
-        with gateway.usage.slot(key.id, local):
+        data = bytearray()
+        with gateway.usage.slot(key.id, TARGET):
             try:
                 async with asyncio.timeout(PIECE_SEC) as limit:
                     async for chunk in request.stream():
@@ -56,7 +57,8 @@ def router(gateway: Gateway) -> APIRouter:
                             # What the bridge already has is read all the same: an early answer would be lost.
                             await pass_on(key, PushPiece(push, offset, bytes(data[:MAX_PIECE])))
                             gateway.usage.count(key.id, request.scope["origin"], MAX_PIECE, uses=0)
-                            offset, data = offset + MAX_PIECE, data[MAX_PIECE:]
+                            offset += MAX_PIECE
+                            del data[:MAX_PIECE]
                         limit.reschedule(asyncio.get_running_loop().time() + PIECE_SEC)
             except TimeoutError:
                 raise NotStarted(f"Nothing arrived for {PIECE_SEC} s. Send the rest again.") from None
@@ -66,24 +68,19 @@ def router(gateway: Gateway) -> APIRouter:
             return {"offset": await pass_on(key, PushPiece(push, offset, bytes(data)))}
 
     @routes.post("/api/upload/finish")
-    async def finish(
-        request: Request,
-        response: Response,
-        push: Annotated[Any, Depends(_push)],
-        request_id: Annotated[str, Query(min_length=1, max_length=100)],
-    ) -> dict[str, str]:
+    async def finish(request: Request, push: Annotated[Any, Depends(_push)], request_id: RequestId) -> Response:
         """Checks the hash and lands the file. While it answers 202, ask again with the same `request_id`."""
-        key, client = key_of(request, "write"), Client(request.scope["origin"], cancels_on_purpose=False)
+        key = key_of(request, "write")
+        client = Client(request.scope["origin"], cancels_on_purpose=False)
         reply = await call_tool(gateway, key, PUSH_TOOL, asdict(push) | {"request_id": request_id}, client)
         if isinstance(reply, Failure):
             raise as_exception(reply)
         if not isinstance(reply, Changed):
-            response.status_code = 202
-            return {"waiting": reply.render()}
+            return JSONResponse({"waiting": reply.render()}, 202)
         if gateway.settings.now.board.enabled:
             with suppress(Failed):
                 news = PostMail(EVERYONE, f"I pushed a file: {reply.path} on local ({push.size} bytes).")
                 await gateway.bus.call(BOARD, news, key.caller, ANNOUNCE_SEC)
-        return {"path": reply.path}
+        return JSONResponse({"path": reply.path})
 
     return routes
