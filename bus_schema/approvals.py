@@ -1,8 +1,6 @@
 """Approvals and the pause switch. The gateway serves these."""
 
-from typing import ClassVar
-
-from bus_schema.base import Event, Record, Reply, Request
+from bus_schema.base import Event, Record, RepeatableRequest, Reply, Request
 from bus_schema.calls import Text
 
 
@@ -36,8 +34,8 @@ class ApprovalList(Reply):
     allowances: list[Allowance] = []
 
 
-class ListApprovals(Request[ApprovalList]):
-    repeatable: ClassVar[bool] = True
+class ListApprovals(RepeatableRequest[ApprovalList]):
+    pass
 
 
 class Approve(Request[Text]):

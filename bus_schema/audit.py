@@ -1,10 +1,10 @@
 """The audit record: JSON in the field `record` of each entry of the audit stream."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
-from bus_schema.base import Record, Reply, Request
+from bus_schema.base import Record, RepeatableRequest, Reply
 
 AUDIT = "audit"
 AUDIT_VERSION = 1
@@ -41,10 +41,8 @@ class AuditPage(Reply):
     before: int = 0  # asks for the next page; 0 if there is none
 
 
-class SearchAudit(Request[AuditPage]):
+class SearchAudit(RepeatableRequest[AuditPage]):
     """Asks the audit worker for the newest records on disk that fit every field given."""
-
-    repeatable: ClassVar[bool] = True
 
     text: str = ""  # words that must all appear, in any letter case
     kind: str = ""
@@ -77,8 +75,8 @@ class AuditCounts(Reply):
     duration_sum_ms: float = 0
 
 
-class CountAudit(Request[AuditCounts]):
-    repeatable: ClassVar[bool] = True
+class CountAudit(RepeatableRequest[AuditCounts]):
+    pass
 
 
 FAILURE_KINDS = ("refusal", "login_failed", "rejected")

@@ -1,6 +1,6 @@
 """The envelope, and the four kinds of message that it carries."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -47,17 +47,12 @@ class Reply(Message):
         return None
 
 
-R = TypeVar("R", bound=Reply)
-
-
 class Request[R: Reply](Message):
     """Asks one worker for a reply of type `R`, or a `Failure`."""
 
+    repeatable: ClassVar[bool] = False
     audited: ClassVar[bool] = False
     """Whether the bus records it before it runs and when it ends."""
-
-    repeatable: ClassVar[bool] = False
-    """Whether running it a second time is harmless."""
 
     durable: ClassVar[bool] = True
     """Whether it goes into Redis's log. One that does not is lost with a restart, and its caller sends it again."""
@@ -74,6 +69,12 @@ class Request[R: Reply](Message):
         """Its name and arguments, as the audit record and an approval show them."""
         arguments = msgspec.to_builtins(self)
         return arguments.pop("type"), arguments
+
+
+class RepeatableRequest[R: Reply](Request[R]):
+    """The base of requests that are harmless to run a second time."""
+
+    repeatable: ClassVar[bool] = True
 
 
 class Note(Message):

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 import msgspec
 
-from bus_schema.base import Event, Record, Reply, Request
+from bus_schema.base import Event, Record, RepeatableRequest, Reply, Request
 
 BOARD = "task_board"
 EVERYONE = "all"
@@ -118,16 +118,12 @@ class MailPage(BoardReply):
     next_offset: int = 0  # 0 on the last page
 
 
-class ListTasks(Request[TaskPage]):
-    repeatable: ClassVar[bool] = True
-
+class ListTasks(RepeatableRequest[TaskPage]):
     status: Status | None = None
     offset: int = 0  # an earlier page's `next_offset`
 
 
-class ShowTask(Request[TaskShown]):
-    repeatable: ClassVar[bool] = True
-
+class ShowTask(RepeatableRequest[TaskShown]):
     id: str
 
 
@@ -151,10 +147,8 @@ class ChangeTask(Request[TaskShown]):
     note: str = ""
 
 
-class ListMail(Request[MailPage]):
+class ListMail(RepeatableRequest[MailPage]):
     """The newest messages between all agents, without moving anyone's read position."""
-
-    repeatable: ClassVar[bool] = True
 
     offset: int = 0  # an earlier page's `next_offset`, for older ones
 

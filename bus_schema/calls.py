@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from bus_schema.base import Event, Note, Record, Reply, Request
+from bus_schema.base import Event, Note, Record, RepeatableRequest, Reply, Request
 from bus_schema.catalogue import ToolSpec
 from bus_schema.streams import GATEWAY
 
@@ -76,10 +76,8 @@ class ToolList(Reply):
     tools: list[ToolSpec] = []
 
 
-class ListTools(Request[ToolList]):
+class ListTools(RepeatableRequest[ToolList]):
     """Asks the gateway what the owner's own agent key may call."""
-
-    repeatable: ClassVar[bool] = True
 
 
 class RunTool(Request[Reply]):
@@ -97,10 +95,8 @@ class Progress(Note):
     message: str = ""
 
 
-class Describe(Request[Text]):
+class Describe(RepeatableRequest[Text]):
     """What the caller should know of a worker or a machine: its part of `get_status`."""
-
-    repeatable: ClassVar[bool] = True
 
 
 class Hold(Request[Text]):
@@ -153,10 +149,8 @@ class JobOutput(Reply):
     size: int  # of all that is kept so far
 
 
-class ReadOutput(Request[JobOutput]):
+class ReadOutput(RepeatableRequest[JobOutput]):
     """Fails with `not_found` where the call has no output of its own."""
-
-    repeatable: ClassVar[bool] = True
 
     call: str
     offset: int = 0  # in bytes; a negative one counts from the end

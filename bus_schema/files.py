@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from bus_schema.base import Record, Reply, Request
+from bus_schema.base import Record, RepeatableRequest, Reply, Request
 
 
 class FileText(Reply):
@@ -73,10 +73,8 @@ class ChangeList(Reply):
     changes: list[ChangeEntry] = []
 
 
-class ListChanges(Request[ChangeList]):
+class ListChanges(RepeatableRequest[ChangeList]):
     """Asks for the changes that can be undone, newest first."""
-
-    repeatable: ClassVar[bool] = True
 
     key: str = ""
     since: float | None = None

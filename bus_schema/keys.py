@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from bus_schema.base import Caller, Event, Record, Reply, Request
+from bus_schema.base import Caller, Event, Record, RepeatableRequest, Reply, Request
 
 
 class Key(Record):
@@ -80,9 +80,7 @@ class KeyList(Reply):
     use: dict[str, KeyUse] = {}
 
 
-class ListKeys(Request[KeyList]):
-    repeatable: ClassVar[bool] = True
-
+class ListKeys(RepeatableRequest[KeyList]):
     include_revoked: bool = False
 
 
@@ -92,10 +90,8 @@ class RevokeKey(Request[KeyList]):
     id: str
 
 
-class CheckKey(Request[KeyList]):
+class CheckKey(RepeatableRequest[KeyList]):
     """Answered with the live key that has this hash."""
-
-    repeatable: ClassVar[bool] = True
 
     hash: str
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from bus_schema.base import Note, Record, Reply, Request
+from bus_schema.base import Note, Record, RepeatableRequest, Reply, Request
 from bus_schema.calls import Text
 from bus_schema.catalogue import Offer
 
@@ -122,25 +122,19 @@ class ServerList(Reply):
     servers: list[ServerState] = []
 
 
-class ListServers(Request[ServerList]):
+class ListServers(RepeatableRequest[ServerList]):
     """Asks `mcp_proxy` or a joined machine."""
 
-    repeatable: ClassVar[bool] = True
 
-
-class RefreshServers(Request[ServerList]):
+class RefreshServers(RepeatableRequest[ServerList]):
     """Reads the config again, retries what failed, and lists anew what is ready."""
-
-    repeatable: ClassVar[bool] = True
 
     server: str = ""  # empty: all
     restart: bool = False  # also what is ready
 
 
-class DropWaiting(Request[Text]):
+class DropWaiting(RepeatableRequest[Text]):
     """Cancels the calls that wait for a client's answer. They are not on the bus meanwhile, so no `Halt` finds them."""
-
-    repeatable: ClassVar[bool] = True
 
     before: float  # a call sent later, as after a pause has ended, stays
     keys: tuple[str, ...] | None = None  # None: every key
@@ -150,10 +144,8 @@ class Updates(Reply):
     count: int = 0
 
 
-class WatchResource(Request[Updates]):
+class WatchResource(RepeatableRequest[Updates]):
     """Answered once a resource's count of updates is not `seen`, or after a while. Asking keeps it subscribed."""
-
-    repeatable: ClassVar[bool] = True
 
     server: str
     uri: str

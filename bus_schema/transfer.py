@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from bus_schema.base import Record, Reply, Request
+from bus_schema.base import Record, RepeatableRequest, Reply
 from bus_schema.calls import ToolCall
 
 MAX_PIECE = 1 << 20
@@ -17,9 +17,7 @@ class FileFacts(Reply):
     stamp: str  # changes when the file does
 
 
-class InspectFile(Request[FileFacts]):
-    repeatable: ClassVar[bool] = True
-
+class InspectFile(RepeatableRequest[FileFacts]):
     path: str
 
 
@@ -27,9 +25,7 @@ class Piece(Reply):
     data: memoryview
 
 
-class ReadPiece(Request[Piece]):
-    repeatable: ClassVar[bool] = True
-
+class ReadPiece(RepeatableRequest[Piece]):
     path: str
     stamp: str
     offset: int
@@ -56,10 +52,9 @@ class Pushed(Reply):
     offset: int  # how much of the file the machine has
 
 
-class PushPiece(Request[Pushed]):
+class PushPiece(RepeatableRequest[Pushed]):
     """Without data, it only asks how far the push has come."""
 
-    repeatable: ClassVar[bool] = True
     durable: ClassVar[bool] = False
 
     push: Push

@@ -1,8 +1,8 @@
 """The owner's requests about the tunnel. Its worker serves these."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
-from bus_schema.base import Reply, Request
+from bus_schema.base import RepeatableRequest, Reply
 
 TUNNEL = "tunnel"
 
@@ -16,18 +16,14 @@ class TunnelState(Reply):
     stranded: list[str] = []  # keys whose clients still have an earlier address, as `label (id)`
 
 
-class GetTunnel(Request[TunnelState]):
+class GetTunnel(RepeatableRequest[TunnelState]):
     """With `wait_sec`, answered once the tunnel is no longer starting, or after that long."""
-
-    repeatable: ClassVar[bool] = True
 
     wait_sec: float = 0
 
 
-class SetTunnel(Request[TunnelState]):
+class SetTunnel(RepeatableRequest[TunnelState]):
     """Holds until the bridge stops. Answered like `GetTunnel`."""
-
-    repeatable: ClassVar[bool] = True
 
     running: bool
     wait_sec: float = 0

@@ -56,20 +56,20 @@ class Hub:
 
     async def handle(self, socket: ServerConnection) -> None:
         assert isinstance(socket, Socket)
-        with suppress(ConnectionClosed, Undecodable, TimeoutError, Failed):
+        try:
             async with asyncio.timeout(HELLO_SEC):
                 hello = decode_frame(await socket.recv(decode=False))
             if isinstance(hello, Hello):
                 socket.protocol.max_message_size = MAX_FRAME
-                try:
-                    await self._serve(socket, hello)
-                except Refused as refusal:
-                    await socket.send(encode(RefusedFrame(str(refusal))))
-                    await self._bus.record("login_failed", socket.key.caller, detail=str(refusal))
-                except ConnectionClosed, Undecodable, Failed:
-                    pass
-                except Exception:  # The library's own log of this is switched off.
-                    log.exception("a machine's connection crashed")
+                await self._serve(socket, hello)
+        except Refused as refusal:
+            with suppress(ConnectionClosed, Failed):
+                await socket.send(encode(RefusedFrame(str(refusal))))
+                await self._bus.record("login_failed", socket.key.caller, detail=str(refusal))
+        except ConnectionClosed, Undecodable, TimeoutError, Failed:
+            pass
+        except Exception:  # The library's own log of this is switched off.
+            log.exception("a machine's connection crashed")
 
     async def _serve(self, socket: Socket, hello: Hello) -> None:
         def vet(said: Offer) -> Offer:

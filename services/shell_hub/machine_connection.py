@@ -9,23 +9,10 @@ from typing import Any
 from msgspec import Raw
 from websockets.exceptions import ConnectionClosed
 
+from bus_schema import link
 from bus_schema.base import Envelope, Reply
 from bus_schema.calls import Failure, NeedsApproval, Progress, ToolCall
 from bus_schema.codec import Undecodable, decode_frame, decode_message, encode
-from bus_schema.link import (
-    MAX_HELLO,
-    Answer,
-    Frame,
-    Hello,
-    Pull,
-    Pulled,
-    Refused,
-    Run,
-    Settled,
-    Stop,
-    Welcome,
-    capability_for,
-)
 from bus_schema.mcp import McpLog
 from bus_schema.streams import LOCAL, machine_target
 from bus_schema.transfer import MAX_PIECE, ReadPiece, ReceiveFile
@@ -86,12 +73,12 @@ class MachineConnection:
                 for future in self._direct.values():
                     _resolve(future, TRY_AGAIN)
 
-    async def send(self, frame: Frame) -> None:
+    async def send(self, frame: link.Frame) -> None:
         with suppress(ConnectionClosed):  # `run` notices that too, and ends the calls' tasks.
             await self._socket.send(encode(frame))
 
     async def send_time(self) -> None:
-        await self.send(Welcome(time.time(), self.claim.journal_since))
+        await self.send(link.Welcome(time.time(), self.claim.journal_since))
 
     def drop(self) -> None:
         self._socket.transport.abort()
@@ -100,7 +87,7 @@ class MachineConnection:
         """Tells the daemon to stop for good."""
         with suppress(TimeoutError):
             async with asyncio.timeout(LAST_WORDS_SEC):
-                await self.send(Refused(reason))
+                await self.send(link.Refused(reason))
                 await self._socket.wait_closed()
         self.drop()
 
@@ -120,7 +107,7 @@ class MachineConnection:
         future: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
         self._direct[call.id] = future
         try:
-            await self.send(Run(encode(call)))
+            await self.send(link.Run(encode(call)))
             return await future
         finally:
             del self._direct[call.id]
@@ -134,7 +121,7 @@ class MachineConnection:
             return None
         if self._removed or self.claim.came_after(call.entry):
             return orphaned(name, call.again)
-        capability = capability_for(request)
+        capability = link.capability_for(request)
         if capability and capability not in self._socket.key.offers:
             return Failure("refused", f"The key of machine {name} does not let it offer its {capability}.")
         # A call that was handed out before may have run, and only the machine's journal can say.
@@ -163,7 +150,7 @@ class MachineConnection:
         try:
             if with_time:
                 await self.send_time()
-            await self.send(Run(call.data, call.again, call.stop_reason))
+            await self.send(link.Run(call.data, call.again, call.stop_reason))
             return await asyncio.shield(future)
         except asyncio.CancelledError:
             if not call.stop_reason:
@@ -176,30 +163,30 @@ class MachineConnection:
     async def _stop(self, call: Delivery, future: asyncio.Future[Reply]) -> Reply:
         try:
             async with asyncio.timeout(STOP_SEC):
-                await self.send(Stop(call.id, call.stop_reason))
+                await self.send(link.Stop(call.id, call.stop_reason))
                 return await future
         except TimeoutError:
             return Failure("unknown", f"Outcome unknown: machine {self.claim.name} was told to stop, and is silent.")
 
-    def _receive(self, frame: Frame, size: int) -> bool:
+    def _receive(self, frame: link.Frame, size: int) -> bool:
         """Whether the frame was asked for. A machine can answer its own calls only."""
         match frame:
-            case Answer() if frame.call in self._in_flight:
+            case link.Answer() if frame.call in self._in_flight:
                 return self._take_answer(frame, size)
-            case Answer() if frame.call in self._direct:
+            case link.Answer() if frame.call in self._direct:
                 fits = size < MAX_PIECE + UNIT
                 return _resolve(self._direct[frame.call], frame.message if fits else TRY_AGAIN) and fits
-            case Pull():
+            case link.Pull():
                 self._pulls += 1
                 self._tasks.spawn(self._serve_pull(frame))
                 if self._pulls > 2 * MAX_PULLS:
                     self.drop()
                 return frame.call in self._in_flight and self._pulls <= MAX_PULLS
-            case Hello() if size <= MAX_HELLO or self.claim.name == LOCAL:
+            case link.Hello() if size <= link.MAX_HELLO or self.claim.name == LOCAL:
                 self.announcer.update(frame.offer)
         return False
 
-    def _take_answer(self, answer: Answer, size: int) -> bool:
+    def _take_answer(self, answer: link.Answer, size: int) -> bool:
         call, future = self._in_flight[answer.call]
         try:
             message = decode_message(answer.message)
@@ -212,7 +199,7 @@ class MachineConnection:
             return True
         return False
 
-    async def _serve_pull(self, pull: Pull) -> None:
+    async def _serve_pull(self, pull: link.Pull) -> None:
         """A machine gets only the file that its call in flight names, read with the rights of that call's key."""
         try:
             message = TRY_AGAIN
@@ -221,14 +208,14 @@ class MachineConnection:
                 order = call.envelope.body
                 request = ReadPiece(order.file.path, order.file.stamp, pull.offset, min(pull.length, MAX_PIECE))
                 message = await self._fetch(self._bus.envelope(machine_target(order.source), request, call.caller, 60))
-            await self.send(Pulled(pull.call, pull.offset, message))
+            await self.send(link.Pulled(pull.call, pull.offset, message))
         finally:
             self._pulls -= 1
 
     async def _report_settled(self) -> None:
         await asyncio.sleep(SETTLE_SEC)
         calls, self._settled = self._settled, []
-        await self.send(Settled(calls))
+        await self.send(link.Settled(calls))
 
 
 def _resolve(future: asyncio.Future[Any], value: object) -> bool:

@@ -35,12 +35,8 @@ async def create_key(args: NewKey, call: Delivery, gateway: Gateway) -> KeyCreat
     return await _create(gateway, asked, call)
 
 
-class NoArgs(Args):
-    pass
-
-
 @tool("keys", read_only=True)
-async def list_keys(args: NoArgs, call: Delivery, gateway: Gateway) -> str:
+async def list_keys(args: Args, call: Delivery, gateway: Gateway) -> str:
     """Lists the live keys that descend from yours."""
     lines = [
         f"{key.id} {key.label}: {','.join(key.grants)}; expires {moment(key.expires)}"

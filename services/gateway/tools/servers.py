@@ -78,12 +78,8 @@ def _describe(offer: Offer, states: list[ServerState], with_instructions: bool =
     return described
 
 
-class ListServersArgs(Args):
-    pass
-
-
 @tool(SERVERS, read_only=True)
-async def agent_list_servers(args: ListServersArgs, call: Call, gateway: Gateway) -> str:
+async def agent_list_servers(args: Args, call: Call, gateway: Gateway) -> str:
     """Lists the MCP servers behind the bridge: ready, failed (with why) or not_started."""
 
     async def ask(offer: Offer) -> list[str]:

@@ -19,12 +19,8 @@ MACHINES_DESCRIBED = 10
 MACHINE_GRANTS = {"read", "write", "shell", "servers", "skills", "web"}
 
 
-class GetStatus(Args):
-    pass
-
-
 @tool("", read_only=True)
-async def get_status(args: GetStatus, call: Call, gateway: Gateway) -> str:
+async def get_status(args: Args, call: Call, gateway: Gateway) -> str:
     """Shows what this key may do: its grants, each machine with its roots and rules, MCP servers and the board."""
     key = gateway.keys.get(call.caller.key)
     offers = [offer for target, offer in gateway.router.offers.items() if _may_know(key, target)]
