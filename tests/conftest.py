@@ -1,12 +1,15 @@
 import asyncio
 import os
+from contextlib import suppress
 
 import pytest
+import redis
 import uvloop
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from tests.support.bridge import Bridge
+from tests.support.redis_leaks import leaked_keys
 
 pytest_plugins = [f"tests.support.{name}_fixtures" for name in ("file", "gateway", "machine", "web")]
 
@@ -15,6 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 # Hypothesis also draws on the constants of whichever modules happen to be loaded, so a seed alone fixes no examples.
+# It has no setting for that, which is why pyproject.toml pins its version.
 providers._get_local_constants = providers.Constants
 
 
@@ -70,6 +74,16 @@ def new_bridge(tmp_path_factory):
     yield make
     for bridge in made:
         bridge.stop()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Fails a test that leaves a key without an expiry in any Redis that is still running."""
+    result = yield
+    for bridge in list(Bridge.instances):
+        with suppress(FileNotFoundError, redis.ConnectionError):
+            assert not leaked_keys(bridge.redis_url), "These Redis keys never expire"
+    return result
 
 
 def pytest_sessionfinish(session):

@@ -24,6 +24,7 @@ from scripts.benchmark.contestants import (
     proxy,
     read,
 )
+from scripts.benchmark.controls import controls
 from scripts.benchmark.large import large
 from scripts.benchmark.measure import calls_per_second, command_ms, first_answer, median_ms, pss_mib
 from scripts.benchmark.table import row
@@ -236,4 +237,4 @@ def footprint(base):
         row("`hawser call`, start to exit", " ms", mine, '`python -c "import asyncio"`', floor, at_most=3)
 
 
-GROUPS = (files, shell, servers, machines, board, search, footprint, large)
+GROUPS = (files, shell, servers, machines, board, search, controls, footprint, large)

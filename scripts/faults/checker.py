@@ -7,11 +7,9 @@ from collections import Counter, defaultdict
 import redis
 
 from scripts.faults.agent import DONE, NOT_DONE
+from tests.support.redis_leaks import leaked_keys
 
 MARK = re.compile(r"mark-\w+-\w+-\d+-end")
-LASTING = re.compile(
-    r"hawser:(audit|events|catalogue|format|rejected|calls:.*|(gateway|shell_hub|task_board|audit):.*)"
-)
 
 
 def effects(ledger, happened):
@@ -58,8 +56,6 @@ def unanswered(client):
 
 
 def redis_leaks(url):
+    yield from (f"leaked: the key {key} never expires" for key in leaked_keys(url))
     with redis.Redis.from_url(url, protocol=2) as client:
-        for key in client.scan_iter(count=10_000):
-            if not LASTING.fullmatch(key.decode()) and client.ttl(key) == -1:
-                yield f"leaked: the key {key.decode()} never expires"
         yield from (f"leaked: {length} calls wait in {key}" for key, length in unanswered(client).items())

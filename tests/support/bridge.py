@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import weakref
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -37,7 +38,10 @@ class Result(str):
 class Bridge:
     """`base` gets the folders `user` (HOME), `hawser` (HAWSER_HOME) and `project` (the root)."""
 
+    instances = weakref.WeakSet()
+
     def __init__(self, base, settings=None, env=None):
+        self.instances.add(self)
         self.base = Path(base).resolve()
         self.user, self.home, self.root = self.base / "user", self.base / "hawser", self.base / "project"
         for folder in (self.user, self.home, self.root):
