@@ -15,7 +15,8 @@ import services
 from bus_schema.base import Event, Note, Reply, Request
 from bus_schema.codec import descendants
 from bus_schema.link import Frame
-from services.cli.main import build_parser, command_names
+from services.cli.commands import build_parser, command_names
+from services.cli.terminal.usage import parsers_in
 from services.lib.config.settings import Settings
 from services.lib.tools import Tool
 
@@ -74,28 +75,16 @@ def tools():
     )
 
 
-def _commands(parser):
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            helps = {each.dest: each.help for each in action._choices_actions}
-            for name, child in action.choices.items():
-                yield child, child.description or helps.get(name) or ""
-                yield from _commands(child)
-
-
 def commands():
     sections = []
-    for parser, text in _commands(build_parser(command_names())):
+    for parser in parsers_in(build_parser(command_names())):
         rows = []
-        for action in parser._actions:
-            if (
-                action.dest != "help"
-                and action.help != argparse.SUPPRESS
-                and not isinstance(action, argparse._SubParsersAction)
-            ):
+        for action in parser.arguments:
+            if action.dest != "help" and action.help != argparse.SUPPRESS:
                 value = action.metavar or ("|".join(action.choices) if action.choices else action.dest.upper())
                 words = [", ".join(action.option_strings), value if action.nargs != 0 else ""]
                 rows.append((f"`{' '.join(filter(None, words))}`", action.help or ""))
+        text = parser.description or ""
         text = re.sub(r"(?m)^ *examples?: *(.+)$", r"Example: `\1`", f"{text.strip()}\n\n{parser.epilog or ''}".strip())
         name = " ".join(word for word in parser.prog.split() if word[0].islower())
         sections += [f"## {name}", text[:1].upper() + text[1:], table(("argument", "meaning"), rows)]

@@ -4,7 +4,7 @@ import socket
 from bus_schema.audit import AUDIT
 from bus_schema.calls import Describe
 from bus_schema.console import CONSOLE
-from services.cli.doctor.sandbox import linux_mend
+from services.cli.doctor.sandbox import linux_fix
 from tests.support.board_members import ask
 from tests.support.system import need, wait_until
 
@@ -52,6 +52,6 @@ def test_a_running_bridge_is_asked(new_bridge):
 
 
 def test_the_mend_for_bubblewrap_fits_its_cause():
-    assert "apt install bubblewrap" in linux_mend(None, restricted=True)
-    assert "profile bwrap /opt/bwrap flags=(unconfined) {\n    userns," in linux_mend("/opt/bwrap", restricted=True)
-    assert "user namespaces" in linux_mend("/opt/bwrap", restricted=False)
+    assert "apt install bubblewrap" in linux_fix(None, restricted=True)
+    assert "profile bwrap /opt/bwrap flags=(unconfined) {\n    userns," in linux_fix("/opt/bwrap", restricted=True)
+    assert "user namespaces" in linux_fix("/opt/bwrap", restricted=False)

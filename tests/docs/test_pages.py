@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from services.cli.main import build_parser, command_names
+from services.cli.commands import build_parser, command_names
 from services.cli.terminal.usage import Parser
 from services.lib.config.layers import parse
 from services.lib.config.settings import Settings

@@ -12,7 +12,7 @@ _LASTING = {
     "gateway:": "keys|hashes|approvals|held|allowances|client-salt",
     "console:": "links|logins",
     "shell_hub:": "claims|gone|names:.+",
-    "task_board:": "head|tasks|mail|mail-log|names|read|heard|all|leases|finished|"
+    "task_board:": "head|tasks|mail|mail-log|names|read|all|leases|finished|"
     "(instruction|context|result|notes|names|inbox|status|ready|offered-by|held|awaiting|sent|thread):.*",
 }
 _IS_LASTING = re.compile("|".join(f"[^:]+:{worker}(?:{names})" for worker, names in _LASTING.items())).fullmatch

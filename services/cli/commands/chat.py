@@ -14,6 +14,7 @@ from contextlib import suppress
 from bus_schema.board import FINISHED
 from services.cli.client.board import as_text, read_stdin, request, say
 from services.cli.terminal.output import print_json
+from services.cli.terminal.usage import Parser
 from services.lib.net.gateway_client import GatewayClient, GatewayError
 from services.lib.runtime.text import visible
 from services.lib.tools import Invalid
@@ -21,11 +22,11 @@ from services.lib.tools import Invalid
 OUTAGE_SEC = 60
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     parser.add_argument("prompt", metavar="PROMPT", nargs="*", type=as_text)
-    shape = parser.add_mutually_exclusive_group()
-    shape.add_argument("--stream", action="store_true", help="print the answer as it is written")
-    shape.add_argument("--json", action="store_true", help="print the answer with its id, thread, status and agent")
+    add_one_of = parser.exclusive_arguments()
+    add_one_of("--stream", action="store_true", help="print the answer as it is written")
+    add_one_of("--json", action="store_true", help="print the answer with its id, thread, status and agent")
     parser.add_argument("--to", metavar="AGENT", type=as_text, default="", help="ask this agent only")
     parser.add_argument("--thread", metavar="ID", type=as_text, default="", help="continue that conversation")
     parser.add_argument("--wait", action="store_true", help="keep waiting though nobody listens yet")

@@ -7,6 +7,7 @@ import argparse
 lazy import html
 lazy import webbrowser
 
+from services.cli.terminal.usage import Parser
 lazy from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
 lazy from services.cli.terminal.output import print_json
 lazy from services.lib.bus.owner import ask
@@ -15,10 +16,10 @@ lazy from services.lib.config.last_run import last_settings
 lazy from services.lib.tools import Failed, Refused
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group()
-    what.add_argument("--open", action="store_true", help="also open it in the default browser")
-    what.add_argument("--logout-all", action="store_true", help="log every browser out instead")
+def configure(parser: Parser) -> None:
+    add_one_of = parser.exclusive_arguments()
+    add_one_of("--open", action="store_true", help="also open it in the default browser")
+    add_one_of("--logout-all", action="store_true", help="log every browser out instead")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

@@ -25,9 +25,9 @@ MAX_BATCH_LINE = 2 << 20
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     check = actions.add_parser("check", help="judge a command", description=__doc__)
-    given = check.add_mutually_exclusive_group(required=True)
-    given.add_argument("command", nargs="?", metavar="COMMAND", help="the whole line, as one argument")
-    given.add_argument("--batch", action="store_true", help='read {"shell", "command"} lines; write a verdict for each')
+    add_one_of = check.exclusive_arguments(required=True)
+    add_one_of("command", nargs="?", metavar="COMMAND", help="the whole line, as one argument")
+    add_one_of("--batch", action="store_true", help='read {"shell", "command"} lines; write a verdict for each')
     check.add_argument("--shell", type=str.lower, choices=("bash", "powershell"), default="bash")
     check.add_argument("--cwd", type=Path, default=Path(), metavar="DIR", help="where it would run (default: here)")
     check.add_argument("--no-sandbox", action="store_true", help="judge as on a machine where no sandbox works")

@@ -35,11 +35,11 @@ async def probe_sandbox(shell: Shell) -> Finding:
         restricted = False
         with suppress(OSError):
             restricted = APPARMOR_SWITCH.read_text().strip() == "1"
-        fix = linux_mend(shutil.which("bwrap"), restricted)
+        fix = linux_fix(shutil.which("bwrap"), restricted)
     return Finding("sandbox", "fault", f"There is none: {why}.", fix)
 
 
-def linux_mend(bwrap: str | None, restricted: bool) -> str:
+def linux_fix(bwrap: str | None, restricted: bool) -> str:
     if not bwrap:
         return "Install it: `sudo apt install bubblewrap`, or the same with dnf or pacman."
     if restricted:

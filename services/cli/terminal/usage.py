@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 lazy from difflib import get_close_matches
 
@@ -60,6 +60,11 @@ class Parser(argparse.ArgumentParser):
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
         self.arguments.append(super().add_argument(*names, **options))
         return self.arguments[-1]
+
+    def exclusive_arguments(self, required: bool = False) -> Callable[..., None]:
+        """Returns an `add_argument` for arguments that exclude each other."""
+        group = self.add_mutually_exclusive_group(required=required)
+        return lambda *names, **options: self.arguments.append(group.add_argument(*names, **options))
 
     def add_subparsers(self, **options: Any) -> Any:
         self.commands = super().add_subparsers(**options)

@@ -94,7 +94,7 @@ class PathRules:
         root = self.root_of(path)
         return guarded.asks_to_write(path, "" if guarded.asks_to_write(os.path.basename(root)) else root)
 
-    def covers(self, path: str, write: bool = False) -> bool:
+    def includes(self, path: str, write: bool = False) -> bool:
         """Says whether the roots and globs take it in, before any guard is considered."""
         if self.everywhere or any(is_within(path, root) for root in self.roots):
             return True
@@ -111,7 +111,7 @@ class PathRules:
             return "is protected: no agent can reach it, and no setting changes that. Ask the owner to do this."
         if write and (self.is_read_only(path) or guarded.is_named_by_git(path)):
             return "is protected from writing, as git's hooks and config and Hawser's code are. Ask the owner."
-        if not self.covers(path, write):
+        if not self.includes(path, write):
             roots = ", ".join(self.roots) or "none"
             setting = "write_allow" if write else "read_allow"
             return f"is outside the roots ({roots}). Use a path inside, or ask the owner to add it to files.{setting}."

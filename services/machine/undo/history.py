@@ -57,7 +57,7 @@ class History:
         # While they are, this is called before and after a tool's change, so that the two are told apart.
         self.scan: Callable[[Collection[str]], None] = lambda changed_by_tools: None
         # This is called with each path just before a tool changes it.
-        self.announce: Callable[[str], None] = lambda path: None
+        self.before_write: Callable[[str], None] = lambda path: None
 
     @property
     def max_bytes(self) -> int:
@@ -192,7 +192,7 @@ class History:
         try:
             for step in steps:
                 self.yield_to_small()
-                self.announce(step.path)
+                self.before_write(step.path)
                 apply(step, write)
                 done += 1
         except (OSError, Failed) as error:

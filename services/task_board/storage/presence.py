@@ -63,10 +63,11 @@ class Presence:
             return
         unsaved, self._unsaved = self._unsaved, {}
         step = self._store.bus.step()
-        for index in {index for index, _ in unsaved}:
-            step.write("ZREMRANGEBYSCORE", self._store.key(index), "-inf", time.time() - KEPT_SEC)
         for (index, member), when in unsaved.items():
             step.write("ZADD", self._store.key(index), when, member)
+        for index in {index for index, _ in unsaved}:
+            step.write("ZREMRANGEBYSCORE", self._store.key(index), "-inf", time.time() - KEPT_SEC)
+            step.write("EXPIRE", self._store.key(index), KEPT_SEC)
         await self._store.bus.commit(step)
 
     async def lease_end(self, task: Task) -> float:

@@ -23,8 +23,8 @@ async def detection(request, monkeypatch, project):
         await project.start()
 
 
-async def uncovered(project):
-    return await project.machine.checkpoints.uncovered(project.machine.path_rules(OWNER))
+async def why_not_undoable(project):
+    return await project.machine.checkpoints.why_not_undoable(project.machine.path_rules(OWNER))
 
 
 async def test_all_that_a_command_did_is_undone_and_redone(project):
@@ -200,7 +200,7 @@ async def test_having_a_folder_ignored_first_does_not_lose_it(project):
     _, around = project.running()
     async with around:
         project.put(".gitignore", "src\n")
-        await uncovered(project)
+        await why_not_undoable(project)
         shutil.rmtree(project.root / "src")
     await project.undo()
     assert project.snapshot() == before
@@ -290,13 +290,13 @@ async def test_a_root_that_is_too_large_says_so_until_it_is_not(project):
     small = project.put("small", "1")
     project.put("big", os.urandom(600_000))
     await project.start(undo_max_mb=1)
-    assert "too large" in await uncovered(project)
+    assert "too large" in await why_not_undoable(project)
     assert "too large" in project.machine.toolbox.offer("").warnings[0]
     await project.command(small.unlink)
     await project.undo()
     assert small.read_text() == "1"
     project.put(".gitignore", "big")
-    assert await uncovered(project) == "" and not project.machine.toolbox.offer("").warnings
+    assert await why_not_undoable(project) == "" and not project.machine.toolbox.offer("").warnings
 
 
 async def test_what_was_not_kept_is_named(project):
@@ -310,12 +310,12 @@ async def test_too_many_entries_count_as_too_large(project, monkeypatch):
     monkeypatch.setattr(tree, "MAX_ENTRIES", 20)
     file = project.put("a", "1")
     await project.command(lambda: [file.unlink(), *(project.put(f"many/{number}") for number in range(30))])
-    assert "entries" in await uncovered(project)
+    assert "entries" in await why_not_undoable(project)
     await project.undo()
     assert file.read_text() == "1"
     shutil.rmtree(project.root / "many")
-    await uncovered(project)
-    assert await uncovered(project) == ""
+    await why_not_undoable(project)
+    assert await why_not_undoable(project) == ""
 
 
 async def test_more_changes_than_the_system_queues(project):

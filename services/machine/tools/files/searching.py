@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import stat
-import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -75,8 +75,8 @@ def _next_letter(line: bytes, at: int) -> int:
 
 @cache
 def ripgrep() -> str:
-    """Prefers Hawser's own, since the system's may be too old for these options. Returns "" if none."""
-    return shutil.which("rg", path=os.path.dirname(sys.executable)) or shutil.which("rg") or ""
+    """Returns the distribution's, or else the wheel's, or "". `PATH` is not asked, since it may lead into a root."""
+    return shutil.which("rg", path=os.pathsep.join(["/usr/bin", sysconfig.get_path("scripts")])) or ""
 
 
 class BadPattern(Invalid):

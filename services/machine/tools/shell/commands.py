@@ -34,7 +34,7 @@ class Commands:
         self._probes: dict[str, asyncio.Task[str]] = {}
         self._pythons: dict[str, dict[str, str]] = {}
         self._approved: set[str] = set()
-        machine.history.announce = self._note_write
+        machine.history.before_write = self._note_write
         self._find_roots()
         machine.settings.on_change(self._find_roots)
         machine.cleanup.callback(self._pool.close)

@@ -61,7 +61,7 @@ def hint(printed: str, command: Command) -> str:
         if not path_rules.may_read and not path_rules.may_write:
             return "this key's commands see no files. Ask the owner for the grant 'read'"
         paths = (os.path.normpath(os.path.join(command.folder, each)) for each in _PATH.findall(line))
-        if any(not path_rules.covers(each) and not each.startswith(("/usr/", "/bin/")) for each in paths):
+        if any(not path_rules.includes(each) and not each.startswith(("/usr/", "/bin/")) for each in paths):
             roots = ", ".join(path_rules.roots)
             return f"the sandbox shows only the roots, $TMPDIR and programs. Work in {roots}, or {lift}"
     return ""

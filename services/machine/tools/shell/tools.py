@@ -73,12 +73,12 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     if leaves_sandbox:
         _check_may_leave_sandbox(machine, path_rules)
     may_destroy = path_rules.may_write and verdict.ssh_argv is None
-    uncovered = await machine.checkpoints.uncovered(path_rules) if may_destroy else ""
+    why_not_undoable = await machine.checkpoints.why_not_undoable(path_rules) if may_destroy else ""
     reasons = {
         verdict.reason: verdict.verdict == "ask",
         "It runs outside the sandbox, with all that you can reach.": leaves_sandbox,
         "It may use the network. Its files stay confined.": online,
-        f"{uncovered}.": bool(uncovered),
+        f"{why_not_undoable}.": bool(why_not_undoable),
         "You approve every command.": call.asks_for("command"),
     }
     if why := [reason for reason, holds in reasons.items() if holds]:

@@ -56,7 +56,7 @@ class Checkpoints:
         self._drop_trees()
         self._running.close()
 
-    async def uncovered(self, path_rules: PathRules) -> str:
+    async def why_not_undoable(self, path_rules: PathRules) -> str:
         """Says why a command under these rules could not be undone, or returns ""."""
         if not self._is_current():
             await self._catch_up()
@@ -172,7 +172,7 @@ class Checkpoints:
         by_run: dict[tuple[Run, bool], list[Step]] = {}
         shared = False
         for step in steps:
-            if runs := [run for run in self._runs if run.path_rules.covers(step.path, write=True)]:
+            if runs := [run for run in self._runs if run.path_rules.includes(step.path, write=True)]:
                 run = likeliest(runs, step.path[len(root) :])
                 by_run.setdefault((run, is_unsure(run, step, self._scanned_at)), []).append(step)
                 shared = shared or len(runs) > 1
