@@ -1,10 +1,9 @@
-"""Plans each write, edit, move and deletion, asks the owner where it must, and carries it out."""
+"""Plans each write and edit, asks the owner where it must, and carries it out."""
 
 import hashlib
 import os
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,7 +15,6 @@ from services.machine.fs.access import asks_first, locate, missing, open_file
 from services.machine.fs.errors import require_file, size_text
 from services.machine.fs.operations import Writer, write_chunks
 from services.machine.fs.path_rules import PathRules
-from services.machine.fs.paths import is_within, real_path
 from services.machine.fs.reading import MAX_WHOLE, read_whole
 from services.machine.fs.states import State, Step, Tail, chunk_name, chunks_of, missing_folders, state_at
 from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_invalid_bytes, require_text, text_of
@@ -31,7 +29,6 @@ _CHANGE_MODE = "Ask the owner, or change its mode first."
 
 
 type Texts = tuple[str, str]  # These are the texts before and after a change.
-type Entries = list[tuple[str, State]]
 
 
 class Target(NamedTuple):
@@ -89,64 +86,6 @@ class Changer:
         message = f"Edited {self.path_rules.show(target.real)}: {count} {'place' if count == 1 else 'places'}."
         return self._put("edit_file", target, old, encoding.encode(text), (was, text), message)
 
-    def delete(self, typed: str, recursive: bool) -> Changed:
-        real, entries = self._entries_to_remove(typed, recursive, deleting=True)
-        steps = [Step.at(path, state, None) for path, state in reversed(entries)]
-        listed = "\n".join(f"delete {self.path_rules.show(path)}" for path, _ in entries[:200])
-        if len(entries) > 200:
-            listed += f"\n… and {len(entries) - 200} more"
-        self.ask("delete", steps, listed, asks_first(self.path_rules, typed, real))
-        inside = f" and the {len(entries) - 1} entries in it" if len(entries) > 1 else ""
-        steps = self.history.save(steps)
-        self.perform(f"delete_file {self.path_rules.show(real)}", steps)
-        return self.reply(f"Deleted {self.path_rules.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)
-
-    def move(self, src: str, typed: str, overwrite: bool) -> Changed:
-        source, entries = self._entries_to_remove(src)
-        real = locate(self.path_rules, typed, write=True, follow=False)
-        if real == source:  # On a case-blind disk, or for an accent, the new spelling is the point.
-            real = os.path.join(os.path.dirname(source), os.path.basename(os.path.normpath(typed)))
-            if real == source or not os.path.lexists(real) or not os.path.samestat(os.lstat(real), os.lstat(source)):
-                raise Invalid(f"{src} and {typed} are the same. Name another destination.")
-            there = None
-        else:
-            there = state_at(real)
-        if is_within(real, source):
-            raise Invalid(f"{src} can't be moved into itself. Name another destination.")
-        kind = entries[0][1].kind
-        if (there and there.kind == "folder") or (typed.endswith("/") and kind != "folder"):
-            inside = os.path.join(typed, os.path.basename(source))
-            verb = "exists as" if there else "names"
-            raise Invalid(f"The destination {typed} {verb} a folder. Did you mean {inside}?")
-        if there and kind == "link" and real_path(source) == real:
-            raise Invalid(f"{src} is a link to {typed}, which the move would destroy. Delete the link instead.")
-        if there and not overwrite:
-            raise Invalid(f"The destination {typed} exists. Pass overwrite: true to replace it, or name another.")
-        self.history.reserve([real])
-        guarded = asks_first(self.path_rules, typed, real)
-        for path, state in entries:
-            self.history.yield_to_small()
-            arrival = real + path[len(source) :]
-            self.path_rules.check(arrival, write=True, folder=state.kind == "folder")
-            guarded = guarded or self.path_rules.asks_to_write(path) or self.path_rules.asks_to_write(arrival)
-        steps = missing_folders(real) + ([Step.at(real, there, None)] if there else [])
-        shown = f"{self.path_rules.show(source)} to {self.path_rules.show(real)}"
-        self.ask("delete" if there and self.call.asks_for("delete") else "write", steps, f"move {shown}", guarded)
-        steps = self.history.save(steps)
-        steps += self._move_steps(source, real, entries)
-        self.perform(f"move_path {shown}", steps)
-        return self.reply(f"Moved {shown}.", real, f"move {shown}", steps)
-
-    def _move_steps(self, source: str, real: str, entries: Entries) -> list[Step]:
-        """Between disks the files go through the undo store."""
-        if _is_one_disk(source, real):
-            return [Step.move(source, real)]
-        leaving = self.history.save([Step.at(path, state, None) for path, state in entries])
-        if not all(step.before and step.before.is_restorable for step in leaving):
-            limit = size_text(self.history.max_change_bytes)
-            raise Invalid(f"Only plain files of up to {limit} in all are moved between disks. Use a command.")
-        return [Step.at(real + step.path[len(source) :], None, step.before) for step in leaving] + leaving[::-1]
-
     def target(self, typed: str) -> Target:
         real = locate(self.path_rules, typed, write=True)
         if typed.endswith(("/", os.sep)):
@@ -195,7 +134,7 @@ class Changer:
         shown = self.path_rules.show(real)
         if data == old and self.path_rules.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
-        self._require_open_folder(real)
+        self.require_open_folder(real)
         after = replace(states.replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
         steps = [*missing_folders(real), Step.at(real, before, after)]
         preview = editing.diff(*texts, shown, MAX_PREVIEW)
@@ -222,34 +161,11 @@ class Changer:
             return ""
         return diff[: editing.MAX_DIFF] + editing.CUT if len(diff) > editing.MAX_DIFF else diff
 
-    def _require_open_folder(self, path: str) -> None:
+    def require_open_folder(self, path: str) -> None:
         """This is checked before the first step, so that a deletion does not stop halfway."""
         folder = os.path.dirname(path)
         if not os.access(folder, os.W_OK) and os.path.isdir(folder):
             raise Refused(f"Nothing changed: the folder {self.path_rules.show(folder)} is read-only. {_CHANGE_MODE}")
-
-    def _entries_to_remove(self, typed: str, recursive: bool = True, deleting: bool = False) -> tuple[str, Entries]:
-        """Returns what a move or a deletion takes away. The key must be allowed to change every entry of it."""
-        real = locate(self.path_rules, typed, write=True, follow=False)
-        if real == os.path.dirname(real) or any(is_within(root, real) for root in self.path_rules.fixed):
-            raise Refused(f"{typed} is a root, or holds one, and is never moved or deleted. Name what is inside it.")
-        state = state_at(real)
-        if not state:
-            raise missing(self.path_rules, real, typed)
-        entries: Entries = []
-        self.history.reserve([real])
-        for path, each in islice(states.walk_states(real, state), MAX_ENTRIES + 1):
-            self.history.yield_to_small()
-            if entries and not recursive:
-                raise Invalid(f"{typed} is a folder that is not empty. Pass recursive: true to delete all in it.")
-            if why := self.path_rules.refusal(path, write=True, folder=each.kind == "folder"):
-                raise Refused(f"Nothing changed: {typed} holds {self.path_rules.show(path)}, which {why}")
-            if deleting:
-                self._require_open_folder(path)
-            entries.append((path, each))
-        if len(entries) > MAX_ENTRIES:
-            raise Invalid(f"{typed} holds more than {MAX_ENTRIES:,} entries. Take it in parts, or use a command.")
-        return real, entries
 
 
 def _read(target: Target) -> bytes:
@@ -276,11 +192,6 @@ def _new_owner(real: str, before: State | None) -> str:
     if before and before.owner and now and now.owner and now.owner[0] != before.owner[0]:
         return f" It was user {before.owner[0]}'s, and is now user {now.owner[0]}'s: only root may give a file away."
     return ""
-
-
-def _is_one_disk(source: str, real: str) -> bool:
-    above = missing_folders(real)
-    return os.stat(os.path.dirname(above[0].path if above else real)).st_dev == os.stat(os.path.dirname(source)).st_dev
 
 
 def _version(data: bytes) -> str:

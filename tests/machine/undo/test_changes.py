@@ -13,7 +13,7 @@ from bus_schema.calls import ToolCall
 from services.lib.config.home import home_dir
 from services.lib.tools import Failed
 from services.machine.tools.transfer.placing import place_file
-from services.machine.undo import file_changes
+from services.machine.undo import moves
 
 OTHER = Caller("k_two", "two", AGENT_GRANTS)
 
@@ -54,7 +54,7 @@ async def test_a_move_replaces_nothing_unless_told_to(project):
 
 
 async def test_a_move_between_disks(project, monkeypatch):
-    monkeypatch.setattr(file_changes, "_is_one_disk", lambda source, real: False)
+    monkeypatch.setattr(moves, "_is_one_disk", lambda source, real: False)
     project.put("a/b/run", "1", 0o755)
     before = project.snapshot()
     await project.ok("move_path", src="a", dst="new/a")

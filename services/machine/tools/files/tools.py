@@ -16,6 +16,7 @@ from services.machine.fs.reading import read_page
 from services.machine.tools.context import Machine
 from services.machine.tools.files.listing import describe_entry, list_folder
 from services.machine.tools.files.searching import Search
+from services.machine.undo import moves
 from services.machine.undo.file_changes import Changer
 from services.machine.undo.revert import undo
 
@@ -109,7 +110,9 @@ class MovePath(Args):
 @tool("write", destructive=True)
 async def move_path(args: MovePath, call: Call, machine: Machine) -> Changed:
     """Moves or renames a file or folder. `dst` is its whole new path."""
-    return await change(machine, call, args.src, lambda changer: changer.move(args.src, args.dst, args.overwrite))
+    return await change(
+        machine, call, args.src, lambda changer: moves.move(changer, args.src, args.dst, args.overwrite)
+    )
 
 
 class DeleteFile(Args):
@@ -120,7 +123,7 @@ class DeleteFile(Args):
 @tool("write", destructive=True)
 async def delete_file(args: DeleteFile, call: Call, machine: Machine) -> Changed:
     """Deletes a file, link or folder. It can be undone."""
-    return await change(machine, call, args.path, lambda changer: changer.delete(args.path, args.recursive))
+    return await change(machine, call, args.path, lambda changer: moves.delete(changer, args.path, args.recursive))
 
 
 class SearchFiles(Args):
