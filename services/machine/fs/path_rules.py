@@ -16,7 +16,7 @@ from services.lib.config.home import config_path
 from services.lib.config.live import LiveSettings
 from services.lib.config.settings import Files
 from services.lib.tools import Refused
-from services.machine.fs import guarded
+from services.machine.fs import git_config, guarded
 from services.machine.fs.guarded import fold
 from services.machine.fs.paths import entry_path, is_within, overlap, real_path
 
@@ -62,7 +62,7 @@ class PathRules:
     everywhere: bool = False  # every path but the protected and sensitive ones
     key_roots: tuple[str, ...] = ()  # if there are any, nothing outside them is reached
     protected: tuple[str, ...] = ()  # neither read nor written; not all of them exist
-    read_only: tuple[str, ...] = ()  # never written, nor is what `guarded.is_git_control` names
+    read_only: tuple[str, ...] = ()  # never written, nor is what `git_config.is_git_control` names
     sensitive: tuple[str, ...] = ()  # the owner's patterns, beside `guarded.is_sensitive_name`
     allow_sensitive: bool = False
     fixed: tuple[str, ...] = ()  # the machine's roots and the key's, which are never moved or deleted
@@ -75,7 +75,7 @@ class PathRules:
         return (fold(path) + os.sep).startswith(self._protected)
 
     def is_read_only(self, path: str) -> bool:
-        return guarded.is_git_control(path) or (fold(path) + os.sep).startswith(self._read_only)
+        return git_config.is_git_control(path) or (fold(path) + os.sep).startswith(self._read_only)
 
     def is_sensitive(self, path: str, folder: bool = False) -> bool:
         return not self.allow_sensitive and self.has_secret_name(path, folder)
@@ -109,7 +109,7 @@ class PathRules:
             return f"can't be {'written' if write else 'read'} by this key on this machine. Ask the owner for access."
         if self.is_protected(path):
             return "is protected: no agent can reach it, and no setting changes that. Ask the owner to do this."
-        if write and (self.is_read_only(path) or guarded.is_named_by_git(path)):
+        if write and (self.is_read_only(path) or git_config.is_named_by_git(path)):
             return "is protected from writing, as git's hooks and config and Hawser's code are. Ask the owner."
         if not self.includes(path, write):
             roots = ", ".join(self.roots) or "none"
@@ -180,8 +180,8 @@ def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False)
     protected += [os.path.join(user, os.path.normpath(name)) for name in guarded.PROTECTED_IN_HOME]
     protected += map(os.path.abspath, guarded.PROTECTED_IN_SYSTEM)
     read_only = guarded.own_code() + [os.path.join(user, os.path.normpath(name)) for name in guarded.READ_ONLY_IN_HOME]
-    read_only += [*guarded.git_controls(os.path.join(root, ".git")) for root in every_root]
-    read_only += [*guarded.named_by_repositories_in(root) for root in every_root]
+    read_only += [*git_config.git_controls(os.path.join(root, ".git")) for root in every_root]
+    read_only += [*git_config.named_by_repositories_in(root) for root in every_root]
     return PathRules(
         roots,
         may_read=files.access != "none" and "read" in caller.grants,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from services.machine.fs import guarded
+from services.machine.fs import git_config, guarded
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
 from services.machine.sandbox.environment import CERTIFICATES, IN_CACHE, clean_environment, git_settings
@@ -67,7 +67,7 @@ def plan_layout(spec: SandboxSpec) -> Layout:
 
     written = [*path_rules.roots, *(each.base for each in path_rules.write_allow if not each.pattern)]
     read = [*written, *(each.base for each in path_rules.read_allow if not each.pattern)]
-    repositories = [] if path_rules.key_roots else [*filter(None, map(guarded.repository_behind, path_rules.roots))]
+    repositories = [] if path_rules.key_roots else [*filter(None, map(git_config.repository_behind, path_rules.roots))]
     repositories = [path for path in repositories if not path_rules.is_protected(path)]
     writable = outermost([*granted(written, True), *(repositories if path_rules.may_write else ())])
     shown = [*granted(read, False), *(repositories if path_rules.may_read else ())]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 assert sys.platform != "win32"
 
-from services.machine.fs import guarded
+from services.machine.fs import git_config, guarded
 from services.machine.sandbox.launch import INSIDE
 from services.machine.sandbox.layout import Layout, make_private_folders
 from services.machine.sandbox.runner_client import RUNNER_ARGV, RunnerClient
@@ -49,7 +49,7 @@ def profile(layout: Layout) -> str:
     trees = _under(layout.writable + layout.readable)
     own = _under(str(layout.spec.private / name) for name in ("home", "tmp", "cache"))
     above = {str(parent) for path in (*path_rules.protected, *path_rules.read_only) for parent in Path(path).parents}
-    git = f"/{_pattern('.git')}(/(.*/)?({'|'.join(map(_pattern, guarded.GIT_CONTROLS))})(/.*)?)?$"
+    git = f"/{_pattern('.git')}(/(.*/)?({'|'.join(map(_pattern, git_config.GIT_CONTROLS))})(/.*)?)?$"
     services = SERVICES + NETWORK_SERVICES if layout.spec.network else SERVICES
     rules = [
         BASE,

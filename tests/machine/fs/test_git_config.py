@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from services.machine.fs import guarded
+from services.machine.fs import git_config
 
 
 @pytest.mark.parametrize(
@@ -22,8 +22,8 @@ def test_a_git_config_is_read_as_git_reads_it(tmp_path, text):
     (tmp_path / ".git/more").write_text("[core]\nhooksPath = included")
     argv = ["git", "config", "-f", tmp_path / ".git" / ("more" if "more" in text else "config"), "core.hooksPath"]
     hooks = subprocess.check_output(argv, text=True).removesuffix("\n")
-    assert guarded.is_named_by_git(f"{tmp_path}/{hooks}/pre-commit")
-    assert not guarded.is_named_by_git(f"{tmp_path}/{hooks}s/pre-commit")
+    assert git_config.is_named_by_git(f"{tmp_path}/{hooks}/pre-commit")
+    assert not git_config.is_named_by_git(f"{tmp_path}/{hooks}s/pre-commit")
 
 
 def test_hooks_beside_a_repository_and_the_owners_own_are_named(tmp_path, monkeypatch):
@@ -31,4 +31,4 @@ def test_hooks_beside_a_repository_and_the_owners_own_are_named(tmp_path, monkey
     (tmp_path / ".gitconfig").write_text("[core]\nhooksPath = ~/everywhere")
     (tmp_path / "app/.git").mkdir(parents=True)
     (tmp_path / "app/.git/config").write_text("[core]\nhooksPath = ../beside")
-    assert set(guarded.named_by_repositories_in(str(tmp_path))) == {f"{tmp_path}/everywhere", f"{tmp_path}/beside"}
+    assert set(git_config.named_by_repositories_in(str(tmp_path))) == {f"{tmp_path}/everywhere", f"{tmp_path}/beside"}

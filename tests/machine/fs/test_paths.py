@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import services
 from bus_schema.base import AGENT_GRANTS, Caller
 from services.lib.config.home import home_dir
-from services.machine.fs import access, guarded
+from services.machine.fs import access, git_config
 from services.machine.fs.paths import is_reserved_on_windows, real_path
 from services.machine.tools.files import searching
 from services.machine.undo import file_changes
@@ -125,7 +125,7 @@ def test_a_worktree_leads_to_its_repositorys_hooks(project):
     project.git("init")
     project.git("commit", "--allow-empty", "-m", "First")
     project.git("worktree", "add", "../other")
-    assert str(project.root / ".git/hooks") in guarded.git_controls(str(project.base / "other/.git"))
+    assert str(project.root / ".git/hooks") in git_config.git_controls(str(project.base / "other/.git"))
 
 
 async def test_a_key_is_held_to_its_own_roots_and_grants(project):

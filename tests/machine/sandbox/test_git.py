@@ -2,7 +2,7 @@
 
 import pytest
 
-from services.machine.fs.guarded import repository_behind
+from services.machine.fs.git_config import repository_behind
 from tests.support.bridge import Bridge
 from tests.support.commands import git, script, sh
 

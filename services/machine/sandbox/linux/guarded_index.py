@@ -20,7 +20,7 @@ assert sys.platform == "linux"
 
 from services.lib.config.home import write_private
 from services.lib.tools import NotStarted
-from services.machine.fs import guarded
+from services.machine.fs import git_config, guarded
 from services.machine.fs.inotify import Inotify, sees_all_changes
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
@@ -211,7 +211,9 @@ class GuardedIndex:
         """A config that a command may have written names nothing."""
         repositories = (path for path in self.found if path.endswith("/.git"))
         owners = (path for path in repositories if not self.suspects & {path, f"{path}/config"})
-        named = {path for each in owners for path in guarded.git_controls(each) if not guarded.is_git_control(path)}
+        named = {
+            path for each in owners for path in git_config.git_controls(each) if not git_config.is_git_control(path)
+        }
         changed = named ^ self._named
         self._named = named
         found = dict(self.found)
