@@ -53,10 +53,25 @@ class Undo(Request[Undone]):
     audited: ClassVar[bool] = True
 
     call: str = ""
-    key: str = ""
+    key: str = ""  # an id or a label
     since: float | None = None
     force: bool = False  # also where a file was changed again afterwards, or may hold the owner's own edit
     keep: tuple[str, ...] = ()  # files and folders that stay as they are; any other may go back
+
+
+class UndoSelected(Undo):
+    """It has a type of its own, since a 0.1.0 machine would pass over these fields and undo something else."""
+
+    calls: tuple[str, ...] = ()  # These go back together or not at all.
+    only: tuple[str, ...] = ()  # If there are any, no other file or folder goes back.
+    commits: bool = False  # Branches also go back behind the commits that were made on them.
+
+
+class PreviewUndo(UndoSelected):
+    """Changes nothing. The reply says what the undo would do, and its `problems` what stands in the way."""
+
+    repeatable: ClassVar[bool] = True
+    audited: ClassVar[bool] = False
 
 
 class ChangeEntry(Record):
