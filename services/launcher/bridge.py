@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 
+from services.launcher import crashes
 from services.launcher.greeting import await_health, greet
 from services.launcher.outside_redis import check_redis
 from services.launcher.processes import LAUNCHER, register
@@ -19,18 +20,20 @@ from services.lib.config.settings import Settings
 from services.lib.net.http_server import listen
 from services.lib.tools import Failed
 
-TEND_SEC = 0.5
+POLL_SEC = 0.5
 PROBE = "the bridge"
 
 
 def launch(settings: LiveSettings, detach: bool) -> None:
     home = home_dir()
-    if (lock := wait_for_lock(home / "run" / "launcher.lock", 0)) is None:
+    lock = wait_for_lock(home / "run" / "launcher.lock", 0)
+    if lock is None:
         raise Failed(f"A bridge is already running on {home}: stop it with `hawser down`, or set another HAWSER_HOME.")
     # Workers inherit this one, so it is free only when those of a killed launcher are gone too.
     if wait_for_lock(home / "run" / "workers.lock", STOP_SEC + 2) is None:
         raise Failed(f"Workers of an earlier bridge still run on {home}. `hawser status` lists them.")
     _check(settings.now)
+    (home / crashes.FILE).unlink(missing_ok=True)
     gateway = settings.now.gateway
     save_addresses(f"http://{dialable(gateway.host)}:{gateway.port}", settings.now.redis_url, settings.now.redis_prefix)
     if not detach:
@@ -73,25 +76,23 @@ def _supervise(settings: LiveSettings, lock: int, greets: bool) -> None:
         gc.freeze()
         gc.enable()
 
-        def tend() -> None:
+        def step() -> None:
             for name, module in modules.items():
                 if hasattr(module, "wanted") and not module.wanted(settings.now):
                     supervisor.stop([name])
                 elif name not in supervisor:
                     supervisor.start(name, functools.partial(run_worker, name, settings))
-            supervisor.tend(TEND_SEC)
+            supervisor.poll(POLL_SEC)
             settings.refresh()  # A worker that starts again gets the last good settings.
 
         supervisor.start(PROBE, await_health, restart=False)
         while PROBE in supervisor and not supervisor.stopping:
-            tend()
-            if supervisor.gave_up:
-                raise Failed(
-                    f"Stopped, since {supervisor.gave_up} could not start. The logs are in {home_dir() / 'logs'}."
-                )
+            step()
+            if name := supervisor.last_failed:
+                raise Failed(f"Stopped, since {name} could not start. The logs are in {home_dir() / 'logs'}.")
         if greets:
             supervisor.start("greeting", lambda: greet(settings.now), restart=False)
         while not supervisor.stopping:
-            tend()
+            step()
     finally:
         supervisor.close(last=("audit", REDIS))

@@ -23,14 +23,14 @@ TUNNEL_SEC = 30
 
 @waiting("Starting")
 def await_health(is_starting: Callable[[], bool] = lambda: True) -> None:
-    give_up, logs = time.monotonic() + START_SEC, home_dir() / "logs"
+    give_up = time.monotonic() + START_SEC
+    logs = home_dir() / "logs"
     while not is_healthy(saved_addresses()["gateway"]):
         if not is_starting():
             lines = (logs / "launcher.log").read_text(errors="replace").splitlines()
-            said = next((each for each in lines if not each.startswith((" ", "Traceback"))), "").removeprefix(
-                "hawser: "
-            )
-            raise Failed(f"{said.rstrip('.')}. The bridge did not come up; its logs are in {logs}.".lstrip(". "))
+            first = next((each for each in lines if not each.startswith((" ", "Traceback"))), "")
+            cause = first.removeprefix("hawser: ").rstrip(".")
+            raise Failed(f"{cause}. The bridge did not come up; its logs are in {logs}.".lstrip(". "))
         if time.monotonic() > give_up:
             raise Failed(f"The bridge is not up after {START_SEC} s. Its logs are in {logs}.")
         time.sleep(0.05)

@@ -6,6 +6,7 @@ from typing import Any
 from bus_schema.approvals import ListApprovals
 from bus_schema.keys import ListKeys
 from bus_schema.streams import GATEWAY, machine_name
+from services.launcher.crashes import recent_crashes
 from services.launcher.outside_redis import without_password
 from services.launcher.processes import LAUNCHER, running
 from services.lib.bus import Catalogue
@@ -21,7 +22,10 @@ MACHINES_SHOWN = 20
 
 
 async def gather_overview() -> dict[str, Any]:
-    addresses, keys, waiting, warnings = saved_addresses(), [], 0, []
+    addresses = saved_addresses()
+    keys = []
+    waiting = 0
+    warnings = []
     async with owner_bus() as bus:
         offers = sorted((await Catalogue(bus).open()).offers.items())
         paused = await is_paused(bus)
@@ -42,18 +46,14 @@ async def gather_overview() -> dict[str, Any]:
         "keys": keys,
         "approvals": waiting,
         "workers": [{"name": name, "pid": process.pid} for name, process in running() if name != LAUNCHER],
+        "crashes": recent_crashes(),
         "facts": {name: fact for _, offer in offers if not offer.presence for name, fact in offer.facts.items()},
         "machines": [
-            {
-                **offer.facts,
-                "name": machine_name(target),
-                "online": offer.presence.online,
-                "since": offer.presence.since,
-            }
+            offer.facts | {"name": machine_name(target), "online": seen.online, "since": seen.since}
             for target, offer in offers
-            if offer.presence
+            if (seen := offer.presence)
         ],
-        "warnings": warnings + [warning for _, offer in offers for warning in offer.warnings],
+        "warnings": warnings + [*offer.warnings for _, offer in offers],
     }
 
 
@@ -76,6 +76,10 @@ def describe(overview: dict[str, Any]) -> str:
         lines += [f"Machine {machine['name']}{away}", *_aligned(facts)]
     if (more := len(overview["machines"]) - MACHINES_SHOWN) > 0:
         lines.append(f"… and {more} more machines; --json lists all.")
+    for crashes in overview["crashes"]:
+        often = "once, at" if crashes["count"] == 1 else f"{crashes['count']} times, last at"
+        error = one_line(crashes["error"], 500)
+        lines.append(f"Worker {crashes['worker']} crashed {often} {moment(crashes['last'])}: {error}")
     return "\n".join(lines + [f"Note: {one_line(warning, 500)}" for warning in overview["warnings"]])
 
 

@@ -1,27 +1,25 @@
 """Forks processes, starts again those that die, and leaves none behind."""
 
+import mmap
 import os
 import select
 import signal
-import subprocess
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from services.launcher.crashes import record_crash
 from services.lib.config.layers import ConfigError
+from services.lib.runtime.backoff import Backoff
+from services.lib.runtime.reaper import Reaper
+from services.lib.secrets.redact import redact_text
 from services.lib.tools import Failed
 
-FIRST_DELAY_SEC = 0.05
-LONGEST_DELAY_SEC = 5
-STEADY_SEC = 3
-"""A process that lived this long is started again at once."""
 STOP_SEC = 5
-
-# Leads the children's process group, and ends it once the launcher is gone, even by kill -9.
-_REAPER = f"trap '' TERM HUP; read _; kill -TERM 0; kill -CONT 0; sleep {STOP_SEC}; kill -KILL 0"
+ERROR_BYTES = 500
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -31,8 +29,10 @@ class _Child:
     restart: bool
     pid: int = 0
     started: float = 0
-    delay: float = 0
     due: float = 0
+    backoff: Backoff = field(default_factory=lambda: Backoff(first_sec=0.05, longest_sec=5, steady_sec=3))
+    error: mmap.mmap = field(default_factory=lambda: mmap.mmap(-1, ERROR_BYTES))
+    """The child leaves its error's last line in this shared memory, which works on a full disk too."""
 
 
 class Supervisor:
@@ -40,18 +40,13 @@ class Supervisor:
         """Children close the descriptors in `private`."""
         self._children: dict[str, _Child] = {}
         self.stopping = False
-        self.gave_up = ""
-        """The last child that ended by its own failure, and not by a signal."""
-        lifeline_end, lifeline = os.pipe()
-        quiet = subprocess.DEVNULL
-        self._reaper = subprocess.Popen(
-            ["/bin/sh", "-c", _REAPER], stdin=lifeline_end, stdout=quiet, stderr=quiet, process_group=0
-        )
-        os.close(lifeline_end)
-        self._alarm, ring = os.pipe()
-        self._private = (*private, lifeline, self._alarm, ring)
-        os.set_blocking(ring, False)
-        signal.set_wakeup_fd(ring)
+        self.last_failed = ""
+        """This child was the last to end by its own failure, and not by a signal."""
+        self._reaper = Reaper(STOP_SEC)  # Every child joins its process group.
+        self._wakeup_reader, wakeup_writer = os.pipe()
+        self._private = (*private, self._reaper.fileno(), self._wakeup_reader, wakeup_writer)
+        os.set_blocking(wakeup_writer, False)
+        signal.set_wakeup_fd(wakeup_writer)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in _STOP_SIGNALS:
             signal.signal(number, lambda *_: setattr(self, "stopping", True))
@@ -63,8 +58,8 @@ class Supervisor:
         self._children[name] = child = _Child(work, restart)
         self._fork(name, child)
 
-    def tend(self, seconds: float) -> None:
-        """Waits for news, at most this long, and acts on it."""
+    def poll(self, seconds: float) -> None:
+        """Waits at most this long for a child to end or a restart to be due, and acts on it."""
         due = [child.due - time.monotonic() for child in self._children.values() if not child.pid]
         self._sleep(min([seconds, *due]))
         for name, child in list(self._children.items()):
@@ -85,17 +80,17 @@ class Supervisor:
                 self._sleep(0.1)
 
     def close(self, last: Iterable[str]) -> None:
-        """Stops everything; those named `last` after the others, in that order."""
+        """Stops everything. Those named in `last` stop after the others, in that order."""
         self.stop(name for name in self._children if name not in last)
         for name in last:
             self.stop([name])
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._reaper.pid, signal.SIGKILL)
-        self._reaper.wait()
+        self._reaper.dismiss()
 
     def _sleep(self, seconds: float) -> None:
-        if select.select([self._alarm], [], [], max(seconds, 0))[0]:
-            os.read(self._alarm, 4096)
+        if select.select([self._wakeup_reader], [], [], max(seconds, 0))[0]:
+            os.read(self._wakeup_reader, 4096)
 
     def _reap(self, child: _Child) -> int | None:
         pid, status = os.waitpid(child.pid, os.WNOHANG)
@@ -105,25 +100,28 @@ class Supervisor:
         return os.waitstatus_to_exitcode(status)
 
     def _plan_restart(self, name: str, child: _Child, code: int) -> None:
-        self.gave_up = name if code > 0 else self.gave_up
+        if code > 0:
+            self.last_failed = name
         if not child.restart:
             del self._children[name]
             return
-        steady = time.monotonic() - child.started > STEADY_SEC
-        child.delay = 0 if steady else min(max(2 * child.delay, FIRST_DELAY_SEC), LONGEST_DELAY_SEC)
-        child.due = time.monotonic() + child.delay
+        child.due = time.monotonic() + child.backoff.next_delay(time.monotonic() - child.started)
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
         with suppress(OSError):
             print(f"hawser: {name} {how}.", file=sys.stderr)
+        if code:
+            record_crash(name, child.error[:].rstrip(b"\0").decode(errors="ignore") or f"It {how}.")
 
     def _fork(self, name: str, child: _Child) -> None:
         with suppress(OSError):
             sys.stdout.flush()
-        # Held back until the child has its own handlers, or it would run the launcher's.
+        child.error[:] = bytes(ERROR_BYTES)
+        # Signals are held back until the child has its own handlers, or it would run the launcher's.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         if pid := os.fork():
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-            child.pid, child.started = pid, time.monotonic()
+            child.pid = pid
+            child.started = time.monotonic()
             return
         code = 1
         try:
@@ -131,10 +129,11 @@ class Supervisor:
             child.work()
             sys.stdout.flush()
             code = 0
-        except (Failed, ConfigError) as error:
-            print(f"hawser: {name}: {error}", file=sys.stderr)
-        except BaseException:
-            traceback.print_exc()
+        except BaseException as error:
+            expected = isinstance(error, Failed | ConfigError)
+            line = str(error) if expected else f"{type(error).__name__}: {error}"
+            child.error.write(redact_text(line).encode(errors="replace")[:ERROR_BYTES])
+            print(f"hawser: {name}: {error}" if expected else traceback.format_exc().rstrip(), file=sys.stderr)
         finally:
             os._exit(code)
 

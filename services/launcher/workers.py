@@ -9,6 +9,7 @@ from types import ModuleType
 
 import services
 from services.launcher.processes import register
+from services.launcher.redis_server import become_server
 from services.lib.config.home import home_dir
 from services.lib.config.live import LiveSettings
 from services.lib.runtime.process import run_until_stopped, start_logging
@@ -28,8 +29,13 @@ def run_worker(name: str, settings: LiveSettings) -> None:
     """Becomes that worker, until it is told to stop."""
     register(name)
     if name == REDIS:
-        from services.launcher.redis_server import become_server
-
         become_server(settings.now)
     start_logging(name, home_dir())
-    run_until_stopped(lambda: worker_module(name).run(settings), settings.follow)
+    try:
+        run_until_stopped(lambda: worker_module(name).run(settings), settings.follow)
+    except BaseExceptionGroup as group:
+        # The first error is what ended the other tasks, and callers tell a refusal from a bug by its type.
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__

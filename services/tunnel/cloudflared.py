@@ -3,9 +3,9 @@
 import asyncio
 import os
 import re
+import shlex
 import socket
 import subprocess
-import time
 from contextlib import suppress
 
 import msgspec
@@ -14,6 +14,7 @@ from httpx2 import AsyncClient, HTTPError
 
 from services.lib.config.home import write_private
 from services.lib.config.tunnel_switch import tunnel_folder
+from services.lib.runtime.reaper import Reaper
 from services.lib.runtime.text import one_line
 from services.lib.secrets.redact import redact_text
 from services.lib.tools import Failed
@@ -25,8 +26,6 @@ INSTALL = (
     "Install it (macOS: `brew install cloudflared`; Linux: https://github.com/cloudflare/cloudflared/releases), "
     "or name it in tunnel.program. The tunnel then starts by itself."
 )
-# Wakes when its worker is gone, and ends cloudflared unless another worker has rewritten the record by then.
-_WATCHDOG = f'read _; sleep {ORPHAN_SEC}; [ "$(cat "$2")" = "$3" ] && kill -KILL "$1"'
 _HOSTNAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}(?::\d{1,5})?")
 
 
@@ -48,7 +47,7 @@ class _Quick(msgspec.Struct):
 
 
 def reserve_port() -> int:
-    """A free port, left in TIME_WAIT: the system gives it to nobody else, but a server that asks for it gets it."""
+    """Leaves a free port in TIME_WAIT: the system gives it to nobody else, but a server that asks for it gets it."""
     with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
         probe.accept()[0].close()
         return int(probe.getsockname()[1])
@@ -56,27 +55,27 @@ def reserve_port() -> int:
 
 class Cloudflared:
     def __init__(self, name: str, process: psutil.Process, record: _Record) -> None:
-        self._process, self._record = process, msgspec.structs.replace(record, worker=os.getpid())
-        self._file, self._log = tunnel_folder() / f"{name}.json", tunnel_folder() / f"{name}.log"
+        self._process = process
+        self._record = msgspec.structs.replace(record, worker=os.getpid())
+        self._file = tunnel_folder() / f"{name}.json"
         text = msgspec.json.encode(self._record)
+        # A worker that adopts this process rewrites the record.
+        adopted = f'[ "$(cat {shlex.quote(str(self._file))})" != {shlex.quote(text.decode())} ]'
         try:
             write_private(self._file, text)
-            watch = ["/bin/sh", "-c", _WATCHDOG, "hawser-tunnel", str(process.pid), str(self._file), text.decode()]
-            self._watchdog = subprocess.Popen(
-                watch, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-            )
+            self._reaper = Reaper(STOP_SEC, process.pid, ORPHAN_SEC, unless=adopted)
         except OSError:
             process.kill()
             raise
 
     @classmethod
     def adopt(cls, name: str) -> Cloudflared | None:
-        """The one that an earlier worker left running."""
+        """Takes over the one that an earlier worker left running."""
         file = tunnel_folder() / f"{name}.json"
         with suppress(FileNotFoundError, msgspec.DecodeError, psutil.Error):
             record = msgspec.json.decode(file.read_bytes(), type=_Record)
             process = psutil.Process(record.pid)
-            if f"127.0.0.1:{record.metrics_port}" in process.cmdline():  # Not a later process with that id.
+            if f"127.0.0.1:{record.metrics_port}" in process.cmdline():  # A later process may have that id.
                 return cls(name, process, record)
         file.unlink(missing_ok=True)
         return None
@@ -85,7 +84,8 @@ class Cloudflared:
     def start(cls, name: str, plan: Plan) -> Cloudflared:
         port = reserve_port()
         # A file of its own keeps ~/.cloudflared/config.yml, and whatever that exposes, out of this tunnel.
-        write_private(config := tunnel_folder() / "cloudflared.yml", b"no-autoupdate: true\n")
+        config = tunnel_folder() / "cloudflared.yml"
+        write_private(config, b"no-autoupdate: true\n")
         command = [os.path.expanduser(plan.program), "tunnel", "--config", str(config), "--no-autoupdate"]
         # At any higher level it logs the address of a failed request, which may hold a key.
         command += ["--loglevel", "fatal", "--metrics", f"127.0.0.1:{port}"]
@@ -107,12 +107,12 @@ class Cloudflared:
             return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
         return False
 
-    def last_words(self) -> str:
-        lines = self._log.read_text(errors="replace").strip().splitlines()
+    def last_log_line(self) -> str:
+        lines = self._file.with_suffix(".log").read_text(errors="replace").strip().splitlines()
         return one_line(redact_text(lines[-1]), 200) if lines else "it gave no reason"
 
     async def is_ready(self) -> bool:
-        """Whether it has a connection to Cloudflare."""
+        """Tells whether it has a connection to Cloudflare."""
         return await self._metric("/ready") is not None
 
     async def quick_address(self) -> str:
@@ -130,14 +130,9 @@ class Cloudflared:
         return None
 
     async def stop(self) -> None:
-        with suppress(psutil.Error):
-            for end in (self._process.terminate, self._process.kill):  # By itself it serves open requests for 30 s.
+        for end in (self._process.terminate, self._process.kill):  # By itself it serves open requests for 30 s.
+            with suppress(psutil.Error):
                 end()
-                give_up = time.monotonic() + STOP_SEC
-                while self.is_running() and time.monotonic() < give_up:
-                    await asyncio.sleep(0.02)
-        with suppress(psutil.Error):
-            self._process.wait(0.2)
+                await asyncio.to_thread(self._process.wait, STOP_SEC)
         self._file.unlink(missing_ok=True)
-        self._watchdog.kill()
-        self._watchdog.communicate()
+        self._reaper.dismiss()

@@ -1,4 +1,4 @@
-"""The tunnel's state, and what the owner is told of it. Plain decisions."""
+"""The tunnel's state, and what the owner is told of it. Nothing here does I/O."""
 
 import msgspec
 
@@ -8,13 +8,13 @@ from services.lib.config.addresses import dialable
 from services.lib.config.settings import Settings
 from services.lib.tools import Part
 from services.tunnel.cloudflared import Plan
-from services.tunnel.supervisor import Keeper
+from services.tunnel.supervisor import TunnelSupervisor
 
 NAMES_SHOWN = 8
 
 
-def objection(settings: Settings) -> str:
-    """Why these settings open no tunnel, if they don't."""
+def settings_problem(settings: Settings) -> str:
+    """Says why these settings open no tunnel, if they don't."""
     if settings.tunnel.token and not settings.gateway.public_url:
         return "A named tunnel needs gateway.public_url: the https address that you gave it in Cloudflare's dashboard."
     if settings.gateway.public_url and not settings.tunnel.token:
@@ -23,23 +23,22 @@ def objection(settings: Settings) -> str:
 
 
 def plans(settings: Settings, has_machines: bool) -> tuple[Plan | None, Plan | None]:
-    """For the gateway and for the hub. The console has none."""
+    """Returns the plans for the gateway and for the hub. The console has none."""
     tunnel, gateway, hub = settings.tunnel, settings.gateway, settings.shell_hub
-    if objection(settings):
+    if settings_problem(settings):
         return None, None
     to_gateway = Plan(tunnel.program, f"http://{dialable(gateway.host)}:{gateway.port}", (tunnel.token or "").strip())
     to_hub = Plan(tunnel.program, f"http://{dialable(hub.host or gateway.host)}:{hub.port}")
     return to_gateway, to_hub if has_machines and not hub.public_url else None
 
 
-def state_of(settings: Settings, on: bool, gateway: Keeper, hub: Keeper, keys: KeyList) -> TunnelState:
-    if not on:
-        return TunnelState("off")
-    if problem := objection(settings):
+def state_of(settings: Settings, gateway: TunnelSupervisor, hub: TunnelSupervisor, keys: KeyList) -> TunnelState:
+    if problem := settings_problem(settings):
         return TunnelState("failing" if settings.tunnel.token else "off", problem=problem)
     named = (settings.gateway.public_url or "").rstrip("/")
-    state = TunnelState("up" if gateway.ready else "failing" if gateway.problem else "starting", temporary=not named)
-    state.gateway, state.hub = named or gateway.address, hub.address
+    state = TunnelState("starting", temporary=not named, gateway=named or gateway.address, hub=hub.address)
+    if gateway.ready or gateway.problem:
+        state.state = "up" if gateway.ready else "failing"
     state.problem = gateway.problem or (hub.problem and f"The hub's tunnel: {hub.problem}")
     if state.gateway:
         state.stranded = stranded(keys, state.gateway)
@@ -47,7 +46,7 @@ def state_of(settings: Settings, on: bool, gateway: Keeper, hub: Keeper, keys: K
 
 
 def stranded(keys: KeyList, address: str) -> list[str]:
-    """Those who know only an earlier address. A login is not named beside the key that it ends with."""
+    """Lists the keys that know only an earlier address. A login is not named beside the key that it ends with."""
     left = {key.id: key for key in keys.keys if keys.use[key.id].via not in ("", address)}
     shown = [key for key in left.values() if key.parent not in left or left[key.parent].label != key.label]
     return [f"{key.label} ({key.id})" for key in shown]

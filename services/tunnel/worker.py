@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from pathlib import Path
 
 from bus_schema.calls import Resync
 from bus_schema.keys import KeyList, KeysChanged, KeysUsed, ListKeys
@@ -17,20 +18,25 @@ from services.lib.config.settings import Settings
 from services.lib.config.tunnel_switch import TunnelSwitch, switch_tunnel, tunnel_folder
 from services.lib.tools import Failed, Toolbox
 from services.tunnel.report import part_of, plans, reconnect_notice, state_of
-from services.tunnel.supervisor import Keeper
+from services.tunnel.supervisor import TunnelSupervisor
 
 log = logging.getLogger(__name__)
 
-LOOK_SEC = 1
-EAGER_SEC = 0.1
-LAST_WORDS_SEC = 1
+POLL_SEC = 1
+FAST_POLL_SEC = 0.1
+WITHDRAW_SEC = 1
 
-_switch = TunnelSwitch()  # First read by the launcher, so every worker that it forks takes the same word as old.
+# The launcher reads the switch first, so every worker that it forks agrees on which position is left from before.
+_switch = TunnelSwitch()
+
+
+def _announced_mark() -> Path:
+    return tunnel_folder() / "announced"
 
 
 def wanted(settings: Settings) -> bool:
-    """Also after a bridge was killed with its tunnel up, to take the address back."""
-    return _switch.position() is not None or settings.tunnel.enabled or (tunnel_folder() / "announced").exists()
+    """The worker also runs after a bridge was killed with its tunnel up, to withdraw the address."""
+    return _switch.position() is not None or settings.tunnel.enabled or _announced_mark().exists()
 
 
 async def run(settings: LiveSettings) -> None:
@@ -41,11 +47,16 @@ async def run(settings: LiveSettings) -> None:
 
 class _Tunnels:
     def __init__(self, bus: Bus, settings: LiveSettings) -> None:
-        self._bus, self._settings, self._toolbox = bus, settings, Toolbox()
-        self._gateway, self._hub = Keeper("gateway"), Keeper("hub")
+        self._bus = bus
+        self._settings = settings
+        self._toolbox = Toolbox()
+        self._gateway = TunnelSupervisor("gateway")
+        self._hub = TunnelSupervisor("hub")
         self._keys: KeyList | None = None
         self._state = TunnelState("starting")
-        self._looking, self._wake, self._keys_stale = asyncio.Lock(), asyncio.Event(), asyncio.Event()
+        self._reconciling = asyncio.Lock()
+        self._wake = asyncio.Event()
+        self._keys_stale = asyncio.Event()
         self._toolbox.on(GetTunnel, self._get)
         self._toolbox.on(SetTunnel, self._set)
 
@@ -57,9 +68,9 @@ class _Tunnels:
     async def run(self) -> None:
         bus = self._bus
         listening = [bus.on(kind, lambda _: self._keys_stale.set()) for kind in (KeysChanged, Resync)]
-        listening.append(bus.on(KeysUsed, self._heard_of_use))
+        listening.append(bus.on(KeysUsed, self._on_keys_used))
         try:
-            await self._look()  # An adopted tunnel's address is never announced as missing.
+            await self._reconcile()  # An adopted tunnel's address is never announced as missing.
             catalogue = await Catalogue(bus).open()
             # A gateway that took this worker for dead has withdrawn its offer.
             catalogue.on_change(lambda: None if TUNNEL in catalogue.offers else self._toolbox.changed.set())
@@ -68,34 +79,35 @@ class _Tunnels:
                 group.create_task(self._follow_keys())
                 while True:
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(EAGER_SEC if self._state.state == "starting" else LOOK_SEC):
+                        async with asyncio.timeout(FAST_POLL_SEC if self._state.state == "starting" else POLL_SEC):
                             await self._wake.wait()
                     self._wake.clear()
-                    await self._look()
+                    await self._reconcile()
                     if not self._on and not self._toolbox.changed.is_set():
-                        (tunnel_folder() / "announced").unlink(missing_ok=True)
+                        _announced_mark().unlink(missing_ok=True)
         finally:
             for stop_listening in listening:
                 stop_listening()
             await asyncio.gather(self._gateway.stop(), self._hub.stop(), self._withdraw())
 
-    async def _look(self) -> None:
-        async with self._looking:
-            settings, on, mark = self._settings.now, self._on, tunnel_folder() / "announced"
-            if on and not mark.exists():
+    async def _reconcile(self) -> None:
+        async with self._reconciling:
+            settings = self._settings.now
+            on = self._on
+            if on and not _announced_mark().exists():
                 with suppress(OSError):
-                    write_private(mark, b"")
+                    write_private(_announced_mark(), b"")
             # Until the gateway says which keys there are, a hub's tunnel stays as it was.
             has_machines = any(key.offers for key in self._keys.keys) if self._keys else self._hub.has_process
             to_gateway, to_hub = plans(settings, has_machines) if on else (None, None)
-            await asyncio.gather(self._gateway.tend(to_gateway), self._hub.tend(to_hub))
-            state = state_of(settings, on, self._gateway, self._hub, self._keys or KeyList())
+            await asyncio.gather(self._gateway.reconcile(to_gateway), self._hub.reconcile(to_hub))
+            state = state_of(settings, self._gateway, self._hub, self._keys or KeyList()) if on else TunnelState("off")
             if state != self._state or not self._toolbox.offer(TUNNEL).extras:
-                self._tell(self._state, state)
+                self._log_change(self._state, state)
                 self._state = state
                 self._toolbox.put(TUNNEL, part_of(state))
 
-    def _tell(self, before: TunnelState, state: TunnelState) -> None:
+    def _log_change(self, before: TunnelState, state: TunnelState) -> None:
         if state.problem and state.problem != before.problem:
             log.warning("%s", state.problem)
         if (state.gateway, state.hub) != (before.gateway, before.hub):
@@ -105,7 +117,7 @@ class _Tunnels:
         if set(state.stranded) - set(before.stranded):
             log.warning("%s It is now %s/mcp", reconnect_notice(state), state.gateway)
 
-    def _heard_of_use(self, used: KeysUsed) -> None:
+    def _on_keys_used(self, used: KeysUsed) -> None:
         if any(id in name for name in self._state.stranded for id in used.ids):
             self._keys_stale.set()
 
@@ -115,18 +127,18 @@ class _Tunnels:
             try:
                 self._keys = await self._bus.call(GATEWAY, ListKeys())
             except Failed:
-                await asyncio.sleep(LOOK_SEC)
+                await asyncio.sleep(POLL_SEC)
             else:
                 self._wake.set()
                 await self._keys_stale.wait()
 
     async def _get(self, request: GetTunnel | SetTunnel, call: Delivery) -> TunnelState:
-        await self._look()
+        await self._reconcile()
         with suppress(TimeoutError):
             async with asyncio.timeout(request.wait_sec):
                 while self._state.state == "starting" or (self._on and not self._keys):
-                    await asyncio.sleep(EAGER_SEC / 2)
-        await self._look()
+                    await asyncio.sleep(FAST_POLL_SEC / 2)
+        await self._reconcile()
         announce(self._bus, call.step, self._toolbox.offer(TUNNEL))  # Whoever gets the answer finds it announced.
         return self._state
 
@@ -138,5 +150,5 @@ class _Tunnels:
         step = self._bus.step()
         withdraw(self._bus, step, TUNNEL)
         with suppress(Failed):
-            await self._bus.commit(step, LAST_WORDS_SEC)
-            (tunnel_folder() / "announced").unlink(missing_ok=True)
+            await self._bus.commit(step, WITHDRAW_SEC)
+            _announced_mark().unlink(missing_ok=True)

@@ -51,7 +51,7 @@ def test_the_address_outlasts_workers_and_a_new_one_names_who_must_connect_again
     assert not edge.processes()
 
 
-def test_a2_start_and_stop_and_nothing_outlives_a_killed_bridge(new_bridge):
+def test_start_and_stop_and_nothing_outlives_a_killed_bridge(new_bridge):
     edge = Edge(bridge := new_bridge())
     (edge.folder / "name").write_text("calm-sea.tunnel.example")
     bridge.start()

@@ -20,7 +20,8 @@ def run(args: argparse.Namespace) -> None:
     if not (processes := running()):
         print("No bridge is running.")
         return
-    for process in [each for name, each in processes if name == LAUNCHER] or [each for _, each in processes]:
+    launchers = [each for name, each in processes if name == LAUNCHER]
+    for process in launchers or [each for _, each in processes]:
         process.terminate()
     give_up = time.monotonic() + STOP_SEC
     with waiting("Stopping"):

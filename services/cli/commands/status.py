@@ -1,4 +1,4 @@
-"""Show what is exposed and to whom, and which workers run.
+"""Show what is exposed and to whom, which workers run, and which of them crashed lately.
 
 example: hawser status --json
 """

@@ -62,5 +62,7 @@ def run(args: argparse.Namespace) -> None:
     except ConfigError as error:
         given = {f"HAWSER_{_SETTINGS[flag]}": flag for flag in _SETTINGS if getattr(args, flag) is not None}
         origin, _, problem = str(error).partition(":")
-        raise ConfigError(f"--{given[origin].replace('_', '-')}:{problem}") if origin in given else error from None
+        if origin in given:
+            raise ConfigError(f"--{given[origin].replace('_', '-')}:{problem}") from None
+        raise
     launch(settings, args.detach)

@@ -17,7 +17,8 @@ def run(args: argparse.Namespace) -> None:
     from services.lib.config.live import LiveSettings
     from services.lib.tools import NotFound
 
-    name, names = args.name.replace("-", "_"), [REDIS, *worker_names()]
+    name = args.name.replace("-", "_")
+    names = [REDIS, *worker_names()]
     if name not in names:
         raise NotFound(f"There is no worker {args.name!r}. The workers are: {', '.join(names)}.")
     run_worker(name, LiveSettings())
