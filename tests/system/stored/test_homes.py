@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -18,9 +19,10 @@ from services.machine.daemon.journal import Journal
 from services.machine.tools.shell.folders import Folders
 from services.machine.undo.store import Store
 from tests.support.bridge import Bridge
+from tests.support.commands import approved
 from tests.support.machines import JoinedMachine
 from tests.support.system import wait_until
-from tests.system.stored.make_home import BASE, HOMES, its_place
+from tests.system.stored.make_home import BASE, HOMES, base_folder
 
 STORED = sorted(HOMES.iterdir())
 
@@ -28,30 +30,45 @@ STORED = sorted(HOMES.iterdir())
 def test_this_version_has_one_and_none_names_the_checkout():
     assert HOMES / version("hawser-bridge") in STORED, "Run: python -m tests.system.stored.make_home"
     for folder in STORED:
-        with tarfile.open(folder / "backup.tar.gz") as tar:
-            data = b"".join(tar.extractfile(each).read() for each in tar if each.isfile())
-        data += (folder / "facts.json").read_bytes()
+        data = (folder / "facts.json").read_bytes()
+        assert json.loads(data)["written_by"] == f"hawser {folder.name}"
+        for archive in ("homes.tar.gz", "backup.tar.gz"):
+            with tarfile.open(folder / archive) as tar:
+                data += b"".join(tar.extractfile(each).read() for each in tar if each.isfile())
         assert b"site-packages" not in data and b".venv" not in data
         # The home's own paths may begin or end like the checkout's, such as with /tmp/hawser or /project.
         assert bytes(Path(__file__).parents[3]) not in re.sub(bytes(BASE) + rb"[\w/.-]*", b"", data)
 
 
 @pytest.fixture(params=STORED, ids=lambda folder: folder.name)
-def restored(request):
+def stored(request):
+    """Gives a bridge on the stored home, not yet started, with that home's facts and its backup."""
     facts = json.loads((request.param / "facts.json").read_text())
-    with its_place() as base:
+    with base_folder() as base:
         bridge = Bridge(base)
+        with tarfile.open(request.param / "homes.tar.gz") as tar:
+            tar.extractall(base, filter="data")
         for name, text in facts["files"].items():
             (bridge.root / name).write_text(text)
-        bridge.cli("restore", request.param / "backup.tar.gz")
         try:
-            yield bridge.start(), facts
+            yield bridge, facts, request.param / "backup.tar.gz"
         finally:
             bridge.stop()
 
 
-def test_a_stored_home_opens_whole(restored):
-    bridge, facts = restored
+def test_a_stored_journal_still_knows_the_calls_that_ran(stored):
+    bridge, facts, _ = stored
+    with closing(Journal(bridge.home / "journal.db")) as journal:
+        assert b"notes.txt" in journal.find(facts["write"])
+
+
+@pytest.mark.parametrize("source", ["in place", "from its backup"])
+def test_a_stored_home_opens_whole(stored, source):
+    bridge, facts, backup = stored
+    if source == "from its backup":
+        shutil.rmtree(bridge.home)
+        bridge.cli("restore", backup)
+    bridge.start()
     key, notes = facts["key"], bridge.root / "notes.txt"
     with pytest.raises(GatewayError, match="revoked"):
         bridge.call("get_status", facts["revoked_key"])
@@ -62,7 +79,9 @@ def test_a_stored_home_opens_whole(restored):
     assert "its context" in bridge.call("take_task", key)
     assert "T3" in bridge.call("delegate_task", key, instruction="new work")
 
-    assert not bridge.call("undo_change", key).failed
+    assert "result-42" in bridge.call("get_job", key, id=facts["job"])
+
+    assert not bridge.call("undo_change", key, id=facts["write"]).failed
     assert not bridge.call("write_file", key, path="notes.txt", content="after", request_id="once").failed
     assert notes.read_text() == "before"
 
@@ -71,10 +90,12 @@ def test_a_stored_home_opens_whole(restored):
     wait_until(lambda: not (bridge.root / "doomed.txt").exists(), explain=lambda: bridge.records()[-3:])
 
     laptop = JoinedMachine(bridge, bridge.base / "laptop")
-    laptop.key = facts["login"] | {"gateway": bridge.url}
+    laptop.key = json.loads((laptop.home / "login.json").read_text()) | {"gateway": bridge.url}
     (laptop.home / "login.json").write_text(json.dumps(laptop.key))
     with laptop.join():
-        assert not bridge.call("list_files", key, machine="laptop").failed
+        assert bridge.call("read_file", key, path="far.txt", machine="laptop") == "far"
+        undone = approved(bridge, "undo_change", machine="laptop")
+        assert not (laptop.root / "far.txt").exists(), undone
 
     with redis.Redis.from_url(bridge.redis_url, protocol=2) as client:
         client.set("hawser:task_board:head", json.dumps({"format": 99}))
