@@ -18,15 +18,15 @@ async def run(settings: LiveSettings) -> None:
     now = settings.now
     check_roots(now)
 
-    def report() -> None:
+    def warn_of_bad_settings() -> None:
         if settings.problem:
             log.warning("The last good settings stay in force. %s", settings.problem)
 
-    settings.on_change(report)
+    settings.on_change(warn_of_bad_settings)
     url = f"ws://{dialable(now.shell_hub.host or now.gateway.host)}:{now.shell_hub.port}{LINK_PATH}"
 
     async def locate() -> str:
         return url
 
-    async with assembled(Machine(LOCAL, home_dir(), settings)) as link:
-        await link.hold(locate, home_secret("machine"))
+    async with assembled(Machine(LOCAL, home_dir(), settings)) as connection:
+        await connection.hold(locate, home_secret("machine"))

@@ -109,7 +109,7 @@ class JoinedMachine:
 
     @property
     def daemon(self):
-        """The process under the keeper."""
+        """The process under the supervisor."""
         return wait_until(psutil.Process(self.process.pid).children)[0]
 
     def stop(self):

@@ -13,7 +13,7 @@ from services.machine.joined.options import add_daemon_options, daemon_flags
 
 CONNECT_SEC = 60
 GRACE_SEC = 5
-"""For a link that fails at first, before the command says so."""
+"""A connection that fails at first gets this long before the command says so."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,37 +22,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.machine.joined.supervisor import keep
+    from services.machine.joined.supervisor import supervise
 
-    return keep(daemon_flags(args)) if args.foreground else _detach(daemon_flags(args))
+    return supervise(daemon_flags(args)) if args.foreground else _detach(daemon_flags(args))
 
 
 def _detach(flags: list[str]) -> int:
     from services.lib.runtime.progress import waiting
     from services.lib.runtime.text import visible
     from services.lib.tools import Failed
-    from services.machine.joined.instance import KEEPER, keeper_pid, log_path, read_state, run_file
+    from services.machine.joined.instance import already_running, keeper_pid, log_path, read_state, run_file
     from services.machine.joined.platforms import start_detached
 
-    if pid := keeper_pid():
-        raise Failed(f"The daemon is running already (pid {pid}). `hawser agent-shell-stop` ends it.")
-    run_file(f"{KEEPER}.json").unlink(missing_ok=True)
-    output = run_file(f"{KEEPER}.out")
+    if keeper_pid():
+        raise already_running()
+    run_file("json").unlink(missing_ok=True)
+    output = run_file("out")
+    command = [sys.executable, "-P", "-m", "services.cli", "agent-shell", "--foreground", *flags]
     with output.open("wb") as file:
-        keeper = start_detached([sys.executable, "-P", "-m", "services.cli", KEEPER, "--foreground", *flags], file)
+        process = start_detached(command, file)
     give_up = time.monotonic() + CONNECT_SEC
     with waiting("Connecting"):
         while not (state := read_state()).get("has_connected") and time.monotonic() < give_up:
-            if keeper.poll() is not None:
+            if process.poll() is not None:
                 raise Failed(read_state().get("fatal") or output.read_text(errors="replace").strip()[-1000:])
             if state.get("trouble"):
                 give_up = min(give_up, time.monotonic() + GRACE_SEC)
             time.sleep(0.02)
     if not state.get("has_connected"):
         trouble = visible(state.get("trouble", "it is slow to start"))
-        print(f"The daemon (pid {keeper.pid}) has not connected yet, and keeps trying: {trouble}", file=sys.stderr)
+        print(f"The daemon (pid {process.pid}) has not connected yet, and keeps trying: {trouble}", file=sys.stderr)
         return 0
     paths = "every path but the protected and sensitive ones" if "--yolo" in flags else ", ".join(state["roots"])
-    print(visible(f"Connected as {state['name']} (pid {keeper.pid}). Files: {paths}. Shell mode: {state['mode']}."))
+    print(visible(f"Connected as {state['name']} (pid {process.pid}). Files: {paths}. Shell mode: {state['mode']}."))
     print(f"Its log is {log_path()}. `hawser agent-shell-stop` ends it.")
     return 0

@@ -20,9 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     keygen.add_argument("file", type=Path, metavar="FILE", help="where the private key goes")
     pin = action("pin", "pin a public key that was made on another machine in new bundles", "hwp_Vb3…")
     pin.add_argument("public", metavar="PUBLIC_KEY")
-    add = action(
-        "publish", "sign a wheel, or take a signed release, and offer it to machines", "--key release.key"
-    ).add_argument
+    publish = action("publish", "sign a wheel, or take a signed release, and offer it to machines", "--key release.key")
+    add = publish.add_argument
     add("file", type=Path, nargs="?", metavar="FILE", help="a wheel or a signed release (this very Hawser)")
     add("--key", type=Path, metavar="FILE", help="the private key to sign with")
     add("--requirements", type=Path, metavar="FILE", help="dependencies with hashes (resolved with uv)")
@@ -30,11 +29,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.client import releases as publishing
+    from services.cli.client import releases
 
     if args.action == "keygen":
-        print(publishing.keygen(args.file))
+        print(releases.keygen(args.file))
     elif args.action == "pin":
-        print(publishing.pin(args.public))
+        print(releases.pin(args.public))
     else:
-        print(publishing.publish(args.file, args.key, args.requirements, args.out))
+        print(releases.publish(args.file, args.key, args.requirements, args.out))

@@ -48,9 +48,10 @@ def _install(args: argparse.Namespace) -> None:
     write_private(service.path, service.content)
     print(f"Wrote {service.path}.")
     if args.no_start:
-        print(f"To start it: {' && '.join(map(shlex.join, service.prepare + service.start))}")
+        print(f"To start it: {' && '.join(map(shlex.join, filter(None, (service.prepare, service.start))))}")
         return
-    if not (complaint := _control(service.prepare)):  # Without a service manager, a running daemon is left alone.
+    complaint = _control(service.prepare) if service.prepare else ""
+    if not complaint:  # Without a service manager, a running daemon is left alone.
         _control(service.stop)
         stop()
         complaint = _control(service.start)
@@ -72,15 +73,12 @@ def _uninstall() -> None:
     print(f"Removed {service.path}.")
 
 
-def _control(commands: list[list[str]]) -> str:
-    """What went wrong, if anything did."""
+def _control(command: list[str]) -> str:
+    """Runs a command of the service manager, and returns what went wrong, if anything did."""
     import subprocess
 
-    for command in commands:
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return str(error)
-        if done.returncode:
-            return f"{shlex.join(command)}: {done.stderr.strip()}"
-    return ""
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    return f"{shlex.join(command)}: {done.stderr.strip()}" if done.returncode else ""

@@ -35,7 +35,7 @@ def command_path() -> Path:
     return Path.home() / ".local" / "bin" / "hawser"
 
 
-class Shelf:
+class InstalledReleases:
     """An entry is named by its version; the installer's have `+` and a digest after that."""
 
     def __init__(self, home: Path) -> None:
@@ -47,12 +47,12 @@ class Shelf:
         return ""
 
     def python(self, name: str) -> str:
-        """Empty unless that entry is installed whole."""
+        """Returns the path of that entry's Python, or an empty text unless it is installed whole."""
         python = self._program(name, "python")
         return str(python) if name and (self._folder / name / "complete").exists() and python.exists() else ""
 
     def is_rejected(self, name: str) -> bool:
-        """For a day only, since the network may have been at fault."""
+        """A release stays rejected for a day only, since the network may have been at fault."""
         mark = self._folder / f"{name}.rejected"
         return mark.exists() and time.time() - mark.stat().st_mtime < 86_400
 
@@ -65,7 +65,7 @@ class Shelf:
         write_private(self._folder / "current", name.encode())
 
     def has_command(self) -> bool:
-        """Whether the user's `hawser` command is one of these."""
+        """Tells whether the user's `hawser` command is one of these."""
         return command_path().is_symlink() and command_path().readlink().is_relative_to(self._folder)
 
     def link_command(self, name: str) -> None:
@@ -95,7 +95,8 @@ class Shelf:
     def _install(self, name: str, version: str, wheel: bytes, pins: str, steps: list[list[str]]) -> None:
         if self.python(name):
             return
-        folder, python = self._folder / name, str(self._program(name, "python"))
+        folder = self._folder / name
+        python = str(self._program(name, "python"))
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         try:
@@ -125,5 +126,5 @@ def _run(command: list[str], folder: Path) -> None:
     except subprocess.TimeoutExpired:
         raise OSError(f"Installing took over {INSTALL_SEC // 60} minutes. Check the network.") from None
     if done.returncode:
-        said = (done.stdout + done.stderr).decode(errors="replace").strip()[-1500:]
-        raise ChildProcessError(f"Installing failed: {said}")
+        output = (done.stdout + done.stderr).decode(errors="replace").strip()[-1500:]
+        raise ChildProcessError(f"Installing failed: {output}")

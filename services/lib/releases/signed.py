@@ -12,7 +12,8 @@ from services.lib.tools import Invalid, Refused
 
 MAX_RELEASE = 32 << 20
 _STAMP = b"hawser release 1\n"
-_PUBLIC, _PRIVATE = "hwp_", "hwk_"  # Logs hide whatever starts like a key.
+_PUBLIC = "hwp_"
+_PRIVATE = "hwk_"  # Logs hide whatever starts like a key.
 
 
 class Release(msgspec.Struct):
@@ -29,10 +30,6 @@ def public_key(private: str) -> str:
     return _PUBLIC + _text(bytes(_signing_key(private).verify_key))
 
 
-def check_public_key(public: str) -> None:
-    _verify_key(public)
-
-
 def sign(release: Release, private: str) -> bytes:
     body = msgspec.msgpack.encode(release)
     return _STAMP + _signing_key(private).sign(_STAMP + body).signature + body
@@ -42,14 +39,13 @@ def verify(data: bytes, public: str) -> Release:
     """Nothing in it is read before its signature is found good."""
     if len(data) > MAX_RELEASE:
         raise Refused(f"The release is over {MAX_RELEASE >> 20} MiB.")
+    if not data.startswith(_STAMP[:-2]):
+        raise Refused("The release is unsigned.")
     if not data.startswith(_STAMP):
-        newer = data.startswith(_STAMP[:-2])
-        raise Refused(
-            "The release has a newer format. Run the installer again." if newer else "The release is unsigned."
-        )
+        raise Refused("The release has a newer format. Run the installer again.")
     signature, body = data[len(_STAMP) :][:64], data[len(_STAMP) + 64 :]
     try:
-        _verify_key(public).verify(_STAMP + body, signature)
+        parse_public_key(public).verify(_STAMP + body, signature)
         release = msgspec.msgpack.decode(body, type=Release)
     except CryptoError, ValueError:
         raise Refused("The release's signature is wrong: it was changed, or signed with another key.") from None
@@ -72,5 +68,5 @@ def _signing_key(private: str) -> SigningKey:
     return SigningKey(_bytes(private, _PRIVATE, "private"))
 
 
-def _verify_key(public: str) -> VerifyKey:
+def parse_public_key(public: str) -> VerifyKey:
     return VerifyKey(_bytes(public, _PUBLIC, "public"))

@@ -4,18 +4,19 @@ from pathlib import Path
 
 from services.lib.config.home import home_dir, write_private
 
+OLD_PYTHON_NOTICE = "Install-it,-then-run-the-Hawser-installer-again"
+"""A 0.1.0 daemon has this in a warning once it has tried a release that needs a newer Python."""
+_KEY_FILE = "published/public-key"
+
 
 def release_path() -> Path:
     return home_dir() / "published" / "release"
 
 
-def _key_path() -> Path:
-    return home_dir() / "published" / "public-key"
-
-
 def pinned_key() -> str:
-    return _key_path().read_text().strip() if _key_path().exists() else ""
+    path = home_dir() / _KEY_FILE
+    return path.read_text().strip() if path.exists() else ""
 
 
 def pin_key(public: str) -> None:
-    write_private(_key_path(), public.encode())
+    write_private(home_dir() / _KEY_FILE, public.encode())

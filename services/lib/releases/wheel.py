@@ -8,6 +8,7 @@ import re
 import zipfile
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 import bus_schema
 import services
@@ -17,8 +18,14 @@ NAME = "hawser-bridge"
 _LEFT_OUT = re.compile(r"(^|/)(\.|__pycache__/)|(~|\.pyc|\.orig|\.rej|\.log|\.pem|\.key)$")
 
 
+class WheelFacts(NamedTuple):
+    version: str
+    requires: list[str]
+    python: str  # the oldest that it runs on, such as 3.15
+
+
 def own_wheel() -> bytes:
-    """The same bytes for the same code."""
+    """The same code always gives the same bytes."""
     installed = metadata.distribution(NAME)
     files = {}
     for folder in (Path(package.__path__[0]) for package in (bus_schema, services)):
@@ -51,20 +58,21 @@ def _hash(data: bytes) -> str:
     return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
 
 
-def read_wheel(wheel: bytes) -> tuple[str, list[str]]:
-    """Its version and what it requires."""
+def read_wheel(wheel: bytes) -> WheelFacts:
     try:
         with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
             (name,) = [each for each in archive.namelist() if re.fullmatch(r"hawser_bridge-[^/]+/METADATA", each)]
             facts = email.parser.BytesParser().parsebytes(archive.read(name))
     except zipfile.BadZipFile, ValueError:
         raise Invalid(f"That is not a wheel of {NAME}. Build one with `uv build --wheel`.") from None
-    return str(facts["Version"]), facts.get_all("Requires-Dist", [])
+    oldest = re.search(r">= *(\d+\.\d+)", facts.get("Requires-Python", ""))
+    return WheelFacts(str(facts["Version"]), facts.get_all("Requires-Dist", []), oldest[1] if oldest else "3.15")
 
 
 def own_pins() -> str:
-    """The versions that the running Hawser's dependencies have, as constraints."""
-    versions, wanted = dict[str, str](), list(metadata.requires(NAME) or ())
+    """Returns the versions that the running Hawser's dependencies have, as constraints."""
+    versions = {}
+    wanted = list(metadata.requires(NAME) or ())
     for requirement in wanted:
         name, extras = re.findall(r"^([\w.-]+) *(?:\[(.*?)\])?", requirement)[0]
         try:

@@ -9,7 +9,7 @@ from bus_schema.base import Caller
 from services.lib.runtime.plugins import modules_in
 from services.lib.tools import Part
 from services.machine import tools
-from services.machine.daemon.hub_connection import Link
+from services.machine.daemon.hub_connection import HubConnection
 from services.machine.daemon.journal import Journal
 from services.machine.tools.context import Machine
 
@@ -18,16 +18,16 @@ VERSION = version("hawser-bridge")
 
 
 @asynccontextmanager
-async def assembled(machine: Machine) -> AsyncIterator[Link]:
+async def assembled(machine: Machine) -> AsyncIterator[HubConnection]:
     # One home may hold both a bridge and a login to another.
     with closing(Journal(machine.home / ("journal-joined.db" if machine.joined else "journal.db"))) as journal:
         async with machine.cleanup, machine.tasks:
             _put_system(machine)
             machine.settings.on_change(lambda: _put_system(machine))
-            link = Link(machine, journal)
+            connection = HubConnection(machine, journal)
             for part in PARTS:
                 await part.install(machine)
-            yield link
+            yield connection
 
 
 def _put_system(machine: Machine) -> None:

@@ -1,10 +1,11 @@
-"""Runs each call once, whatever becomes of the link meanwhile."""
+"""Runs each call once, whatever becomes of the hub connection meanwhile."""
 
 import asyncio
 import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Raw
@@ -25,15 +26,17 @@ INTERRUPTED = Failure(
 )
 
 
-class Runner:
-    def __init__(self, machine: Machine, journal: Journal, send: Callable[[Answer], object]) -> None:
-        self._machine, self._journal, self._send = machine, journal, send
-        self.running: dict[str, Call] = {}
-        self.clock_lead = 0.0
-        """How far this machine's clock is ahead of the hub's."""
-        self.journal_since = 0.0
-        """By the hub's clock: an earlier call may have run under another daemon of this name."""
-        self.refusal: Callable[[Request[Any]], Failure | None] = lambda request: None
+@dataclass
+class CallRunner:
+    _machine: Machine
+    _journal: Journal
+    _send: Callable[[Answer], object]
+    _refusal: Callable[[Request[Any]], Failure | None]
+    running: dict[str, Call] = field(default_factory=dict)
+    clock_lead: float = 0
+    """This machine's clock is ahead of the hub's by so many seconds."""
+    journal_since: float = 0
+    """A call sent before this time, by the hub's clock, may have run under another daemon of this name."""
 
     def start(self, run: Run) -> None:
         try:
@@ -50,14 +53,14 @@ class Runner:
             return
         call = self.running[envelope.id] = Call(envelope, lambda note: self._answer(envelope.id, encode(note)))
         call.stop_reason = run.stop
-        self._machine.spawn(self._work(call, run.again))
+        self._machine.tasks.spawn(self._work(call, run.again))
 
     def stop(self, id: str, reason: str) -> None:
         if call := self.running.get(id):
             call.stop(reason)
 
     def settle(self, ids: list[str]) -> None:
-        with suppress(sqlite3.OperationalError):  # A full disk: they are kept for longer.
+        with suppress(sqlite3.OperationalError):  # On a full disk the replies are kept for longer.
             self._journal.settle(ids)
 
     def _answer(self, id: str, message: bytes) -> None:
@@ -70,34 +73,36 @@ class Runner:
             del self.running[call.id]
 
     async def _reply(self, call: Call, again: bool) -> bytes:
-        envelope, journal = call.envelope, self._journal
+        envelope = call.envelope
         changes = not self._machine.toolbox.is_repeatable(envelope.body)
-        if (earlier := journal.find(call.id) if changes or again else None) is not None:
+        earlier = self._journal.find(call.id) if changes or again else None
+        if earlier is not None:
             return earlier or encode(INTERRUPTED)
-        if changes and again and envelope.sent < max(journal.complete_since - self.clock_lead, self.journal_since):
+        known_since = max(self._journal.complete_since - self.clock_lead, self.journal_since)
+        if changes and again and envelope.sent < known_since:
             return encode(INTERRUPTED)
-        if refusal := self.refusal(envelope.body):
+        if refusal := self._refusal(envelope.body):
             return encode(refusal)
         if call.stop_reason:
             return encode(Failure("stopped", f"Stopped before it ran: {call.stop_reason}."))
-        if time.time() > (deadline := envelope.deadline + self.clock_lead):
+        deadline = envelope.deadline + self.clock_lead
+        if time.time() > deadline:
             return encode(TOO_LATE)
         try:
             if changes:
-                journal.begin(call.id, deadline)
+                self._journal.begin(call.id, deadline)
         except sqlite3.OperationalError as error:
-            return encode(
-                Failure("not_started", f"This machine can't journal the call ({error}). Free some disk there.")
-            )
+            problem = f"This machine can't journal the call ({error}). Free some disk there."
+            return encode(Failure("not_started", problem))
         call.task = asyncio.current_task()
         reply = await self._machine.toolbox.handle(call)
         data = _within_frame(reply)
         if changes:
             with suppress(sqlite3.OperationalError):  # The reply still goes out. If that is lost too, it is unknown.
                 if isinstance(reply, NeedsApproval) or reply.outcome == "not_started":
-                    journal.forget(call.id)
+                    self._journal.forget(call.id)
                 else:
-                    journal.end(call.id, data)
+                    self._journal.end(call.id, data)
         return data
 
 

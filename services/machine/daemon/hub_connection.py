@@ -1,38 +1,28 @@
-"""The daemon's end of the link: dial, say hello, and pass frames."""
+"""The daemon's connection to the hub, which dials, says hello, and passes frames."""
 
 import asyncio
 import logging
 import random
 import time
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from bus_schema import link
 from bus_schema.base import Request
 from bus_schema.calls import Failure, ToolCall
 from bus_schema.catalogue import Offer
 from bus_schema.codec import Undecodable, decode_frame, encode
-from bus_schema.link import (
-    CAPABILITY_OF_GRANT,
-    MAX_FRAME,
-    REFUSED_HEADER,
-    Frame,
-    Hello,
-    Pulled,
-    Refused,
-    Run,
-    Settled,
-    Stop,
-    Welcome,
-    capability_for,
-)
 from bus_schema.streams import machine_target
 from services.lib.config.loopback import is_loopback
 from services.lib.net.heartbeat import Heartbeat
+from services.lib.runtime.backoff import Backoff
+from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Failed
-from services.machine.daemon.call_runner import Runner
+from services.machine.daemon.call_runner import CallRunner
 from services.machine.daemon.journal import Journal
 from services.machine.tools.context import Machine
 from services.machine.tools.transfer.pulls import Pulls
@@ -40,7 +30,7 @@ from services.machine.tools.transfer.pulls import Pulls
 log = logging.getLogger(__name__)
 
 OPEN_SEC = 15.0
-"""For the handshake, and again for the welcome."""
+"""The handshake may take this long, and so may the welcome."""
 FIRST_RETRY_SEC = 0.02
 LONGEST_RETRY_SEC = 10
 LONGEST_LOCAL_RETRY_SEC = 0.5
@@ -53,44 +43,46 @@ class _Socket(Heartbeat, ClientConnection):
         super().data_received(data)
 
 
-class Link:
+class HubConnection:
     def __init__(self, machine: Machine, journal: Journal) -> None:
-        self._machine, self._journal = machine, journal
-        self._outbox: asyncio.Queue[Frame] | None = None
-        self._runner = Runner(machine, journal, self.send)
-        self._runner.refusal = self._refusal
+        self._machine = machine
+        self._journal = journal
+        self._outbox: asyncio.Queue[link.Frame] | None = None
+        self._runner = CallRunner(machine, journal, self.send, self._refusal)
         self._pulls = machine.shared(Pulls)
         self._withheld: set[str] = set()
-        self._wait = FIRST_RETRY_SEC
-        self.capabilities: Collection[str] = set(CAPABILITY_OF_GRANT.values())
-        """What this machine agreed to offer. No hub gets more."""
+        self._backoff = Backoff(FIRST_RETRY_SEC, LONGEST_RETRY_SEC if machine.joined else LONGEST_LOCAL_RETRY_SEC)
+        self.capabilities: Collection[str] = set(link.CAPABILITY_OF_GRANT.values())
+        """This machine agreed to offer these, and no hub gets more."""
         self.trouble = "not yet dialled"
-        """Why the link is down; empty while it is up."""
+        """This says why the connection is down, and is empty while it is up."""
         self.on_change: Callable[[], object] = lambda: None
 
     @property
     def busy(self) -> bool:
         return bool(self._runner.running)
 
-    def send(self, frame: Frame) -> None:
-        """Dropped while the link is down: the hub sends each unanswered call again."""
+    def send(self, frame: link.Frame) -> None:
+        """A frame is dropped while the connection is down, since the hub sends each unanswered call again."""
         if self._outbox is not None:
             self._outbox.put_nowait(frame)
 
     async def hold(self, locate: Callable[[], Awaitable[str]], secret: str) -> None:
-        """Keeps the link up until cancelled or refused. `locate` gives the hub's address, which may change."""
-        longest = LONGEST_RETRY_SEC if self._machine.joined else LONGEST_LOCAL_RETRY_SEC
+        """Stays connected until cancelled or refused. `locate` gives the hub's address, which may change."""
         while True:
             try:
                 await self._dial(await locate(), secret)
             except InvalidStatus as error:
-                if REFUSED_HEADER in error.response.headers:
+                if link.REFUSED_HEADER in error.response.headers:
                     raise Failed(error.response.body.decode(errors="replace").strip()) from None
                 self._report(str(error))
             except (OSError, EOFError, WebSocketException, Undecodable) as error:
                 self._report(str(error) or "the hub did not answer in time")
-            await asyncio.sleep(self._wait * random.uniform(0.5, 1))
-            self._wait = min(self._wait * 1.5, longest)
+            except Failed:
+                raise
+            except Exception as error:  # A frame that can't be handled costs its connection, and not the running calls.
+                self._report(repr(error), error)
+            await asyncio.sleep(self._backoff.next_delay() * random.uniform(0.5, 1))
 
     async def _dial(self, url: str, secret: str) -> None:
         opening = connect(
@@ -98,7 +90,7 @@ class Link:
             additional_headers={"Authorization": f"Bearer {secret}"},
             proxy=True if self._machine.joined and not is_loopback(url) else None,
             compression=None,
-            max_size=MAX_FRAME,
+            max_size=link.MAX_FRAME,
             open_timeout=OPEN_SEC,
             close_timeout=1,
             create_connection=_Socket,
@@ -116,64 +108,63 @@ class Link:
 
     async def _talk(self, socket: ClientConnection) -> None:
         offer = self._offer()
-        await socket.send(encode(Hello(self._machine.name, offer, self._journal.id)))
+        await socket.send(encode(link.Hello(self._machine.name, offer, self._journal.id)))
         async with asyncio.timeout(OPEN_SEC):
             first = decode_frame(await socket.recv(decode=False))
         self._outbox = asyncio.Queue()
-        spawn = self._machine.tasks.spawn
-        helpers = spawn(self._keep_hub_told(offer)), spawn(self._write(socket, self._outbox))
         try:
-            self._receive(first)
-            while True:
-                self._receive(decode_frame(await socket.recv(decode=False)))
+            async with Tasks() as tasks:
+                tasks.supervise(self._send_changed_offers(offer))
+                tasks.supervise(self._write(socket, self._outbox))
+                self._receive(first)
+                while True:
+                    self._receive(decode_frame(await socket.recv(decode=False)))
         finally:
             self._outbox = None
             self._pulls.use(None)
-            for helper in helpers:
-                helper.cancel()
 
-    def _receive(self, frame: Frame) -> None:
+    def _receive(self, frame: link.Frame) -> None:
         match frame:
-            case Run():
+            case link.Run():
                 self._runner.start(frame)
-            case Pulled():
+            case link.Pulled():
                 self._pulls.receive(frame)
-            case Stop():
+            case link.Stop():
                 self._runner.stop(frame.call, frame.reason)
-            case Settled():
+            case link.Settled():
                 self._runner.settle(frame.calls)
-            case Welcome():
-                self._runner.clock_lead, self._runner.journal_since = time.time() - frame.now, frame.journal_since
-                self._wait = FIRST_RETRY_SEC
+            case link.Welcome():
+                self._runner.clock_lead = time.time() - frame.now
+                self._runner.journal_since = frame.journal_since
+                self._backoff.reset()
                 self._pulls.use(self.send)
                 self._report("")
-            case Refused():
+            case link.Refused():
                 raise Failed(frame.reason)
 
-    def _report(self, trouble: str) -> None:
+    def _report(self, trouble: str, crash: Exception | None = None) -> None:
         if trouble != self.trouble:
             self.trouble = trouble
-            log.info("the link is %s", f"down: {trouble}" if trouble else "up")
+            log.info("the hub connection is %s", f"down: {trouble}" if trouble else "up", exc_info=crash)
             self.on_change()
 
-    async def _write(self, socket: ClientConnection, outbox: asyncio.Queue[Frame]) -> None:
-        try:
+    async def _write(self, socket: ClientConnection, outbox: asyncio.Queue[link.Frame]) -> None:
+        with suppress(WebSocketException):  # The reader reports the end, after any refusal that came before it.
             while True:
                 await socket.send(encode(await outbox.get()))
-        except WebSocketException:
-            return
 
-    async def _keep_hub_told(self, told: Offer) -> None:
-        machine = self._machine
+    async def _send_changed_offers(self, sent: Offer) -> None:
         while True:
-            await machine.toolbox.changed.wait()
-            if (offer := self._offer()) != told:
-                self.send(Hello(machine.name, told := offer, self._journal.id))
+            await self._machine.toolbox.changed.wait()
+            if (offer := self._offer()) != sent:
+                self.send(link.Hello(self._machine.name, offer, self._journal.id))
+                sent = offer
 
     def _offer(self) -> Offer:
         self._machine.toolbox.changed.clear()
         offer = self._machine.toolbox.offer(machine_target(self._machine.name))
-        self._withheld = {spec.name for spec in offer.tools if not self._offers(CAPABILITY_OF_GRANT.get(spec.grant))}
+        withheld = {grant for grant, capability in link.CAPABILITY_OF_GRANT.items() if not self._offers(capability)}
+        self._withheld = {spec.name for spec in offer.tools if spec.grant in withheld}
         offer.tools = [spec for spec in offer.tools if spec.name not in self._withheld]
         return offer
 
@@ -181,6 +172,10 @@ class Link:
         return not capability or capability in self.capabilities
 
     def _refusal(self, request: Request[Any]) -> Failure | None:
-        if self._offers(capability_for(request)) and not (type(request) is ToolCall and request.tool in self._withheld):
+        is_withheld = type(request) is ToolCall and request.tool in self._withheld
+        if self._offers(link.capability_for(request)) and not is_withheld:
             return None
         return Failure("refused", f"This machine offers only its {' and '.join(self.capabilities)}. See get_status.")
+
+
+Link = HubConnection

@@ -1,4 +1,4 @@
-"""Which changing calls this machine began, and how they ended, so that none runs twice."""
+"""Records which changing calls this machine began, and how they ended, so that none runs twice."""
 
 import sqlite3
 import time
@@ -21,7 +21,7 @@ class Journal:
             self._prepare()
         except sqlite3.OperationalError:
             raise
-        except sqlite3.DatabaseError:  # Torn by a loss of power, so it held nothing that could be trusted.
+        except sqlite3.DatabaseError:  # A power cut tore the file, so nothing in it can be trusted.
             self._db.close()
             for suffix in ("", "-wal"):
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
@@ -48,7 +48,7 @@ class Journal:
         """)
 
     def find(self, id: str) -> bytes | None:
-        """The reply; empty if the call began and never ended; None if it never began."""
+        """Returns the reply, which is empty if the call began and never ended, or None if it never began."""
         row = self._db.execute("SELECT reply FROM calls WHERE id = ?", (id,)).fetchone()
         return row[0] if row else None
 

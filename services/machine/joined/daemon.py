@@ -1,4 +1,4 @@
-"""The daemon of a joined machine, as its keeper runs it."""
+"""The daemon of a joined machine, as its supervisor runs it."""
 
 import argparse
 import asyncio
@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 from services.lib.config.home import home_dir
@@ -17,38 +18,33 @@ from services.lib.net.gateway_client import GatewayError
 from services.lib.runtime.process import EXIT_SEC, run_until_stopped, start_logging
 from services.lib.tools import Failed, Part, Refused
 from services.machine.daemon.assembly import VERSION, assembled
-from services.machine.daemon.hub_connection import Link
-from services.machine.joined.instance import DAEMON, EXIT_FOR_GOOD, EXIT_TO_UPDATE, KEEPER, lock_of, write_state
+from services.machine.joined.instance import DAEMON, EXIT_FATAL, EXIT_TO_UPDATE, SUPERVISOR, lock_of, write_state
 from services.machine.joined.login import DEFAULT_ROOT, DEFAULTS, Login, check_address, find_hub, serving_login
-from services.machine.joined.options import add_daemon_options
 from services.machine.joined.updates import await_update
 from services.machine.tools.context import Machine
 
-log = logging.getLogger("services.machine.joined.daemon")
+log = logging.getLogger(__name__)
 
 
-class Daemon:
-    def __init__(self, options: argparse.Namespace, login: Login, settings: LiveSettings) -> None:
-        self._options, self._login, self._settings = options, login, settings
-        self._hub, self._has_connected = "", False
-        self.staged = ""
-        """A release that is installed, and should run in place of this one."""
+@dataclass
+class _Daemon:
+    _options: argparse.Namespace
+    _login: Login
+    _settings: LiveSettings
+    _hub: str = ""
+    _has_connected: bool = False
+    staged: str = ""
+    """This release is installed, and should run in place of the present one."""
 
     async def serve(self) -> None:
-        _stop_with_keeper()
+        _stop_with_supervisor()
         machine = Machine(self._options.name, home_dir(), self._settings, joined=True, yolo=self._options.yolo)
         self._describe_offers(machine)
-        async with assembled(machine) as link:
-            link.capabilities = self._login.offers
-            link.on_change = lambda: self._report(link)
-            holding = asyncio.create_task(link.hold(self._locate, self._login.key))
-            updating = asyncio.create_task(await_update(self._login, machine, link))
-            try:
-                done, _ = await asyncio.wait([holding, updating], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                holding.cancel()
-                updating.cancel()
-            self.staged = done.pop().result() or ""
+        async with assembled(machine) as connection:
+            connection.capabilities = self._login.offers
+            connection.on_change = lambda: self._report(connection.trouble)
+            machine.tasks.supervise(connection.hold(self._locate, self._login.key))
+            self.staged = await await_update(self._login, machine, connection)
 
     async def _locate(self) -> str:
         try:
@@ -61,14 +57,14 @@ class Daemon:
         check_address(self._hub, self._login.trusted_network or self._options.trust_network)
         return self._hub
 
-    def _report(self, link: Link) -> None:
-        self._has_connected |= not link.trouble
+    def _report(self, trouble: str) -> None:
+        self._has_connected |= not trouble
         write_state(
             name=self._options.name,
             version=VERSION,
             roots=self._settings.now.files.roots,
             mode=self._settings.now.shell.mode,
-            trouble=link.trouble,
+            trouble=trouble,
             has_connected=self._has_connected,
         )
 
@@ -81,14 +77,19 @@ class Daemon:
         machine.toolbox.put("joined", Part(facts={"offers": offers}, describe=describe))
 
 
-def _stop_with_keeper() -> None:
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+def _stop_with_supervisor() -> None:
+    """The supervisor holds the other end of stdin, which closes when it dies or wants this process to stop."""
+    task = asyncio.current_task()
     assert task
+
+    def cancel_once() -> None:
+        if not task.cancelling():
+            task.cancel()
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
+        if not task.get_loop().is_closed():
+            task.get_loop().call_soon_threadsafe(cancel_once)
         threading.Event().wait(EXIT_SEC)
         os._exit(0)
 
@@ -105,24 +106,19 @@ def _settings(roots: list[str] | None) -> LiveSettings:
     return settings
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser()
-    add_daemon_options(parser)
-    options = parser.parse_args()
-    start_logging(KEEPER, home_dir())
+def run(options: argparse.Namespace) -> int:
+    """Returns the exit code, which tells the supervisor what to do next."""
+    start_logging(SUPERVISOR, home_dir())
     try:
-        with lock_of(DAEMON):  # One whose keeper was killed may still be stopping.
+        with lock_of(DAEMON):  # A daemon whose supervisor was killed may still be stopping.
             settings = _settings(options.root)
-            daemon = Daemon(options, serving_login(), settings)
+            daemon = _Daemon(options, serving_login(), settings)
             run_until_stopped(daemon.serve, settings.follow)
     except (Failed, ConfigError, GatewayError) as error:
         log.error("Stopped: %s", error)
         write_state(fatal=str(error))
-        return EXIT_FOR_GOOD
+        return EXIT_FATAL
     if daemon.staged:
         write_state(staged=daemon.staged)
-    return EXIT_TO_UPDATE if daemon.staged else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        return EXIT_TO_UPDATE
+    return 0

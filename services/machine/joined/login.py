@@ -15,7 +15,7 @@ from services.lib.tools import Invalid, Refused
 
 DEFAULT_ROOT = "~/hawser-transfer"
 DEFAULTS = {"files": {"roots": [DEFAULT_ROOT]}, "shell": {"mode": "ask"}}
-"""A joined machine's settings, where they differ from a bridge's."""
+"""A joined machine's settings differ from a bridge's in these."""
 ASK_SEC = 15
 HOW_TO_JOIN = (
     "On the bridge, run `hawser key create --label NAME --enable-shell --enable-files`, "
@@ -40,7 +40,7 @@ class Login(msgspec.Struct):
 
 
 def serving_login() -> Login:
-    """The login, if a daemon can serve with it."""
+    """Returns the login, if a daemon can serve with it."""
     if not (saved := saved_login()):
         raise Refused(f"This machine has not logged in to a bridge. {HOW_TO_JOIN}")
     try:
@@ -68,7 +68,7 @@ def check_address(url: str, trusted_network: bool) -> None:
 
 
 def no_answer(gateway: str, error: GatewayError) -> str:
-    """What to try when a login finds nobody at the bridge's address."""
+    """Says what to try when a login finds nobody at the bridge's address."""
     if is_loopback(gateway):
         return (
             f"Nothing answers at {gateway}, which is this machine itself. If the bridge is elsewhere, give its address "
@@ -81,7 +81,7 @@ def no_answer(gateway: str, error: GatewayError) -> str:
 
 
 def hub_address(gateway: str, url: str, port: int) -> str:
-    """Where to dial, given what the gateway says of the hub."""
+    """Returns where to dial, given what the gateway says of the hub."""
     parts = urlsplit(gateway)
     if not url and parts.scheme == "https":  # The hub speaks no TLS, so the proxy in front must route its path.
         url = gateway
@@ -92,14 +92,14 @@ def hub_address(gateway: str, url: str, port: int) -> str:
 
 def find_hub(login: Login) -> str:
     try:
-        told = login.agent().rest("GET", "/api/hub")
-        return hub_address(login.gateway, str(told["url"]), int(told["port"]))
+        answer = login.agent().rest("GET", "/api/hub")
+        return hub_address(login.gateway, str(answer["url"]), int(answer["port"]))
     except ValueError, KeyError, TypeError:
         raise GatewayError(f"What answers at {login.gateway} is not the bridge.") from None
 
 
 def machine_name(asked: str | None, label: str) -> str:
-    """The name that was asked for, or else one made from the key's label or the host's name."""
+    """Returns the name that was asked for, or else one made from the key's label or the host's name."""
     if asked is not None:
         if asked.lower() == LOCAL or not MACHINE_NAME.fullmatch(asked.lower()):
             raise Invalid("A machine's name is 1 to 40 letters, digits, dots, dashes or underscores, and not 'local'.")

@@ -9,11 +9,11 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     add("--name", metavar="N", help="what agents call this machine (the key's label)")
     add("--root", action="append", metavar="DIR", help="a folder for agents; repeatable (~/hawser-transfer)")
     add("--yolo", action="store_true", help="open every path but the protected and sensitive ones")
-    add("--trust-network", action="store_true", help="allow a link without encryption beyond loopback")
+    add("--trust-network", action="store_true", help="allow a connection without encryption beyond loopback")
 
 
 def daemon_flags(args: argparse.Namespace) -> list[str]:
-    """The options again as flags, once it is clear that a daemon could start on them."""
+    """Turns the options back into flags, once it is clear that a daemon could start on them."""
     from services.lib.tools import Invalid
     from services.machine.joined.login import check_address, machine_name, serving_login
 
@@ -24,4 +24,5 @@ def daemon_flags(args: argparse.Namespace) -> list[str]:
         if not os.path.isdir(root):
             raise Invalid(f"The root {root} is not a folder. Make it, or name another with --root.")
         flags.append(f"--root={root}")
-    return flags + ["--yolo"] * args.yolo + ["--trust-network"] * args.trust_network
+    switches = {"--yolo": args.yolo, "--trust-network": args.trust_network}
+    return flags + [flag for flag, is_on in switches.items() if is_on]

@@ -14,13 +14,13 @@ AGENT = "dev.hawser.agent-shell"
 class Service(NamedTuple):
     path: Path
     content: bytes
-    prepare: list[list[str]]
-    start: list[list[str]]
-    stop: list[list[str]]
+    start: list[str]
+    stop: list[str]
+    prepare: list[str] | None = None
 
 
 def start_detached(command: list[str], log: IO[bytes]) -> subprocess.Popen[bytes]:
-    """A process that outlives this terminal."""
+    """Starts a process that outlives this terminal."""
     flags = 0
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
@@ -33,16 +33,17 @@ def user_service(command: list[str], variables: dict[str, str]) -> Service:
     if sys.platform == "win32":
         raise OSError("Windows has no user services. Have Task Scheduler run `hawser agent-shell` at log-on.")
     if sys.platform == "darwin":
-        path, domain = Path.home() / "Library" / "LaunchAgents" / f"{AGENT}.plist", f"gui/{os.getuid()}"
-        start, stop = ["launchctl", "bootstrap", domain, str(path)], ["launchctl", "bootout", f"{domain}/{AGENT}"]
-        return Service(path, launchd_agent(command, variables), [], [start], [stop])
+        path = Path.home() / "Library" / "LaunchAgents" / f"{AGENT}.plist"
+        domain = f"gui/{os.getuid()}"
+        start = ["launchctl", "bootstrap", domain, str(path)]
+        return Service(path, launchd_agent(command, variables), start, ["launchctl", "bootout", f"{domain}/{AGENT}"])
     path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user", UNIT)
-    actions = (["daemon-reload"], ["enable", "--now", UNIT], ["disable", "--now", UNIT])
-    return Service(path, systemd_unit(command, variables), *([["systemctl", "--user", *each]] for each in actions))
+    start, stop = (["systemctl", "--user", action, "--now", UNIT] for action in ("enable", "disable"))
+    return Service(path, systemd_unit(command, variables), start, stop, ["systemctl", "--user", "daemon-reload"])
 
 
 def systemd_unit(command: list[str], variables: dict[str, str]) -> bytes:
-    # The keeper restarts a daemon that crashed. Where it exits by itself, as on revocation, it must stay down.
+    # The supervisor restarts a daemon that crashed. Where it exits by itself, as on revocation, it must stay down.
     lines = [
         "[Unit]",
         "Description=Hawser: this machine's daemon",
@@ -66,13 +67,5 @@ def _quoted(word: str) -> str:
 
 
 def launchd_agent(command: list[str], variables: dict[str, str]) -> bytes:
-    return plistlib.dumps(
-        {
-            "Label": AGENT,
-            "ProgramArguments": command,
-            "EnvironmentVariables": variables,
-            "WorkingDirectory": str(Path.home()),
-            "RunAtLoad": True,
-            "KeepAlive": {"Crashed": True},
-        }
-    )
+    program = {"ProgramArguments": command, "EnvironmentVariables": variables, "WorkingDirectory": str(Path.home())}
+    return plistlib.dumps({"Label": AGENT, "RunAtLoad": True, "KeepAlive": {"Crashed": True}} | program)

@@ -15,7 +15,7 @@ from bus_schema.link import LINK_PATH
 from services.lib.config.home import home_dir
 from services.lib.config.live import LiveSettings
 from services.lib.net import heartbeat
-from services.machine.daemon import hub_connection as link_module
+from services.machine.daemon import hub_connection
 from services.machine.daemon.assembly import assembled
 from services.machine.tools.context import Machine
 from tests.support.machines import Line
@@ -120,17 +120,17 @@ def test_a_transfer_crosses_between_replicas(bridge, new_machine, line):
 
 
 @asynccontextmanager
-async def daemon_here(port, key, root):
+async def daemon_here(port, key, root, name="sleeper"):
     """In this process, so that its waits can be shortened."""
 
     async def locate():
         return f"ws://127.0.0.1:{port}{LINK_PATH}"
 
     settings = LiveSettings(UNASKED | {"files": {"roots": [str(root)]}})
-    async with assembled(Machine("sleeper", home_dir(), settings, joined=True)) as link:
-        holding = asyncio.create_task(link.hold(locate, key))
+    async with assembled(Machine(name, home_dir(), settings, joined=True)) as connection:
+        holding = asyncio.create_task(connection.hold(locate, key))
         try:
-            yield link
+            yield connection
         finally:
             holding.cancel()
 
@@ -150,6 +150,18 @@ async def test_a_line_that_went_dead_is_noticed_and_the_call_completes_once(brid
     assert (tmp_path / "ran").read_text() == "ran\n" and line.accepted > 1
 
 
+async def test_a_crash_in_a_loop_of_the_connection_costs_only_that_connection(bridge, line, tmp_path):
+    async def crash(self, offer):
+        monkeypatch.undo()
+        raise RuntimeError("a bug")
+
+    key = bridge.key("--enable-shell")["key"]
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(hub_connection.HubConnection, "_send_changed_offers", crash)
+        async with daemon_here(line.port, key, tmp_path, "crasher") as connection:
+            await eventually(lambda: line.accepted > 1 and not connection.trouble)
+
+
 BAD_REDIRECTS = {"redirects nowhere": "Location: http://[broken", "redirects twice": "Location: /a\r\nLocation: /b"}
 
 
@@ -157,7 +169,7 @@ BAD_REDIRECTS = {"redirects nowhere": "Location: http://[broken", "redirects twi
 async def test_a_hub_that_never_answers_or_a_portal_that_refuses_is_dialled_again(tmp_path, monkeypatch, peer):
     dials = []
     if peer == "is silent":
-        monkeypatch.setattr(link_module, "OPEN_SEC", 0.1)
+        monkeypatch.setattr(hub_connection, "OPEN_SEC", 0.1)
 
     async def greet(reader, writer):
         dials.append(writer)
@@ -171,8 +183,8 @@ async def test_a_hub_that_never_answers_or_a_portal_that_refuses_is_dialled_agai
             writer.write(b"HTTP/1.1 401 Log in to the hotel first\r\nContent-Length: 0\r\n\r\n")
 
     server = await asyncio.start_server(greet, "127.0.0.1", 0)
-    async with daemon_here(server.sockets[0].getsockname()[1], "key", tmp_path) as link:
+    async with daemon_here(server.sockets[0].getsockname()[1], "key", tmp_path) as connection:
         await eventually(lambda: len(dials) > 3)
-        assert link.trouble
+        assert connection.trouble
     for each in (server, *dials):
         each.close()

@@ -110,10 +110,10 @@ def test_one_daemon_runs_in_the_background_outlives_a_crash_and_stops(bridge, ne
         assert f"Connected as {machine.name}" in machine.cli("agent-shell").stdout
         for flags in ((), ("--foreground",)):
             assert "running already" in machine.cli("agent-shell", *flags, check=False).stderr
-        keeper = psutil.Process(json.loads(machine.cli("whoami", "--json").stdout)["daemon"]["pid"])
-        keeper.children()[0].kill()
+        supervisor = psutil.Process(json.loads(machine.cli("whoami", "--json").stdout)["daemon"]["pid"])
+        supervisor.children()[0].kill()
         wait_until(lambda: len(bridge.records(target=f"machine:{machine.name}", outcome="connected")) == 2)
-        (daemon,) = keeper.children()
+        (daemon,) = supervisor.children()
     finally:
         stopped = machine.cli("agent-shell-stop")
     assert stopped.stdout == "Stopped.\n"
@@ -122,10 +122,17 @@ def test_one_daemon_runs_in_the_background_outlives_a_crash_and_stops(bridge, ne
     wait_until(lambda: f"Machine {machine.name} is away" in bridge.call("get_status"))
 
 
+def test_the_daemon_does_not_outlive_a_killed_supervisor(bridge, new_machine):
+    machine = new_machine(bridge).join()
+    daemon = machine.daemon
+    machine.process.kill()
+    wait_until(lambda: not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE)
+
+
 def test_the_daemon_and_the_client_commands_need_nothing_of_the_bridge():
     script = """
 import sys
-import services.machine.joined.daemon, services.machine.joined.supervisor
+import services.cli.join.daemon, services.machine.joined.supervisor
 import services.machine.joined.platforms, services.lib.releases.signed
 from services.cli.main import build_parser
 build_parser(["login", "logout", "whoami", "agent-shell", "agent-shell-stop", "service", "call"])

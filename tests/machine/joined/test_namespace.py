@@ -141,11 +141,11 @@ def test_a_machine_that_accepts_no_connection_serves_everything(new_bridge, new_
         assert filecmp.cmp(machine.root / "big", machine.root / "back", shallow=False)
         for path in (machine.root / "big", machine.root / "back", bridge.root / "uploads" / "big"):
             path.unlink()
-        daemon, keeper = (
+        daemon, supervisor = (
             int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text())[1]) >> 10
             for each in (machine.daemon, machine.process)
         )
-        print(f"both ways in {took:.1f} s; at their peaks the daemon had {daemon} MiB and its keeper {keeper}")
+        print(f"both ways in {took:.1f} s; at their peaks the daemon had {daemon} MiB and its supervisor {supervisor}")
         assert daemon < 100
         if FULL_SIZE:
             update(bridge, machine)

@@ -1,15 +1,9 @@
-"""Signed updates and the installer.
-
-So that no package index is needed, the wheels here require nothing, and find the dependencies where the tests do.
-"""
+"""Signed updates and the installer."""
 
 import asyncio
-import io
 import os
-import re
-import site
 import subprocess
-import zipfile
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,28 +16,19 @@ from services.gateway.http.routes import install
 from services.lib.config.home import home_dir
 from services.lib.config.live import LiveSettings
 from services.lib.releases import signed
-from services.lib.releases.installed import Shelf, is_newer
+from services.lib.releases.installed import InstalledReleases, is_newer
 from services.lib.releases.installer import default_home
 from services.lib.releases.wheel import own_pins, own_wheel, pack, read_wheel
 from services.lib.tools import Refused
 from services.machine.joined import updates
 from services.machine.joined.login import Login
 from services.machine.tools.context import Machine
+from tests.machine.joined.wheels import publish, wheel_of
 from tests.support.system import eventually, need, wait_until
 
 PRIVATE = signed.new_private_key()
 PUBLIC = signed.public_key(PRIVATE)
 SIGNED = signed.sign(signed.Release("1.2", b"wheel", "pins"), PRIVATE)
-
-
-def wheel_of(version, changes=None):
-    with zipfile.ZipFile(io.BytesIO(own_wheel())) as archive:
-        files = {re.sub(r"-[^/]+\.dist", f"-{version}.dist", name): archive.read(name) for name in archive.namelist()}
-    info = f"hawser_bridge-{version}.dist-info"
-    del files[f"{info}/RECORD"]
-    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: hawser-bridge\nVersion: {version}\n".encode()
-    files["dependencies.pth"] = "\n".join(site.getsitepackages()).encode()
-    return pack(files | (changes or {}), info)
 
 
 @given(st.integers(0, len(SIGNED) - 1), st.integers(1, 255))
@@ -68,6 +53,12 @@ def test_the_bridge_packs_itself_with_the_versions_that_it_runs_on():
 def test_the_installer_knows_the_home_before_its_dependencies_are_there(monkeypatch):
     monkeypatch.delenv("HAWSER_HOME")
     assert default_home().resolve() == home_dir()
+
+
+def test_the_installer_runs_on_the_standard_library_alone(tmp_path):
+    (tmp_path / "hawser.zip").write_bytes(own_wheel())
+    script = "import sys; sys.path.insert(0, 'hawser.zip'); import services.lib.releases.installer"
+    subprocess.run([sys.executable, "-I", "-S", "-c", script], cwd=tmp_path, check=True)
 
 
 def test_the_installer_needs_no_key_and_holds_nothing_of_the_request(bridge):
@@ -108,42 +99,36 @@ def test_the_installer_takes_other_versions_where_those_of_the_bridge_do_not_fit
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
     monkeypatch.setenv("UV_OFFLINE", "1")
     metadata = b"Metadata-Version: 2.1\nName: hawser-bridge\nVersion: 7\nRequires-Dist: dependency\n"
-    shelf = Shelf(home_dir())
-    shelf.install("7", "7", wheel_of("7", {"hawser_bridge-7.dist-info/METADATA": metadata}), "dependency==2\n")
-    assert list(Path(shelf.python("7")).parents[1].glob(f"lib/*/site-packages/{info}"))
+    releases = InstalledReleases(home_dir())
+    releases.install("7", "7", wheel_of("7", {"hawser_bridge-7.dist-info/METADATA": metadata}), "dependency==2\n")
+    assert list(Path(releases.python("7")).parents[1].glob(f"lib/*/site-packages/{info}"))
 
 
 async def test_an_update_waits_for_running_jobs_and_needs_a_pinned_key(monkeypatch):
     monkeypatch.setattr(updates._Updater, "stage", lambda self: "2")
     monkeypatch.setattr(updates, "POLL_SEC", 0)
-    machine, link = Machine("m", home_dir(), LiveSettings()), SimpleNamespace(trouble="", busy=True)
+    machine = Machine("m", home_dir(), LiveSettings())
+    hub = SimpleNamespace(trouble="", busy=True)
     unpinned, pinned = (
-        asyncio.create_task(updates.await_update(Login("", "", release_key=key), machine, link)) for key in ("", PUBLIC)
+        asyncio.create_task(updates.await_update(Login("", "", release_key=key), machine, hub)) for key in ("", PUBLIC)
     )
     await eventually(lambda: machine.toolbox.offer("").warnings)
     for _ in range(10 * updates.QUIET_POLLS):
         await asyncio.sleep(0)
     assert not pinned.done()
-    link.busy = False
+    hub.busy = False
     assert await pinned == "2" and unpinned.cancel()
 
 
 @pytest.fixture(scope="module")
 def key_file(bridge):
     bridge.cli("release", "keygen", bridge.base / "release.key")
-    (bridge.base / "none.txt").touch()
     return bridge.base / "release.key"
 
 
 def put(bridge, data):
     """As whoever took the bridge could."""
     (bridge.home / "published" / "release").write_bytes(data)
-
-
-def publish(bridge, key_file, wheel, *flags, **options):
-    (bridge.base / "new.whl").write_bytes(wheel)
-    words = (bridge.base / "new.whl", "--key", key_file, "--requirements", bridge.base / "none.txt", *flags)
-    return bridge.cli("release", "publish", *words, **options)
 
 
 def test_publishing_refuses_what_machines_would(bridge, key_file):

@@ -14,8 +14,9 @@ from services.lib.releases.wheel import NAME, own_pins, own_wheel
 
 
 def installer() -> tuple[bytes, str]:
-    """The script and its tag."""
-    wheel, pins = own_wheel(), own_pins().encode()
+    """Returns the script and its ETag."""
+    wheel = own_wheel()
+    pins = own_pins().encode()
     tag = hashlib.sha256(wheel + pins).hexdigest()[:16]
     script = resources.files("services.lib.releases").joinpath("install.sh").read_bytes()
     values = {"VERSION": metadata.version(NAME).encode(), "TAG": tag.encode()}
@@ -32,7 +33,9 @@ def tagged(content: bytes, tag: str, if_none_match: str, media_type: str) -> Res
 
 
 def router(gateway: Gateway) -> APIRouter:
-    routes, built, building = APIRouter(), functools.cache(installer), asyncio.Lock()
+    routes = APIRouter()
+    built = functools.cache(installer)
+    building = asyncio.Lock()
 
     @routes.head("/install/cli", include_in_schema=False)
     @routes.get("/install/cli")

@@ -1,0 +1,1 @@
+"""Holds the entry point of a joined daemon, at the path that supervisors know."""
