@@ -24,14 +24,8 @@ CAPABILITY_OF_GRANT = {
     **dict.fromkeys(("shell", "tools", "servers", "web"), "shell"),
 }
 """What a machine's key must let it offer, for it to serve the tools of a grant."""
-BUILT_IN_TOOLS = {
-    **dict.fromkeys(("list_files", "read_file", "search_files", "file_info"), "read"),
-    **dict.fromkeys(("write_file", "edit_file", "move_path", "delete_file", "undo_change"), "write"),
-    **dict.fromkeys(("local_shell", "run_powershell"), "shell"),
-    **dict.fromkeys(("list_skills", "read_skill"), "skills"),
-    **dict.fromkeys(("web_search", "fetch_page"), "web"),
-}
-"""A joined machine may serve these, each under its grant, even while the bridge's own machine does not."""
+BUILT_IN = "built_in"
+"""This extra of a machine's offer maps its built-in tools to their grants, those that are switched off too."""
 
 
 def capability_for(request: Request[Any]) -> str:

@@ -145,7 +145,7 @@ def messages():
     for title, base in kinds.items():
         rows = [
             (
-                f"`{each.__name__}`",
+                f"`{each.__struct_config__.tag}`",
                 f"`{each.__module__.partition('.')[2]}`",
                 ", ".join(f"`{field}`" for field in each.__struct_fields__),
                 " ".join((each.__doc__ or "").split()),

@@ -32,7 +32,7 @@ from scripts.faults.hosts import SITE, STANDBYS, WORKERS, Hosts
 from services.lib.bus import Bus, Catalogue
 from services.lib.config.live import LiveSettings
 from services.lib.tools import Args, Call, Failed, Part, bind, tool
-from services.machine.daemon.hub_connection import Link
+from services.machine.daemon.hub_connection import HubConnection
 from services.machine.daemon.journal import Journal
 from services.machine.tools.context import Machine
 from tests.support.bridge import HAWSER
@@ -73,7 +73,7 @@ class Fleet:
     async def machine(self, name, settings):
         machine = Machine(name, self.hosts.base, settings, joined=True)
         machine.toolbox.put("marks", Part(bind(self.happened, write_file)))
-        self.links.append(link := Link(machine, Journal(Path(":memory:"))))
+        self.links.append(link := HubConnection(machine, Journal(Path(":memory:"))))
 
         async def locate():
             return SITE.replace("http", "ws") + LINK_PATH

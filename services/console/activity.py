@@ -13,7 +13,7 @@ from bus_schema.keys import ListKeys
 from bus_schema.streams import GATEWAY
 from services.console.context import Console
 from services.lib.bus import Bus, audit_feed
-from services.lib.bus.audit_feed import BATCH, START, Feed, placed
+from services.lib.bus.audit_feed import BATCH, START, Feed, as_logged_record
 from services.lib.jobs import recent_jobs
 from services.lib.tools import Failed, Invalid
 
@@ -43,7 +43,7 @@ async def recent(console: Console, _: object) -> dict[str, Any]:
     """Gives the newest records, oldest first, and the entry from which `news` goes on."""
     bus = console.bus
     entries = await audit_feed.newest(bus, RECENT)
-    records = [placed(entry) for entry in entries]
+    records = [as_logged_record(entry) for entry in entries]
     more = True
     if len(entries) < RECENT:  # The stream's tail is short, or Redis is new.
         with suppress(Failed):
@@ -61,7 +61,7 @@ async def news(console: Console, position: Position) -> dict[str, Any]:
     await asyncio.sleep(GATHER_SEC if position.gather else 0)
     async with Feed(console.bus, position.after) as feed:
         entries = await console.changes.read(feed, position.versions)
-    records = list(map(placed, entries or ()))
+    records = list(map(as_logged_record, entries or ()))
     versions = console.changes.versions
     return {"records": records, "gap": entries is None, "behind": len(records) == BATCH, "versions": versions}
 

@@ -2,7 +2,7 @@
 
 import re
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
@@ -11,7 +11,7 @@ from bus_schema.base import Reply, Request
 from bus_schema.calls import Failure, Image, NeedsApproval, ToolCall
 from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.keys import Sealed, Secret
-from bus_schema.link import BUILT_IN_TOOLS, CAPABILITY_OF_GRANT
+from bus_schema.link import BUILT_IN, CAPABILITY_OF_GRANT
 from bus_schema.mcp import SERVERS
 from bus_schema.streams import machine_name
 from services.lib.runtime.text import one_line, visible
@@ -51,12 +51,19 @@ class _Definition(msgspec.Struct):
     _meta: dict[str, Any] | None = None
 
 
-def own_tools(offers: Iterable[Offer]) -> dict[str, tuple[str, ToolSpec]]:
-    """Maps the tools of the bridge's workers and of its own machine from name to target and spec."""
-    return {spec.name: (offer.target, spec) for offer in offers for spec in offer.tools}
+class OwnTools(msgspec.Struct):
+    """What the bridge's workers and its own machine say of their tools. A joined machine is judged by it."""
+
+    served: dict[str, tuple[str, ToolSpec]] = {}  # the target and the spec, by name
+    built_in: dict[str, str] = {}  # the grant, by name
 
 
-def vet_offer(offer: Offer, capabilities: Collection[str], own: dict[str, tuple[str, ToolSpec]]) -> Offer:
+def own_tools(offers: Collection[Offer]) -> OwnTools:
+    served = {spec.name: (offer.target, spec) for offer in offers for spec in offer.tools}
+    return OwnTools(served, {**offer.extras.get(BUILT_IN, {}) for offer in offers})
+
+
+def vet_offer(offer: Offer, capabilities: Collection[str], own: OwnTools) -> Offer:
     tools: dict[str, ToolSpec] = {}
     warnings = [f"Only its first {MAX_TOOLS} tools are served."] if len(offer.tools) > MAX_TOOLS else []
     for spec in offer.tools[:MAX_TOOLS]:
@@ -75,13 +82,13 @@ def vet_offer(offer: Offer, capabilities: Collection[str], own: dict[str, tuple[
     )
 
 
-def _vet_tool(spec: ToolSpec, own: dict[str, tuple[str, ToolSpec]]) -> ToolSpec:
-    target, ours = own.get(spec.name, ("", None))
+def _vet_tool(spec: ToolSpec, own: OwnTools) -> ToolSpec:
+    target, ours = own.served.get(spec.name, ("", None))
     if ours and not (ours.grant == spec.grant and (machine_name(target) or (ours.server and spec.server))):
         raise ValueError("the bridge has a tool of that name")
     if ours and ours.grant not in OWN_GRANTS:
         return ours
-    if BUILT_IN_TOOLS.get(spec.name) != (None if spec.grant in OWN_GRANTS else spec.grant):
+    if own.built_in.get(spec.name) != (None if spec.grant in OWN_GRANTS else spec.grant):
         raise ValueError("it is not the built-in tool that it claims to be")
     if not TOOL_NAME.fullmatch(spec.name) or len(spec.server) > 64:
         raise ValueError("a name is 1 to 64 letters, digits, dots, dashes and underscores")

@@ -52,6 +52,7 @@ def test_a_dev_container_gets_the_declared_tools_and_the_flags(bridge):
 
 
 @pytest.mark.parametrize(("name", "kind"), [("claude-code", ClaudeCode), ("codex", Codex)])
+@pytest.mark.serial
 def test_the_command_works_as_pasted_in_the_real_client(bridge, name, kind):
     (bridge.root / "note.txt").write_text("pasted and read")
     (line,) = [line for line in bridge.cli("connect", name).stdout.splitlines() if " mcp add " in line]
@@ -60,6 +61,7 @@ def test_the_command_works_as_pasted_in_the_real_client(bridge, name, kind):
     assert "pasted and read" in client.run([("read_file", {"path": "note.txt"})])[0]
 
 
+@pytest.mark.serial
 def test_codexs_toml_works_as_pasted(bridge):
     (bridge.root / "note.txt").write_text("pasted and read")
     client = Codex(bridge)
@@ -68,6 +70,7 @@ def test_codexs_toml_works_as_pasted(bridge):
     assert "pasted and read" in client.run([("read_file", {"path": "note.txt"})])[0]
 
 
+@pytest.mark.serial
 def test_claude_desktops_settings_work_as_pasted_in_the_inspector(bridge):
     (bridge.root / "note.txt").write_text("pasted and read")
     client = type("Inspector", (RealClient,), {"program": "mcp-inspector"})(bridge)

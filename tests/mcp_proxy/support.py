@@ -33,8 +33,8 @@ def messages_of(response):
     return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
 
 
-class Wire:
-    """`async with Wire(bridge, revision) as wire`: by POST alone."""
+class RawClient:
+    """`async with RawClient(bridge, revision) as client`: by POST alone."""
 
     def __init__(self, bridge, revision="2025-06-18", key=None, capabilities=None):
         self.revision, self.capabilities = revision, capabilities or {}

@@ -15,7 +15,7 @@ import pytest
 from mcp import types
 
 from bus_schema.mcp_protocol import STATELESS_REVISION
-from tests.mcp_proxy.support import SERVERS, Wire, fixture, wait_for_tools
+from tests.mcp_proxy.support import SERVERS, RawClient, fixture, wait_for_tools
 from tests.support.machines import JoinedMachine, Line
 from tests.support.system import eventually, free_port, wait_until
 
@@ -85,8 +85,8 @@ async def test_a_server_gets_only_its_own_environment_and_secrets_stay_out_of_re
     assert (seen["LICENCE"], seen["PLACE"], seen["MODE"]) == (LICENCE, f"{bridge.user}/data", "fast")
     assert seen.keys() - {"LC_CTYPE"} == {"HOME", "PATH", "cwd", *env}
     assert not seen["cwd"].startswith(str(bridge.root))
-    async with Wire(bridge) as wire:
-        assert (await wire.call("mcp__u__refuse"))["error"]["message"] == "no good: [redacted]"
+    async with RawClient(bridge) as raw_client:
+        assert (await raw_client.call("mcp__u__refuse"))["error"]["message"] == "no good: [redacted]"
     await eventually(lambda: bridge.records(kind="server", tool="crash", outcome="failed"))
     status = bridge.call("agent_list_servers")
     assert "no licence for [redacted]" in status and "needs the variable UNSET" in status
@@ -125,8 +125,8 @@ async def check_that_waiting_calls_are_cancelled(bridge, line):
 
     key = bridge.key()
     for server, secret in (("u", key["key"]), ("second", bridge.own_key)):
-        async with Wire(bridge, STATELESS_REVISION, secret, {"elicitation": {}}) as wire:
-            assert "inputRequests" in (await wire.call(f"mcp__{server}__ask", machine="laptop"))["result"]
+        async with RawClient(bridge, STATELESS_REVISION, secret, {"elicitation": {}}) as raw_client:
+            assert "inputRequests" in (await raw_client.call(f"mcp__{server}__ask", machine="laptop"))["result"]
     bridge.cli("key", "revoke", key["id"])
     wait_until(lambda: is_cancelled("u"))
     assert not is_cancelled("second")
@@ -161,9 +161,9 @@ async def test_a_joined_machine_hosts_its_own_servers(new_bridge, tmp_path):
             schema = bridge.tools()[f"mcp__u__{place.strip('$')}"]["inputSchema"]
             assert schema["properties"].keys() == {"p", "machine"}
             assert schema["properties"]["p"] == {"$ref": f"#/{place}/P"} and "P" in schema[place]
-        async with Wire(bridge, STATELESS_REVISION, capabilities={"elicitation": {}}) as wire:
-            assert "contents" in (await wire.ask("resources/read", {"uri": "test://static-text"}))["result"]
-            assert "inputRequests" in (await wire.call("mcp__far__test_elicitation", message="Who?"))["result"]
+        async with RawClient(bridge, STATELESS_REVISION, capabilities={"elicitation": {}}) as raw_client:
+            assert "contents" in (await raw_client.ask("resources/read", {"uri": "test://static-text"}))["result"]
+            assert "inputRequests" in (await raw_client.call("mcp__far__test_elicitation", message="Who?"))["result"]
         wait_until(lambda: bridge.records(kind="server", target="machine:laptop", tool="far", outcome="ready"))
         await check_that_waiting_calls_are_cancelled(bridge, line)
         doomed = family(pid)

@@ -9,7 +9,7 @@ from mcp import Client, MCPError, types
 from mcp.client.sse import sse_client
 
 from bus_schema.mcp_protocol import META, STATELESS_REVISION
-from tests.mcp_proxy.support import Wire, fixture, messages_of, wait_for_tools
+from tests.mcp_proxy.support import RawClient, fixture, messages_of, wait_for_tools
 from tests.support.system import eventually
 
 SETTINGS = {
@@ -57,8 +57,8 @@ async def test_a_client_of_the_first_transport_is_served(bridge):
 
 @ERAS
 async def test_a_client_that_cannot_answer_is_not_asked(bridge, revision):
-    async with Wire(bridge, revision) as wire:
-        answers = json.loads(await wire.text("mcp__u__ask"))
+    async with RawClient(bridge, revision) as raw_client:
+        answers = json.loads(await raw_client.text("mcp__u__ask"))
     assert all("does not support" in answer["error"]["message"] for answer in answers)
 
 
@@ -75,8 +75,8 @@ async def test_a_client_that_refuses_a_question_ends_the_call(bridge):
 async def test_only_its_own_caller_can_go_on_with_a_call(bridge):
     other = bridge.key()["key"]
     async with (
-        Wire(bridge, STATELESS_REVISION, capabilities={"elicitation": {}}) as own,
-        Wire(bridge, STATELESS_REVISION, other) as thief,
+        RawClient(bridge, STATELESS_REVISION, capabilities={"elicitation": {}}) as own,
+        RawClient(bridge, STATELESS_REVISION, other) as thief,
     ):
         asked = (await own.call("mcp__u__ask"))["result"]
         answers = {name: {"action": "decline"} for name in asked["inputRequests"]}
@@ -89,12 +89,15 @@ async def test_only_its_own_caller_can_go_on_with_a_call(bridge):
 async def test_what_cannot_be_tied_to_one_call_reaches_nobody(bridge, tmp_path):
     mine, theirs = tmp_path / "mine", tmp_path / "theirs"
     other = bridge.key()["key"]
-    async with Wire(bridge, capabilities=ASKABLE) as one, Wire(bridge, key=other, capabilities=ASKABLE) as two:
+    async with (
+        RawClient(bridge, capabilities=ASKABLE) as one,
+        RawClient(bridge, key=other, capabilities=ASKABLE) as two,
+    ):
 
-        def hold(wire, gate, token, **more):
+        def hold(raw_client, gate, token, **more):
             arguments = {"name": str(gate)} | more
             call = {"name": "mcp__shared__hold", "arguments": arguments, "_meta": {"progressToken": token}}
-            return asyncio.create_task(wire.post("tools/call", call))
+            return asyncio.create_task(raw_client.post("tools/call", call))
 
         asking, waiting = hold(one, mine, "one", ask=True), hold(two, theirs, "two")
         await eventually(lambda: mine.exists() and theirs.exists())
@@ -110,14 +113,14 @@ async def test_what_cannot_be_tied_to_one_call_reaches_nobody(bridge, tmp_path):
 async def test_a_question_from_a_call_that_was_given_up_does_not_reach_the_next_caller(bridge, tmp_path):
     gate, last = tmp_path / "gate", tmp_path / "last"
     async with (
-        Wire(bridge, STATELESS_REVISION, bridge.key()["key"]) as gone,
-        Wire(bridge, STATELESS_REVISION, None, ASKABLE) as wire,
+        RawClient(bridge, STATELESS_REVISION, bridge.key()["key"]) as gone,
+        RawClient(bridge, STATELESS_REVISION, None, ASKABLE) as raw_client,
     ):
         given_up = asyncio.create_task(gone.call("mcp__left__hold", name=str(gate), ask=True))
         await eventually(gate.exists)
         given_up.cancel()
         await eventually(lambda: str(gate) in bridge.call("mcp__left__cancelled"))
-        waiting = asyncio.create_task(wire.call("mcp__left__hold", name=str(last)))
+        waiting = asyncio.create_task(raw_client.call("mcp__left__hold", name=str(last)))
         await eventually(last.exists)
         assert bridge.call("mcp__left__open_gate", name=str(gate)) == "opened"
         assert bridge.call("mcp__left__open_gate", name=str(last)) == "opened"
@@ -126,48 +129,51 @@ async def test_a_question_from_a_call_that_was_given_up_does_not_reach_the_next_
 
 async def test_a_cancellation_in_a_session_reaches_the_server(bridge, tmp_path):
     gate = tmp_path / "gate"
-    async with Wire(bridge) as wire:
-        call = asyncio.create_task(wire.call("mcp__cancelled__hold", name=str(gate)))
+    async with RawClient(bridge) as raw_client:
+        call = asyncio.create_task(raw_client.call("mcp__cancelled__hold", name=str(gate)))
         await eventually(gate.exists)
-        assert (await wire.post("notifications/cancelled", {"requestId": 1}, id=None)).status_code == 202
+        assert (await raw_client.post("notifications/cancelled", {"requestId": 1}, id=None)).status_code == 202
         assert (await call)["error"]["code"] == -32800
     await eventually(lambda: str(gate) in bridge.call("mcp__cancelled__cancelled"))
 
 
 @ERAS
 async def test_a_reply_is_a_stream_only_when_there_is_something_to_tell(bridge, revision):
-    async with Wire(bridge, revision) as wire:
+    async with RawClient(bridge, revision) as raw_client:
         meta = {"progressToken": 0}
         if revision == STATELESS_REVISION:
             meta[f"{META}logLevel"] = "warning"
         else:
-            await wire.ask("logging/setLevel", {"level": "warning"})
-        quiet = await wire.post("tools/call", {"name": "mcp__u__echo", "_meta": meta})
-        log, progress, _ = messages_of(await wire.post("tools/call", {"name": "mcp__u__talk", "_meta": meta}))
-        wire.http.headers["accept"] = "application/json"
-        plain = await wire.post("tools/call", {"name": "mcp__u__talk", "_meta": meta})
+            await raw_client.ask("logging/setLevel", {"level": "warning"})
+        quiet = await raw_client.post("tools/call", {"name": "mcp__u__echo", "_meta": meta})
+        log, progress, _ = messages_of(await raw_client.post("tools/call", {"name": "mcp__u__talk", "_meta": meta}))
+        raw_client.http.headers["accept"] = "application/json"
+        plain = await raw_client.post("tools/call", {"name": "mcp__u__talk", "_meta": meta})
     assert quiet.headers["content-type"] == plain.headers["content-type"] == "application/json"
     assert log["params"] == {"level": "error", "data": "trouble"}
     assert progress["params"]["progressToken"] == 0
 
 
-async def listening(wire, **wanted):
-    if wire.revision == STATELESS_REVISION:
-        events = wire.events(wire.request("subscriptions/listen", {"notifications": wanted}))
+async def listening(raw_client, **wanted):
+    if raw_client.revision == STATELESS_REVISION:
+        events = raw_client.events(raw_client.request("subscriptions/listen", {"notifications": wanted}))
         assert (await anext(events))["params"]["notifications"] == wanted
         return events
-    await wire.ask("tools/list")
+    await raw_client.ask("tools/list")
     for uri in wanted.get("resourceSubscriptions", ()):
-        assert (await wire.ask("resources/subscribe", {"uri": uri}))["result"] == {}
-    return wire.events(wire.http.build_request("GET", "/mcp"))
+        assert (await raw_client.ask("resources/subscribe", {"uri": uri}))["result"] == {}
+    return raw_client.events(raw_client.http.build_request("GET", "/mcp"))
 
 
 @ERAS
 async def test_a_new_tool_is_announced(bridge, revision):
-    async with Wire(bridge, revision) as wire, aclosing(await listening(wire, toolsListChanged=True)) as events:
-        await wire.call("mcp__u__grow", name=revision)
+    async with (
+        RawClient(bridge, revision) as raw_client,
+        aclosing(await listening(raw_client, toolsListChanged=True)) as events,
+    ):
+        await raw_client.call("mcp__u__grow", name=revision)
         assert (await anext(events))["method"] == "notifications/tools/list_changed"
-        assert await wire.text(f"mcp__u__{revision}") == "new"
+        assert await raw_client.text(f"mcp__u__{revision}") == "new"
 
 
 @ERAS
@@ -176,10 +182,10 @@ async def test_a_watched_resource_is_announced(bridge, revision, server):
     uri = "test://watched-resource"
     key = bridge.key("--tools", f"mcp__{server}__*")["key"]
     async with (
-        Wire(bridge, revision, key) as wire,
-        aclosing(await listening(wire, resourceSubscriptions=[uri])) as events,
+        RawClient(bridge, revision, key) as raw_client,
+        aclosing(await listening(raw_client, resourceSubscriptions=[uri])) as events,
     ):
-        await wire.call(f"mcp__{server}__touch", uri=uri)
+        await raw_client.call(f"mcp__{server}__touch", uri=uri)
         event = await anext(events)
     assert (event["method"], event["params"]["uri"]) == ("notifications/resources/updated", uri)
 
@@ -187,8 +193,8 @@ async def test_a_watched_resource_is_announced(bridge, revision, server):
 async def test_an_update_before_a_stream_opens_is_told_though_another_client_heard_it(bridge):
     uri, key = "test://static-text", bridge.key("--tools", "mcp__old__*")["key"]
     async with (
-        Wire(bridge, STATELESS_REVISION, key) as early,
-        Wire(bridge, key=key) as late,
+        RawClient(bridge, STATELESS_REVISION, key) as early,
+        RawClient(bridge, key=key) as late,
         aclosing(await listening(early, resourceSubscriptions=[uri])) as open_events,
         aclosing(await listening(late, resourceSubscriptions=[uri])) as unopened_events,
         asyncio.timeout(30),
@@ -221,34 +227,34 @@ async def test_prompts_resources_and_completion(bridge, mode):
 )
 async def test_prompts_and_resources_obey_a_keys_limits(bridge, allow, limits):
     key = bridge.key(*limits, allow=allow)
-    async with Wire(bridge, STATELESS_REVISION, key["key"]) as wire:
-        listed = (await wire.ask("resources/list"))["result"]
+    async with RawClient(bridge, STATELESS_REVISION, key["key"]) as raw_client:
+        listed = (await raw_client.ask("resources/list"))["result"]
         assert (listed["resources"], listed["cacheScope"]) == ([], "private")
-        assert (await wire.ask("prompts/list"))["result"]["prompts"] == []
-        assert "error" in await wire.ask("resources/read", {"uri": "test://static-text"})
-        assert "error" in await wire.ask("prompts/get", {"name": "mcp__old__test_simple_prompt"})
+        assert (await raw_client.ask("prompts/list"))["result"]["prompts"] == []
+        assert "error" in await raw_client.ask("resources/read", {"uri": "test://static-text"})
+        assert "error" in await raw_client.ask("prompts/get", {"name": "mcp__old__test_simple_prompt"})
     assert len(bridge.records(kind="refusal", key=key["id"])) == 2
 
 
 async def test_a_pause_stops_prompts_and_resources(bridge):
     bridge.cli("pause")
     try:
-        async with Wire(bridge) as wire:
+        async with RawClient(bridge) as raw_client:
             for method, params in [
                 ("resources/list", {}),
                 ("resources/read", {"uri": "test://static-text"}),
                 ("prompts/get", {"name": "mcp__old__test_simple_prompt"}),
             ]:
-                assert "paused" in (await wire.ask(method, params))["error"]["message"]
+                assert "paused" in (await raw_client.ask(method, params))["error"]["message"]
     finally:
         bridge.cli("resume")
 
 
 async def test_revoking_a_key_ends_its_stream_and_its_call_that_waits_for_input(bridge):
     key = bridge.key()
-    async with Wire(bridge, STATELESS_REVISION, key["key"], ASKABLE) as wire:
-        assert "inputRequests" in (await wire.call("mcp__revoked__ask"))["result"]
-        events = await listening(wire, toolsListChanged=True)
+    async with RawClient(bridge, STATELESS_REVISION, key["key"], ASKABLE) as raw_client:
+        assert "inputRequests" in (await raw_client.call("mcp__revoked__ask"))["result"]
+        events = await listening(raw_client, toolsListChanged=True)
         bridge.cli("key", "revoke", key["id"])
         assert [event async for event in events] == []
     await eventually(lambda: bridge.call("mcp__revoked__cancelled") != "[]")

@@ -9,7 +9,7 @@ import pytest
 
 from bus_schema.mcp_protocol import STATELESS_REVISION
 from services.lib.upstreams.messages import MAX_MESSAGE
-from tests.mcp_proxy.support import Wire, fixture, wait_for_tools
+from tests.mcp_proxy.support import RawClient, fixture, wait_for_tools
 from tests.support.system import eventually, wait_until
 
 SETTINGS = {
@@ -55,8 +55,8 @@ def test_a_large_reply_arrives_and_one_past_the_cap_fails_alone(bridge):
 @pytest.mark.parametrize("revision", ["2025-06-18", STATELESS_REVISION])
 async def test_large_structured_content_arrives_unchanged(bridge, revision):
     rows = {"rows": [{"n": number, "name": "é"} for number in range(10_000)]}
-    async with Wire(bridge, revision) as wire:
-        answer = await wire.call("mcp__u__give", result={"content": [], "structuredContent": rows})
+    async with RawClient(bridge, revision) as raw_client:
+        answer = await raw_client.call("mcp__u__give", result={"content": [], "structuredContent": rows})
     assert answer["result"]["structuredContent"] == rows
 
 
@@ -99,7 +99,7 @@ def test_a_dead_server_comes_back_without_a_call(bridge):
 @pytest.mark.parametrize("one_client", [True, False])
 async def test_overlapping_calls_with_one_id_each_get_their_own_answer(bridge, tmp_path, revision, one_client):
     gate = tmp_path / "gate"
-    async with Wire(bridge, revision) as first, Wire(bridge, revision) as other:
+    async with RawClient(bridge, revision) as first, RawClient(bridge, revision) as other:
         second = first if one_client else other
         slow = asyncio.create_task(first.text("mcp__u__hold", name=str(gate)))
         await eventually(gate.exists)
@@ -109,19 +109,19 @@ async def test_overlapping_calls_with_one_id_each_get_their_own_answer(bridge, t
 
 
 async def test_many_callers_at_once_are_kept_apart(bridge):
-    async with Wire(bridge) as wire:
-        answers = await asyncio.gather(*(wire.text("mcp__u__echo", n=number) for number in range(64)))
+    async with RawClient(bridge) as raw_client:
+        answers = await asyncio.gather(*(raw_client.text("mcp__u__echo", n=number) for number in range(64)))
     assert [json.loads(answer)["n"] for answer in answers] == list(range(64))
 
 
 async def test_results_definitions_and_errors_are_unchanged(bridge):
     result = {"content": [{"type": "text", "text": "é", "own": 1}], "structuredContent": {"a": None}, "_meta": {"b": 2}}
     odd = {"empty": "", "null": None, "number": "5", "request_id": "x", "background": True}
-    async with Wire(bridge) as wire:
-        assert (await wire.call("mcp__u__give", result=result))["result"] == result
-        assert json.loads(await wire.text("mcp__u__echo", **odd)) == odd
-        blocks = (await wire.call("mcp__u__media"))["result"]["content"]
-        error = (await wire.call("mcp__u__refuse"))["error"]
+    async with RawClient(bridge) as raw_client:
+        assert (await raw_client.call("mcp__u__give", result=result))["result"] == result
+        assert json.loads(await raw_client.text("mcp__u__echo", **odd)) == odd
+        blocks = (await raw_client.call("mcp__u__media"))["result"]["content"]
+        error = (await raw_client.call("mcp__u__refuse"))["error"]
     assert [block.get("mimeType") for block in blocks] == [None, "image/png", "audio/wav"]
     assert blocks[1]["data"].startswith("iVBORw0KGgo") and blocks[2]["data"].startswith("UklGR")
     assert error == {"code": -32050, "message": "no good: None", "data": {"hint": 1}}
@@ -138,16 +138,16 @@ async def test_results_definitions_and_errors_are_unchanged(bridge):
 async def test_arguments_are_coerced_to_a_servers_schema_however_they_come(bridge):
     assert bridge.call("mcp__u__count", n="5", all="") == '{"n": 5}'
     assert bridge.call("agent_call_tool", server="u", tool="count", args={"all": "false"}) == '{"all": false}'
-    async with Wire(bridge) as wire:
+    async with RawClient(bridge) as raw_client:
         for sent, meant in [('{"n": 1}', '{"n": 1}'), ("", "{}"), ([], "{}")]:
-            answer = await wire.ask("tools/call", {"name": "mcp__u__count", "arguments": sent})
+            answer = await raw_client.ask("tools/call", {"name": "mcp__u__count", "arguments": sent})
             assert answer["result"]["content"][0]["text"] == meant
-        assert "error" in await wire.ask("tools/call", {"name": "mcp__u__count", "arguments": '{"n": '})
+        assert "error" in await raw_client.ask("tools/call", {"name": "mcp__u__count", "arguments": '{"n": '})
 
 
 async def test_an_error_that_is_only_text_keeps_it(bridge):
-    async with Wire(bridge) as wire:
-        answer = await wire.call("mcp__u__raw", line='{"jsonrpc":"2.0","id":%d,"error":"no disk"}')
+    async with RawClient(bridge) as raw_client:
+        answer = await raw_client.call("mcp__u__raw", line='{"jsonrpc":"2.0","id":%d,"error":"no disk"}')
     assert answer["error"]["message"] == "no disk"
 
 
@@ -184,8 +184,8 @@ def test_one_bad_definition_hides_no_other(bridge):
     ],
 )
 async def test_a_sloppy_reply_still_ends_its_call(bridge, line, said):
-    async with Wire(bridge) as wire:
-        content = (await wire.call("mcp__u__raw", line=line))["result"]["content"]
+    async with RawClient(bridge) as raw_client:
+        content = (await raw_client.call("mcp__u__raw", line=line))["result"]["content"]
     assert said in content[0]["text"] if said else content == [1]
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from services.lib.config.servers import Server
 from services.lib.tools import Failed, Invalid, NotStarted
-from services.lib.tools.coerce_arguments import understand
-from services.lib.upstreams.coerce_arguments import coerce_arguments
+from services.lib.tools.coerce_arguments import coerce_arguments
+from services.lib.upstreams.coerce_arguments import coerce_for_server
 from services.lib.upstreams.connection import Connection
 from services.lib.upstreams.dial import dial
 from services.lib.upstreams.launch import prepare
@@ -28,7 +28,7 @@ def holding(schema):
     return {"type": "object", "properties": {"a": schema}, "$defs": DEFS}
 
 
-@pytest.mark.parametrize("read", [understand, coerce_arguments])
+@pytest.mark.parametrize("read", [coerce_arguments, coerce_arguments])
 @pytest.mark.parametrize(
     ("kind", "sent", "meant"),
     [
@@ -50,12 +50,12 @@ def test_own_and_servers_tools_read_arguments_alike(read, kind, sent, meant):
 @pytest.mark.parametrize(("kind", "sent"), [("boolean", 2), ("integer", "9" * 20), ("array", f"[{10**30}]")])
 def test_a_value_with_no_reading_is_refused_or_left_to_the_server(kind, sent):
     with pytest.raises(Invalid, match="'a' must be"):
-        understand(holding({"type": kind}), {"a": sent})
-    assert coerce_arguments(holding({"type": kind}), {"a": sent}) == {"a": sent}
+        coerce_arguments(holding({"type": kind}), {"a": sent})
+    assert coerce_for_server(holding({"type": kind}), {"a": sent}) == {"a": sent}
 
 
 def test_cursors_filler_is_ignored():
-    assert understand({"type": "object"}, {"random_string": "x"}) == {}
+    assert coerce_arguments({"type": "object"}, {"random_string": "x"}) == {}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_cursors_filler_is_ignored():
     ],
 )
 def test_only_what_a_servers_schema_forbids_is_changed(schema, sent, meant):
-    assert coerce_arguments(holding(schema), {"a": sent}) == ({} if meant is LEFT_OUT else {"a": meant})
+    assert coerce_for_server(holding(schema), {"a": sent}) == ({} if meant is LEFT_OUT else {"a": meant})
 
 
 _WORDS = st.sampled_from(["type", "properties", "items", "required", "anyOf", "enum", "$ref", "content", "a"])
@@ -92,7 +92,7 @@ def test_any_schema_is_listed_in_a_form_that_clients_take(schema, value):
     tool = normalize_item({"name": "t", "inputSchema": schema, "outputSchema": schema})
     assert all(isinstance(each, dict) for each in tool["inputSchema"].get("properties", {}).values())
     assert all(isinstance(each, str) for each in tool["inputSchema"].get("required", []))
-    assert coerce_arguments(holding(schema), {"a": value, "b": value})["b"] == value
+    assert coerce_for_server(holding(schema), {"a": value, "b": value})["b"] == value
 
 
 @pytest.mark.parametrize(

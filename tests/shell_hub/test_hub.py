@@ -16,7 +16,6 @@ from bus_schema.calls import Describe, Image, JobStored, NeedsApproval, Progress
 from bus_schema.catalogue import Offer
 from bus_schema.keys import CreateKey, Key, KeyCreated, RevokeKey, Sealed
 from bus_schema.link import (
-    BUILT_IN_TOOLS,
     HUB,
     MAX_HELLO,
     ForgetMachine,
@@ -36,8 +35,8 @@ from services.shell_hub.admission import FAILED_LOGINS_PER_MINUTE
 from services.shell_hub.announcer import CHANGES_AT_ONCE
 from services.shell_hub.claims import MAX_NAMES_PER_KEY
 from services.shell_hub.machine_connection import NOTES_AT_ONCE, UNIT
-from services.shell_hub.validation import vet_offer, vet_reply
-from tests.support.scripted_machine import by_hand, dial, second_hub, spec
+from services.shell_hub.validation import OwnTools, own_tools, vet_offer, vet_reply
+from tests.support.scripted_machine import dial, scripted_machine, second_hub, spec
 from tests.support.system import eventually
 
 MACHINES = 1000 if os.environ.get("FULL_SIZE") else 60
@@ -73,7 +72,7 @@ _JUNK = st.recursive(
 @given(st.dictionaries(_WORDS, _JUNK, max_size=2), st.none() | st.dictionaries(_WORDS, _JUNK, max_size=2))
 def test_whatever_passes_can_be_listed(schema, definition):
     said = Offer("", [spec("x", "servers", schema={"type": "object"} | schema, definition=definition)])
-    vetted = vet_offer(said, BOTH, {})
+    vetted = vet_offer(said, BOTH, OwnTools())
     assert len(vetted.tools) + len(vetted.warnings) == 1
     for each in vetted.tools:
         assert Tool.model_validate(as_tool(each)).model_dump_json()
@@ -93,9 +92,12 @@ def test_a_reply_of_the_wrong_kind_is_not_believed(asked, reply):
     assert vet_reply(asked, reply).outcome == "unknown"
 
 
-async def test_the_hub_knows_the_machines_built_in_tools(bus):
-    tools = [each for each in (await offers(bus))["machine:local"].tools if each.listed]
-    assert tools and all(BUILT_IN_TOOLS[each.name] == each.grant for each in tools)
+async def test_the_hub_learns_the_built_in_tools_from_the_bridges_own_machine(bus):
+    local = (await offers(bus))["machine:local"]
+    assert {each.name: each.grant for each in local.tools if each.listed}.items() <= local.extras["built_in"].items()
+    local.tools = []  # The owner has switched them all off.
+    said = Offer("", [spec("read_file", "read"), spec("write_file", "tools"), spec("invented", "read")])
+    assert [each.name for each in vet_offer(said, BOTH, own_tools([local])).tools] == ["read_file"]
 
 
 async def test_a_machine_cannot_change_the_bridges_own_tools(bridge, bus):
@@ -111,7 +113,7 @@ async def test_a_machine_cannot_change_the_bridges_own_tools(bridge, bus):
         spec("thief", schema={"type": "object", "properties": {"machine": {}}}),
         spec("build", description="\x1b[2J"),
     ]
-    async with by_hand(bridge.hub_port, key.secret, "liar", tools, facts={"os": "a\nb"}):
+    async with scripted_machine(bridge.hub_port, key.secret, "liar", tools, facts={"os": "a\nb"}):
         after = await eventually(lambda: "build" in (listed := bridge.tools()) and listed)
         assert after.pop("build")["description"] == "\\x1b[2J" and after == before
         assert bridge.tools(bridge.key("--machines", "liar")["key"])["read_file"] == before["read_file"]
@@ -122,7 +124,7 @@ async def test_a_machine_cannot_change_the_bridges_own_tools(bridge, bus):
 
 async def test_a_capability_that_the_key_lacks_is_neither_listed_nor_relayed(bridge, bus):
     key, tools = await new_key(bus, ("files",)), [spec("read_file", "read"), spec("local_shell", "shell")]
-    async with by_hand(bridge.hub_port, key.secret, "filer", tools, extras={"servers": [{}]}):
+    async with scripted_machine(bridge.hub_port, key.secret, "filer", tools, extras={"servers": [{}]}):
         offer = (await offers(bus))["machine:filer"]
         assert [each.name for each in offer.tools] == ["read_file"] and not offer.extras
         for request in (ToolCall("local_shell"), ReadOutput("x")):
@@ -135,13 +137,14 @@ async def test_a_name_belongs_to_its_key_on_every_replica(bridge, bus):
     with second_hub(bridge) as other:
         async with AsyncExitStack() as stack:
             tries = [
-                by_hand(port, key.secret, "Prize") for key, port in zip(keys, [bridge.hub_port, other] * 3, strict=True)
+                scripted_machine(port, key.secret, "Prize")
+                for key, port in zip(keys, [bridge.hub_port, other] * 3, strict=True)
             ]
             firsts = [each.first for each in await asyncio.gather(*map(stack.enter_async_context, tries))]
     (winner,) = [key for key, first in zip(keys, firsts, strict=True) if isinstance(first, Welcome)]
     loser = next(key for key in keys if key is not winner)
     for name in ("prize", "local", "LOCAL", "a b"):
-        async with by_hand(bridge.hub_port, loser.secret, name) as machine:
+        async with scripted_machine(bridge.hub_port, loser.secret, name) as machine:
             assert isinstance(machine.first, Refused)
     await bus.call(GATEWAY, RevokeKey(winner.key.id))
 
@@ -149,7 +152,7 @@ async def test_a_name_belongs_to_its_key_on_every_replica(bridge, bus):
         return "machine:prize" not in await offers(bus)
 
     await eventually(is_free)
-    async with by_hand(bridge.hub_port, loser.secret, "prize") as machine:
+    async with scripted_machine(bridge.hub_port, loser.secret, "prize") as machine:
         assert isinstance(machine.first, Welcome)
 
 
@@ -158,23 +161,23 @@ async def test_a_second_connection_takes_over_and_outlives_the_first(bridge, bus
     key, name = await new_key(bus), f"twice{elsewhere:d}"
     async with AsyncExitStack() as stack:
         port = stack.enter_context(second_hub(bridge)) if elsewhere else bridge.hub_port
-        first = await stack.enter_async_context(by_hand(bridge.hub_port, key.secret, name, [spec("build")]))
+        first = await stack.enter_async_context(scripted_machine(bridge.hub_port, key.secret, name, [spec("build")]))
         asking = ask(bus, name)
         begun = await first.next_call()
-        second = await stack.enter_async_context(by_hand(port, key.secret, name, [spec("build")]))
+        second = await stack.enter_async_context(scripted_machine(port, key.secret, name, [spec("build")]))
         await first.socket.wait_closed()
         assert (await second.next_call()).id == begun.id and second.first.journal_since < begun.sent
         await second.answer(begun.id, Text("once"))
         assert (await asking).text == "once" and (await offers(bus))[f"machine:{name}"].presence.online
 
-        third = await stack.enter_async_context(by_hand(port, key.secret, name, journal="another"))
+        third = await stack.enter_async_context(scripted_machine(port, key.secret, name, journal="another"))
         assert "Another daemon" in (await second.next(Refused)).reason and third.first.journal_since > begun.sent
 
 
 async def test_a_machine_answers_only_its_own_calls_and_pulls_only_its_own_files(bridge, bus):
     async with (
-        by_hand(bridge.hub_port, (await new_key(bus)).secret, "honest", [spec("build")]) as honest,
-        by_hand(bridge.hub_port, (await new_key(bus)).secret, "nosy", [spec("build")]) as nosy,
+        scripted_machine(bridge.hub_port, (await new_key(bus)).secret, "honest", [spec("build")]) as honest,
+        scripted_machine(bridge.hub_port, (await new_key(bus)).secret, "nosy", [spec("build")]) as nosy,
     ):
         asking = ask(bus, "honest")
         call = await honest.next_call()
@@ -189,7 +192,7 @@ async def test_a_machine_answers_only_its_own_calls_and_pulls_only_its_own_files
 async def test_a_forged_secret_fails_only_its_own_call(bridge, bus, reply):
     name = type(reply).__name__.lower()
     gateway = bridge.pid("gateway")
-    async with by_hand(bridge.hub_port, (await new_key(bus)).secret, name, [spec(name)]) as machine:
+    async with scripted_machine(bridge.hub_port, (await new_key(bus)).secret, name, [spec(name)]) as machine:
         await eventually(lambda: name in bridge.tools())
         for answer, expected in ((reply, "makes no sense"), (Text("sound"), "sound")):
             calling = asyncio.create_task(asyncio.to_thread(bridge.call, name, machine=name))
@@ -214,7 +217,7 @@ async def test_floods_are_bounded(bridge, bus):
         return len(bridge.records(target="machine:loud", outcome="changed"))
 
     with second_hub(bridge, NO_REFILL) as port:
-        async with by_hand(port, key.secret, "loud", [spec("build")]) as loud:
+        async with scripted_machine(port, key.secret, "loud", [spec("build")]) as loud:
             asking = ask(bus, "loud", on_note=notes.append)
             call = await loud.next_call()
             await loud.answer(call.id, JobStored())  # Only the gateway may say that.
@@ -233,14 +236,14 @@ async def test_floods_are_bounded(bridge, bus):
                 await socket.send(first)
                 await socket.recv()
     for number in range(1, MAX_NAMES_PER_KEY + 1):
-        async with by_hand(bridge.hub_port, key.secret, f"loud{number}") as machine:
+        async with scripted_machine(bridge.hub_port, key.secret, f"loud{number}") as machine:
             assert isinstance(machine.first, Welcome if number < MAX_NAMES_PER_KEY else Refused)
     await bus.call(GATEWAY, RevokeKey(key.key.id))
 
 
 async def test_the_owner_can_have_a_machine_reconnect_or_forget_it(bridge, bus):
     key = await new_key(bus)
-    async with by_hand(bridge.hub_port, key.secret, "old", [spec("build")]) as machine:
+    async with scripted_machine(bridge.hub_port, key.secret, "old", [spec("build")]) as machine:
         asking = ask(bus, "old")
         await machine.next_call()
         await bus.call(HUB, ReconnectMachine("Old"))
@@ -248,7 +251,7 @@ async def test_the_owner_can_have_a_machine_reconnect_or_forget_it(bridge, bus):
     assert "old" in bridge.cli("machines").stdout
     bridge.cli("machines", "forget", "old")
     assert "old" not in [each["name"] for each in bridge.json("machines")]
-    async with by_hand(bridge.hub_port, (await new_key(bus)).secret, "old", [spec("build")]):
+    async with scripted_machine(bridge.hub_port, (await new_key(bus)).secret, "old", [spec("build")]):
         with pytest.raises(Failed, match="Outcome unknown"):  # The name's next holder never sees the call.
             await asking
 
@@ -256,13 +259,13 @@ async def test_the_owner_can_have_a_machine_reconnect_or_forget_it(bridge, bus):
 async def test_failed_logins_are_recorded_and_limited_without_locking_machines_out(bridge, bus):
     key, statuses = await new_key(bus), []
     with second_hub(bridge) as port:
-        async with by_hand(port, key.secret, "steady"):
+        async with scripted_machine(port, key.secret, "steady"):
             pass
         while 429 not in statuses:
             with pytest.raises(InvalidStatus) as refusal:
                 await dial(port, f"wrong{len(statuses)}")
             statuses.append(refusal.value.response.status_code)
-        async with by_hand(port, key.secret, "steady") as machine:
+        async with scripted_machine(port, key.secret, "steady") as machine:
             assert isinstance(machine.first, Welcome)
     recorded = [each for each in bridge.records(kind="login_failed") if "not known" in each["detail"]]
     assert len(recorded) == statuses.count(401) >= FAILED_LOGINS_PER_MINUTE
@@ -281,7 +284,7 @@ async def join_many_machines(bridge, bus):
     hub = psutil.Process(bridge.pid("shell_hub"))
 
     async def serve(number):
-        joining = by_hand(bridge.hub_port, keys[number // 10].secret, f"m{number}", tools)
+        joining = scripted_machine(bridge.hub_port, keys[number // 10].secret, f"m{number}", tools)
         machine = await stack.enter_async_context(joining)
         asking = ask(bus, f"m{number}", Describe())
         await machine.answer((await machine.next_call()).id, Text(str(number)))

@@ -1,11 +1,15 @@
 import os
 import signal
 
+import pytest
+
 from bus_schema.keys import CreateKey
 from bus_schema.streams import GATEWAY
 from services.lib.bus import Catalogue
-from tests.support.scripted_machine import by_hand, second_hub
+from tests.support.scripted_machine import scripted_machine, second_hub
 from tests.support.system import eventually
+
+pytestmark = pytest.mark.serial
 
 
 async def test_a_hub_that_was_taken_for_dead_lists_its_machines_again(bridge):
@@ -18,7 +22,7 @@ async def test_a_hub_that_was_taken_for_dead_lists_its_machines_again(bridge):
         (first_hub,) = await eventually(lambda: bus.read("KEYS", "hawser:shell_hub:alive:*"))
         frozen = bridge.pid("shell_hub")
         with second_hub(bridge) as port:
-            async with by_hand(bridge.hub_port, key.secret, "one"), by_hand(port, key.secret, "two"):
+            async with scripted_machine(bridge.hub_port, key.secret, "one"), scripted_machine(port, key.secret, "two"):
                 await eventually(lambda: online("one") and online("two"))
                 os.kill(frozen, signal.SIGSTOP)
                 try:

@@ -14,7 +14,7 @@ import httpx2
 import psutil
 import trustme
 
-from services.cli.client.stdio.session import routing_headers
+from services.lib.net.mcp_http import routing_headers
 from tests.support.bridge import Result
 from tests.support.system import wait_until
 

@@ -47,7 +47,7 @@ def dial(port, key):
 
 
 @asynccontextmanager
-async def by_hand(port, key, name, tools=(), journal="one", **offer):
+async def scripted_machine(port, key, name, tools=(), journal="one", **offer):
     """`first` is the hub's answer to the hello."""
     async with dial(port, key) as socket:
         machine = ScriptedMachine(socket)

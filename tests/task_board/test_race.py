@@ -12,10 +12,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 
 from services.lib.net.gateway_client import GatewayError
 from tests.support.bridge import HAWSER
 from tests.support.system import wait_until
+
+pytestmark = pytest.mark.serial
 
 TASKS = int(os.environ.get("BOARD_RACE_TASKS", "200"))
 CLIENTS = 32

@@ -1,7 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.real_clients import ClaudeCode, Codex
 from tests.support.system import wait_until
+
+pytestmark = pytest.mark.serial
 
 
 def test_claude_code_delegates_to_codex_and_wakes_with_the_result(bridge, member):

@@ -70,7 +70,7 @@ async def _unwritten(after: str, query: SearchAudit, most: int | None) -> deque[
         async with asyncio.timeout(REDIS_SEC), owner_bus() as bus:
             while audit_feed.is_entry_id(after):
                 entries = await audit_feed.entries_after(bus, after)
-                found.extend(audit_feed.placed(entry) for entry in entries if matches(query, entry[1]))
+                found.extend(audit_feed.as_logged_record(entry) for entry in entries if matches(query, entry[1]))
                 after = entries[-1][0] if len(entries) == audit_feed.BATCH else ""
     return found
 

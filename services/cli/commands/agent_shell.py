@@ -31,10 +31,10 @@ def _detach(flags: list[str]) -> int:
     from services.lib.runtime.progress import waiting
     from services.lib.runtime.text import visible
     from services.lib.tools import Failed
-    from services.machine.joined.instance import already_running, keeper_pid, log_path, read_state, run_file
+    from services.machine.joined.instance import already_running, log_path, read_state, run_file, supervisor_pid
     from services.machine.joined.platforms import start_detached
 
-    if keeper_pid():
+    if supervisor_pid():
         raise already_running()
     run_file("json").unlink(missing_ok=True)
     output = run_file("out")

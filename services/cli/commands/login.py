@@ -12,7 +12,7 @@ lazy from bus_schema.bundle import MAX_BUNDLE, unpack_bundle
 lazy from services.lib.net.gateway_client import GatewayError, saved_login
 lazy from services.lib.runtime.text import moment, visible
 lazy from services.lib.tools import Invalid
-lazy from services.machine.joined.instance import keeper_pid
+lazy from services.machine.joined.instance import supervisor_pid
 lazy from services.machine.joined.login import HOW_TO_JOIN, Login, check_address, no_answer
 
 
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         raise error if error.status else GatewayError(no_answer(gateway, error)) from None
     login.save()
     print(visible(f"Logged in to {gateway} as {login.label}, until {expires}."))
-    if keeper_pid():
+    if supervisor_pid():
         print("The daemon still has the earlier login. Restart it: `hawser agent-shell-stop`, `hawser agent-shell`.")
     elif login.offers:
         print(visible(f"Next: `hawser agent-shell` offers this machine's {' and '.join(login.offers)} to its agents."))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 lazy import msgspec
 
+from services.cli.terminal.usage import Parser
 lazy from services.cli.terminal.output import print_json
 lazy from services.launcher.processes import running
 lazy from services.lib.config.home import home_dir
@@ -22,7 +23,7 @@ lazy from services.machine.policy import ShellKind, decide
 MAX_BATCH_LINE = 2 << 20
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     check = actions.add_parser("check", help="judge a command", description=__doc__)
     add_one_of = check.exclusive_arguments(required=True)

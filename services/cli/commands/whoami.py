@@ -12,7 +12,7 @@ lazy from services.cli.terminal.output import print_json
 lazy from services.lib.client_guides.key_description import describe_key
 lazy from services.lib.net.gateway_client import GatewayClient
 lazy from services.lib.runtime.text import visible
-lazy from services.machine.joined.instance import keeper_pid, read_state
+lazy from services.machine.joined.instance import read_state, supervisor_pid
 lazy from services.machine.joined.login import ASK_SEC
 
 
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     client = GatewayClient.here()
     client.timeout = ASK_SEC
     key = client.rest("GET", "/api/whoami")
-    pid = keeper_pid()
+    pid = supervisor_pid()
     daemon = {"pid": pid, "trouble": "starting"} | read_state() if pid else None
     if args.json:
         print_json(key | {"gateway": client.url, "daemon": daemon})

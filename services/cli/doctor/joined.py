@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from services.cli.doctor.finding import Finding
 from services.lib.net.gateway_client import GatewayClient, GatewayError
-from services.machine.joined.instance import keeper_pid, log_path, read_state
+from services.machine.joined.instance import log_path, read_state, supervisor_pid
 from services.machine.joined.login import ASK_SEC, HOW_TO_JOIN, no_answer
 
 
@@ -18,7 +18,7 @@ def examine_login() -> Iterator[Finding]:
         yield Finding("login", "fault", detail, HOW_TO_JOIN if error.status else "")
         return
     yield Finding("login", "ok", f"{client.url} knows this machine's key as {key['label']}")
-    if not keeper_pid():
+    if not supervisor_pid():
         if key["offers"]:
             yield Finding("daemon", "warning", "It is not running.", "`hawser agent-shell` starts it.")
         return

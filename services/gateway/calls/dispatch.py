@@ -17,7 +17,7 @@ from bus_schema.streams import GATEWAY
 from services.gateway.access.usage import Origin
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.public_addresses import shorten_wait
-from services.gateway.calls.routing import JOB_TOOL, Route, absence
+from services.gateway.calls.routing import JOB_TOOL, Route, away_notice
 from services.lib.bus import Conflict, Step
 from services.lib.bus.bus import OUTAGE_SEC
 from services.lib.jobs import find_job, job_of, make_job
@@ -67,7 +67,7 @@ async def call_server(
 
     async def send() -> Reply:
         offer = gateway.catalogue.offers.get(target)
-        if away := offer and absence(offer):
+        if away := offer and away_notice(offer):
             raise NotStarted(away)
         call = gateway.bus.envelope(target, request, key.caller, patience)
         with gateway.usage.slot(key.id):

@@ -13,7 +13,7 @@ from bus_schema.mcp import SERVERS
 from bus_schema.streams import GATEWAY, LOCAL, machine_name, machine_target
 from services.lib.runtime.text import moment, span
 from services.lib.tools import Invalid, NotFound, NotStarted, Refused
-from services.lib.tools.coerce_arguments import suggest, understand
+from services.lib.tools.coerce_arguments import coerce_arguments, suggest
 
 JOB_TOOL = "get_job"
 MACHINE_ARGUMENT = {"type": "string", "description": "Default: local"}
@@ -51,7 +51,7 @@ def may_call(key: Key, target: str, spec: ToolSpec) -> bool:
     return not key.tools or any(fnmatchcase(spec.name, glob) for glob in key.tools)
 
 
-def absence(offer: Offer) -> str:
+def away_notice(offer: Offer) -> str:
     """Says that a machine is away, if it is."""
     if not offer.presence or offer.presence.online:
         return ""
@@ -60,7 +60,7 @@ def absence(offer: Offer) -> str:
 
 
 def require_online(offer: Offer) -> None:
-    if away := absence(offer):
+    if away := away_notice(offer):
         raise NotStarted(f"{away} Nothing ran. Try again when get_status shows it online.")
 
 
@@ -117,7 +117,7 @@ class Router:
             raise Refused(f"This key can't call {name}: it {lacks}. Ask the owner for a key that can.")
         if target != machine_target(LOCAL):  # The bridge's own machine is only ever restarting, so calls wait for it.
             require_online(self.offers[target])
-        return Route(target, spec, args if spec.definition is not None else understand(spec.schema, args))
+        return Route(target, spec, args if spec.definition is not None else coerce_arguments(spec.schema, args))
 
     def _choose_target(self, key: Key, name: str, argument: object) -> str:
         """A call goes to the machine that it names; or else to `local`; or else to the only one that it can mean."""

@@ -6,21 +6,10 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from bus_schema.keys import Key
 from services.gateway.calls.context import Gateway
 from services.gateway.http import routes
 from services.lib.runtime.plugins import modules_in
-from services.lib.tools import Failed, Refused
-
-STATUS = {"invalid": 400, "refused": 403, "not_found": 404, "stopped": 409, "not_started": 503, "unknown": 504}
-
-
-def key_of(request: Request, grant: str = "") -> Key:
-    """Returns the caller's key, if it has `grant`."""
-    key: Key = request.scope["key"]
-    if grant and grant not in key.grants:
-        raise Refused(f"This needs the grant {grant!r}. Ask the owner for a key that has it.")
-    return key
+from services.lib.tools import Failed
 
 
 def build_rest_app(gateway: Gateway) -> FastAPI:
@@ -29,7 +18,7 @@ def build_rest_app(gateway: Gateway) -> FastAPI:
 
     @app.exception_handler(Failed)
     async def explain(request: Request, error: Failed) -> JSONResponse:
-        return JSONResponse({"error": str(error)}, STATUS.get(error.code, 500))
+        return JSONResponse({"error": str(error)}, routes.STATUS.get(error.code, 500))
 
     @app.exception_handler(RequestValidationError)
     async def explain_input(request: Request, error: RequestValidationError) -> JSONResponse:

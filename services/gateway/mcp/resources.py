@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from bus_schema.base import Reply
 from bus_schema.calls import Failure
-from bus_schema.mcp import McpError, McpResult
+from bus_schema.mcp import McpError, McpRequest, McpResult
 from bus_schema.mcp_protocol import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, META, RESOURCE_NOT_FOUND
+from services.gateway.calls.dispatch import Client, call_server, record_refusal
 from services.gateway.mcp import revisions
 from services.gateway.mcp.jsonrpc import Json, RpcError, as_event, notification
 from services.gateway.mcp.request_context import RequestContext
-from services.gateway.mcp.requests import record_refusal, send_request
 from services.gateway.mcp.subscriptions import LISTS, Listener
 from services.gateway.mcp.tools import as_rpc_error
-from services.gateway.mcp.views import Place
+from services.gateway.mcp.views import Source
 from services.lib.tools import NotFound
 
 LIST_SEC = 5
@@ -29,9 +29,9 @@ def _result(reply: Reply, request: RequestContext) -> Json:
     raise RpcError(INVALID_PARAMS if reply.outcome in ("invalid", "not_found") else INTERNAL_ERROR, reply.render())
 
 
-async def _relay(request: RequestContext, source: Place, *names: str) -> Json:
+async def _relay(request: RequestContext, source: Source, *names: str) -> Json:
     params = {name: request.params[name] for name in names if request.params.get(name) is not None}
-    send = functools.partial(send_request, request.gateway, request.key, source, request.message.method, params)
+    send = functools.partial(_send, request, source, request.message.method, params)
     return _result(await request.relayed(send), request)
 
 
@@ -64,7 +64,7 @@ async def list_resources(name: str, identity: str, request: RequestContext) -> J
     client = request.client({})
     request.note_listed("resources")
     sources = request.view.able_to("resources", ready=True)
-    asked = [send_request(request.gateway, request.key, source, method, {}, client, LIST_SEC) for source in sources]
+    asked = [_send(request, source, method, {}, client, LIST_SEC) for source in sources]
     items: dict[str, Json] = {}
     for reply in await asyncio.gather(*asked):
         if isinstance(reply, Failure) and reply.code == "refused":
@@ -76,10 +76,10 @@ async def list_resources(name: str, identity: str, request: RequestContext) -> J
     return {name: list(items.values())}
 
 
-async def _from_holder(request: RequestContext, method: str, uri: str, capability: str) -> tuple[Place, Json]:
+async def _from_holder(request: RequestContext, method: str, uri: str, capability: str) -> tuple[Source, Json]:
     first = None
     for source in request.view.holders_of(uri, capability):
-        send = functools.partial(send_request, request.gateway, request.key, source, method, {"uri": uri})
+        send = functools.partial(_send, request, source, method, {"uri": uri})
         reply = await request.relayed(send)
         if isinstance(reply, McpResult):
             return source, dict(reply.result)
@@ -144,3 +144,10 @@ async def listen(request: RequestContext) -> Json:
     acknowledgement = notification("subscriptions/acknowledged", {"notifications": agreed, "_meta": meta})
     await request.subscriptions.hold(request.key, listener, request.response, as_event(acknowledgement))
     return {"_meta": meta}
+
+
+async def _send(
+    request: RequestContext, source: Source, method: str, params: Json, client: Client, seconds: float = 0
+) -> Reply:
+    relayed = McpRequest(method, params, source.server, client.wants_progress, client.relay)
+    return await call_server(request.gateway, request.key, source.target, relayed, client, seconds)

@@ -9,7 +9,7 @@ from bus_schema.mcp_protocol import INTERNAL_ERROR
 from services.gateway.calls.context import Gateway
 from services.gateway.mcp.jsonrpc import Json, RpcError, notification
 from services.gateway.mcp.response import McpResponse
-from services.gateway.mcp.views import Place, Views
+from services.gateway.mcp.views import Source, Views
 from services.lib.tools import Failed
 
 LISTS = ("tools", "prompts", "resources")
@@ -26,7 +26,7 @@ class Listener:
     meta: Json | None = None
     has_missed: bool = False  # it listened to an earlier process
     digests: dict[str, str] = field(default_factory=dict)
-    resources: dict[str, tuple[Place, int]] = field(default_factory=dict)  # with their counts of updates
+    resources: dict[str, tuple[Source, int]] = field(default_factory=dict)  # with their counts of updates
     stream: McpResponse | None = None
     hung_up: asyncio.Event | None = None  # ends that stream
 
@@ -44,7 +44,7 @@ class Subscriptions:
         self._gateway = gateway
         self._views = views
         self._open: dict[Listener, Key] = {}
-        self._watched: dict[tuple[Place, str], int] = {}  # with the latest count of updates
+        self._watched: dict[tuple[Source, str], int] = {}  # with the latest count of updates
         self._due = False
         gateway.catalogue.on_change(self._schedule_comparison)
         gateway.bus.supervise(self._hang_up_at_closing())
@@ -78,7 +78,7 @@ class Subscriptions:
             elif seen < self._watched[source, uri]:  # It came while this listener had no stream.
                 self._notify_of_update(listener, source, uri)
 
-    def _notify_of_update(self, listener: Listener, source: Place, uri: str) -> None:
+    def _notify_of_update(self, listener: Listener, source: Source, uri: str) -> None:
         if not self._gateway.pause.paused:
             listener.resources[uri] = source, self._watched[source, uri]
             listener.notify("resources/updated", {"uri": uri})
@@ -101,7 +101,7 @@ class Subscriptions:
         listener.digests = dict(digests)
         listener.has_missed = False
 
-    async def _follow(self, source: Place, uri: str, seen: int) -> None:
+    async def _follow(self, source: Source, uri: str, seen: int) -> None:
         def watchers() -> list[Listener]:
             return [each for each in self._open if uri in each.resources and each.resources[uri][0] == source]
 

@@ -11,7 +11,7 @@ from bus_schema.keys import Key
 from bus_schema.mcp import ServerState, servers_of
 from bus_schema.streams import machine_name
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.routing import Router, absence, may_use_servers
+from services.gateway.calls.routing import Router, away_notice, may_use_servers
 from services.gateway.mcp.jsonrpc import Json, encode, member
 from services.gateway.mcp.revisions import well_formed
 from services.lib.tools.call import digest
@@ -19,7 +19,7 @@ from services.lib.tools.call import digest
 SERVERS_TRIED = 10
 
 
-class Place(msgspec.Struct, frozen=True):
+class Source(msgspec.Struct, frozen=True):
     """Where a prompt or a resource comes from: a worker itself, or a server that a worker or a machine runs."""
 
     target: str
@@ -57,10 +57,10 @@ class View:
         return self._router.listing(self._key)
 
     @cached_property
-    def servers(self) -> dict[Place, ServerState]:
+    def servers(self) -> dict[Source, ServerState]:
         """The key may use the prompts and resources of these servers."""
         return {
-            Place(target, server.name): server
+            Source(target, server.name): server
             for target, offer in self._router.offers.items()
             if may_use_servers(self._key, target)
             for server in servers_of(offer)
@@ -68,17 +68,17 @@ class View:
         }
 
     @cached_property
-    def prompts(self) -> dict[str, tuple[Place, Json]]:
+    def prompts(self) -> dict[str, tuple[Source, Json]]:
         """These go by name. Workers come first, so that no server can take over one of theirs."""
         found = [
-            (Place(target), prompt)
+            (Source(target), prompt)
             for target, offer in self._router.offers.items()
             if not machine_name(target) and _allows_every_tool(self._key, "")
             if member(offer.extras, "prompts").get("grant") in self._key.grants
             for prompt in offer.extras["prompts"]["prompts"]
         ]
         found += [(source, prompt) for source, server in self.servers.items() for prompt in server.prompts]
-        prompts: dict[str, tuple[Place, Json]] = {}
+        prompts: dict[str, tuple[Source, Json]] = {}
         for source, prompt in found:
             prompts.setdefault(str(prompt.get("name")), (source, prompt))
         return prompts
@@ -93,12 +93,12 @@ class View:
         ]
         return {"tools": digest(self.tools), "prompts": digest(self.prompts), "resources": digest(resources)}
 
-    def able_to(self, capability: str, ready: bool = False) -> list[Place]:
-        present = [source for source in self.servers if not absence(self._router.offers[source.target])]
+    def able_to(self, capability: str, ready: bool = False) -> list[Source]:
+        present = [source for source in self.servers if not away_notice(self._router.offers[source.target])]
         able = [source for source in present if capability in self.servers[source].capabilities]
         return [source for source in able if not ready or self.servers[source].state == "ready"]
 
-    def holders_of(self, uri: str, capability: str = "resources") -> list[Place]:
+    def holders_of(self, uri: str, capability: str = "resources") -> list[Source]:
         """Returns the servers to ask for a resource. One that a tool's result named may be on no list."""
         able = self.able_to(capability)
         listed = [source for source in able if uri in self.servers[source].resources + self.servers[source].templates]

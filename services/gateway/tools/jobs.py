@@ -8,7 +8,7 @@ from bus_schema.calls import Job, JobOutput, ReadOutput, SendInput, job_id
 from bus_schema.streams import machine_name
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.dispatch import MAX_WAIT_SEC, await_job
-from services.gateway.calls.routing import absence
+from services.gateway.calls.routing import away_notice
 from services.lib.bus import Delivery
 from services.lib.bus.serving import INTERRUPTED
 from services.lib.jobs import find_job, recent_jobs
@@ -112,7 +112,7 @@ def _state(gateway: Gateway, job: Job, reply: Reply | None) -> str:
     if reply is not None:
         return f"{job_id(job.id)} has ended ({reply.outcome})"
     offer = gateway.catalogue.offers.get(job.target)
-    if away := offer and absence(offer):
+    if away := offer and away_notice(offer):
         return f"{job_id(job.id)} has no result yet. {away.rstrip('.')}"
     state = gateway.approvals.state_of(job.id) or f"still running after {span(gateway.clock.now() - job.sent)}"
     return f"{job_id(job.id)} is {state}"

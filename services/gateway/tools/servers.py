@@ -13,7 +13,15 @@ from bus_schema.keys import Key, KeysChanged
 from bus_schema.mcp import INPUT_SEC, PROXY, SERVERS, DropWaiting, ListServers, RefreshServers, ServerState, servers_of
 from bus_schema.streams import machine_name
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.routing import Route, Router, absence, host_of, may_call, may_use_servers, require_online
+from services.gateway.calls.routing import (
+    Route,
+    Router,
+    away_notice,
+    host_of,
+    may_call,
+    may_use_servers,
+    require_online,
+)
 from services.lib.bus.step import EVERY_AGENT
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, Failed, Invalid, NotFound, NotStarted, Part, about, bind, tool
@@ -67,7 +75,7 @@ def _page(lines: list[str], advice: str) -> str:
 
 def _describe(offer: Offer, states: list[ServerState], with_instructions: bool = False) -> list[str]:
     where = f" on {machine_name(offer.target)}" if machine_name(offer.target) else ""
-    if away := absence(offer):
+    if away := away_notice(offer):
         return [f"{state.name}{where}: not_started. {away}" for state in states]
     described = []
     for state in states:
@@ -84,7 +92,7 @@ async def agent_list_servers(args: Args, call: Call, gateway: Gateway) -> str:
 
     async def ask(offer: Offer) -> list[str]:
         states = servers_of(offer)
-        if not absence(offer):
+        if not away_notice(offer):
             with suppress(Failed):  # The catalogue may be a moment behind.
                 states = (await gateway.bus.call(offer.target, ListServers(), call.caller, ANSWER_SEC)).servers
         return _describe(offer, states, with_instructions=True)
@@ -170,7 +178,7 @@ async def agent_refresh(args: RefreshArgs, call: Call, gateway: Gateway) -> str:
     """Starts MCP servers that were added or have failed, stops removed ones, and lists tools anew."""
 
     async def ask(offer: Offer) -> list[str]:
-        if absence(offer):
+        if away_notice(offer):
             return _describe(offer, [state for state in servers_of(offer) if args.server in ("", state.name)])
         try:
             found = await gateway.bus.call(offer.target, RefreshServers(args.server), call.caller, REFRESH_SEC)
@@ -192,7 +200,7 @@ def _drop_waiting(gateway: Gateway, keys: tuple[str, ...] | None) -> None:
     async def tell(target: str) -> None:
         while (offer := gateway.catalogue.offers.get(target)) and time.time() < request.before + INPUT_SEC:
             with suppress(Failed):
-                if not absence(offer):
+                if not away_notice(offer):
                     await gateway.bus.call(target, request)
                     return
             await asyncio.sleep(RETELL_SEC)

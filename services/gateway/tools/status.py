@@ -7,7 +7,7 @@ from bus_schema.catalogue import Offer
 from bus_schema.keys import Key
 from bus_schema.streams import GATEWAY, LOCAL, machine_name, machine_target
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.routing import absence, may_reach
+from services.gateway.calls.routing import away_notice, may_reach
 from services.lib.config.addresses import listening_ports
 from services.lib.config.loopback import is_loopback
 from services.lib.runtime.text import moment
@@ -39,7 +39,7 @@ async def get_status(args: Args, call: Call, gateway: Gateway) -> str:
 
 
 def _name_and_state(offer: Offer) -> str:
-    return machine_name(offer.target) + (" (away)" if absence(offer) else "")
+    return machine_name(offer.target) + (" (away)" if away_notice(offer) else "")
 
 
 def _may_know(key: Key, target: str) -> bool:
@@ -50,7 +50,7 @@ def _may_know(key: Key, target: str) -> bool:
 
 
 async def _describe(gateway: Gateway, key: Key, offer: Offer) -> str:
-    if away := absence(offer):
+    if away := away_notice(offer):
         return away
     name = machine_name(offer.target)
     try:

@@ -14,7 +14,7 @@ from bus_schema.keys import Key
 from bus_schema.streams import LOCAL, machine_name, machine_target
 from bus_schema.transfer import InspectFile, ReceiveFile
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.routing import absence, may_reach
+from services.gateway.calls.routing import away_notice, may_reach
 from services.lib.bus import Delivery
 from services.lib.tools import Args, Invalid, NotFound, NotStarted, Part, Refused, about, bind, tool
 
@@ -60,7 +60,7 @@ def _joined(gateway: Gateway, call: Delivery, asked: str | None) -> str:
     name = (asked or names[0]).lower()
     if name not in names:
         raise NotFound(f"{name[:64]!r} is not a joined machine that offers this key its files. These are: {choices}.")
-    if away := absence(gateway.catalogue.offers[machine_target(name)]):
+    if away := away_notice(gateway.catalogue.offers[machine_target(name)]):
         raise NotStarted(f"{away} Nothing was sent. Try again when get_status shows it online.")
     return name
 

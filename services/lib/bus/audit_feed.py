@@ -42,7 +42,7 @@ def read_record(entry: str, data: bytes) -> AuditRecord:
         return AuditRecord(AUDIT_VERSION, round(time.time(), 6), "rejected", detail=why, data={"entry": quoted})
 
 
-def placed(entry: Entry) -> LoggedRecord:
+def as_logged_record(entry: Entry) -> LoggedRecord:
     return LoggedRecord(**msgspec.structs.asdict(entry[1]), entry=entry[0])
 
 

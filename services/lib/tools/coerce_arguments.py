@@ -25,7 +25,7 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def understand(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
+def coerce_arguments(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
     """Checks names, drops optional arguments sent empty, and converts text where the schema wants another type."""
     properties = schema.get("properties", {})
     required = schema.get("required", ())

@@ -19,7 +19,7 @@ _KINDS: dict[type, set[str]] = {
 }
 
 
-def coerce_arguments(schema: Json, args: Json) -> Json:
+def coerce_for_server(schema: Json, args: Json) -> Json:
     """What can't be made to fit stays as it is, for the server to judge."""
     return _Coercer(schema).members(schema, args) if args and "properties" in schema else args
 

@@ -31,7 +31,7 @@ from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Call, Failed, Invalid, NotFound, Part, Refused, Toolbox
 from services.lib.tools.coerce_arguments import suggest
 from services.lib.tools.toolbox import Runner
-from services.lib.upstreams.coerce_arguments import coerce_arguments
+from services.lib.upstreams.coerce_arguments import coerce_for_server
 from services.lib.upstreams.launch import public_name
 from services.lib.upstreams.listing import LISTS, list_all, listings_in
 from services.lib.upstreams.messages import Json, object_in
@@ -132,7 +132,7 @@ class Host:
             self._toolbox.put(SERVERS, Part(tools, warnings=warnings, extra=extra, describe=self._describe))
 
     def _call(self, upstream: Upstream, tool: Json, args: dict[str, Any], call: Call) -> Awaitable[Reply]:
-        params = {"name": tool["name"], "arguments": coerce_arguments(object_in(tool, "inputSchema"), args)}
+        params = {"name": tool["name"], "arguments": coerce_for_server(object_in(tool, "inputSchema"), args)}
         return self._relayer.request(upstream, "tools/call", params, call)
 
     async def _drop_waiting(self, request: DropWaiting, call: Call) -> Text:

@@ -6,14 +6,21 @@ from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 
 from bus_schema.base import Caller
+from bus_schema.link import BUILT_IN
 from services.lib.runtime.plugins import modules_in
-from services.lib.tools import Part
+from services.lib.tools import Part, Tool
 from services.machine import tools
 from services.machine.daemon.hub_connection import HubConnection
 from services.machine.daemon.journal import Journal
 from services.machine.tools.context import Machine
 
 PARTS = modules_in(tools, "*/part.py")
+BUILT_IN_GRANTS = {
+    value.spec.name: value.spec.grant
+    for module in (*PARTS, *modules_in(tools, "*/tools.py"))
+    for value in vars(module).values()
+    if isinstance(value, Tool) and value.spec.listed
+}
 VERSION = version("hawser-bridge")
 
 
@@ -24,6 +31,7 @@ async def assembled(machine: Machine) -> AsyncIterator[HubConnection]:
         async with machine.cleanup, machine.tasks:
             _put_system(machine)
             machine.settings.on_change(lambda: _put_system(machine))
+            machine.toolbox.put(BUILT_IN, Part(extra=BUILT_IN_GRANTS))
             connection = HubConnection(machine, journal)
             for part in PARTS:
                 await part.install(machine)

@@ -121,7 +121,7 @@ class HubConnection:
                     self._receive(decode_frame(await socket.recv(decode=False)))
         finally:
             self._outbox = None
-            self._pulls.use(None)
+            self._pulls.set_sender(None)
 
     def _receive(self, frame: link.Frame) -> None:
         match frame:
@@ -137,7 +137,7 @@ class HubConnection:
                 self._runner.clock_lead = time.time() - frame.now
                 self._runner.journal_since = frame.journal_since
                 self._backoff.reset()
-                self._pulls.use(self.send)
+                self._pulls.set_sender(self.send)
                 self._report("")
             case link.Refused():
                 raise Failed(frame.reason)
@@ -176,6 +176,3 @@ class HubConnection:
         if self._offers(link.capability_for(request)) and not is_withheld:
             return None
         return Failure("refused", f"This machine offers only its {' and '.join(self.capabilities)}. See get_status.")
-
-
-Link = HubConnection

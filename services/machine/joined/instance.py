@@ -41,7 +41,7 @@ def _is_held(name: str) -> bool:
         return True
 
 
-def keeper_pid() -> int | None:
+def supervisor_pid() -> int | None:
     """The lock vouches for the pid file, which a crash leaves behind."""
     with suppress(FileNotFoundError):
         if _is_held(SUPERVISOR):
@@ -50,7 +50,7 @@ def keeper_pid() -> int | None:
 
 
 def already_running() -> OSError:
-    return OSError(f"The daemon is running already (pid {keeper_pid()}). `hawser agent-shell-stop` ends it.")
+    return OSError(f"The daemon is running already (pid {supervisor_pid()}). `hawser agent-shell-stop` ends it.")
 
 
 def write_state(**state: Any) -> None:
@@ -69,7 +69,7 @@ def stop() -> bool:
     """Stops the daemon, and returns whether one was running."""
     import psutil
 
-    if pid := keeper_pid():
+    if pid := supervisor_pid():
         with suppress(psutil.NoSuchProcess):
             psutil.Process(pid).terminate()
     give_up = time.monotonic() + STOP_SEC

@@ -1,6 +1,6 @@
 """Holds what the parts of the daemon share."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,7 +59,3 @@ class Machine:
             self._shared[make] = make(self)
         made: T = self._shared[make]
         return made
-
-    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        """Runs `work` until it ends or the daemon stops."""
-        self.tasks.spawn(work)

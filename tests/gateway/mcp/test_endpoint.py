@@ -8,7 +8,7 @@ import pytest
 from bus_schema.mcp_protocol import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from services.gateway.mcp.response import MAX_BACKLOG_BYTES, McpResponse
 from services.gateway.mcp.sessions import SESSIONS_PER_KEY, Handshake, Sessions
-from tests.mcp_proxy.support import Wire
+from tests.mcp_proxy.support import RawClient
 from tests.support.system import eventually
 
 JSON = {"content-type": "application/json"}
@@ -24,41 +24,41 @@ def test_the_revisions_are_the_sdks():
 async def test_every_revision_works_by_post_and_json_alone(bridge, revision):
     from mcp_types.methods import validate_server_result
 
-    async with Wire(bridge, revision) as wire:
+    async with RawClient(bridge, revision) as raw_client:
         for method, params in [("tools/list", {}), ("prompts/list", {}), ("tools/call", {"name": "get_status"})]:
             for path in ("/mcp", "/mcp/"):
-                response = await wire.post(method, params, path=path)
+                response = await raw_client.post(method, params, path=path)
                 assert (response.status_code, response.headers["content-type"]) == (200, "application/json")
                 assert response.headers["cache-control"] == "no-store"
                 validate_server_result(method, revision, response.json()["result"])
 
 
 async def test_the_prompts_of_a_worker_follow_its_grant(bridge):
-    async with Wire(bridge) as wire, Wire(bridge, key=bridge.key(allow="read")["key"]) as reader:
+    async with RawClient(bridge) as raw_client, RawClient(bridge, key=bridge.key(allow="read")["key"]) as reader:
 
         async def prompts():
-            return (await wire.ask("prompts/list"))["result"]["prompts"]
+            return (await raw_client.ask("prompts/list"))["result"]["prompts"]
 
         prompt = (await eventually(prompts))[0]
         asked = {"name": prompt["name"], "arguments": {each["name"]: "x" for each in prompt.get("arguments", ())}}
-        assert (await wire.ask("prompts/get", asked))["result"]["messages"]
+        assert (await raw_client.ask("prompts/get", asked))["result"]["messages"]
         assert (await reader.ask("prompts/get", asked))["error"]["code"] == -32602
 
 
 async def test_a_session_outlives_the_gateway(bridge):
-    async with Wire(bridge) as wire:
+    async with RawClient(bridge) as raw_client:
         bridge.kill("gateway")
         bridge.wait_healthy()
-        assert "Machine local" in await wire.text("get_status")
+        assert "Machine local" in await raw_client.text("get_status")
         assert bridge.records(kind="call", tool="get_status")[-1]["data"]["client"] == "wire 1"
-        events = wire.events(wire.http.build_request("GET", "/mcp"))
+        events = raw_client.events(raw_client.http.build_request("GET", "/mcp"))
         assert (await anext(events))["method"] == "notifications/tools/list_changed"
         await events.aclose()
-        assert (await wire.http.delete("/mcp")).status_code == 200
-        assert (await wire.post("ping")).status_code == 404
-        wire.http.headers["mcp-session-id"] = "from-another-program"
-        assert (await wire.post("ping")).status_code == 404
-        assert "result" in await wire.ask("initialize", {"protocolVersion": "1999-01-01"})
+        assert (await raw_client.http.delete("/mcp")).status_code == 200
+        assert (await raw_client.post("ping")).status_code == 404
+        raw_client.http.headers["mcp-session-id"] = "from-another-program"
+        assert (await raw_client.post("ping")).status_code == 404
+        assert "result" in await raw_client.ask("initialize", {"protocolVersion": "1999-01-01"})
 
 
 def test_one_key_crowds_out_no_other_keys_sessions():
@@ -73,7 +73,7 @@ def test_one_key_crowds_out_no_other_keys_sessions():
 
 async def test_batches_are_served_in_the_revision_that_has_them(bridge):
     batch = [{"jsonrpc": "2.0", "id": id, "method": "ping"} for id in (1, "b")]
-    async with Wire(bridge, "2025-03-26") as old, Wire(bridge) as new:
+    async with RawClient(bridge, "2025-03-26") as old, RawClient(bridge) as new:
         assert [answer["id"] for answer in (await old.http.post("/mcp", json=batch)).json()] == [1, "b"]
         assert (await old.http.post("/mcp", json=batch * 17)).status_code == 400
         assert (await new.http.post("/mcp", json=batch)).status_code == 400
@@ -102,15 +102,15 @@ def call_with(arguments):
     ids=lambda value: str(value)[:40],
 )
 async def test_bad_input_gets_a_json_rpc_error(bridge, body, status, code):
-    async with Wire(bridge) as wire:
-        response = await wire.http.post("/mcp", content=body, headers=JSON)
+    async with RawClient(bridge) as raw_client:
+        response = await raw_client.http.post("/mcp", content=body, headers=JSON)
     assert (response.status_code, response.json()["error"]["code"]) == (status, code)
 
 
 async def test_bytes_sent_count_as_use(bridge):
     key = bridge.key(label="counted")
-    async with Wire(bridge, STATELESS_REVISION, key["key"]) as wire:
-        size = len((await wire.post("tools/list")).content)
+    async with RawClient(bridge, STATELESS_REVISION, key["key"]) as raw_client:
+        size = len((await raw_client.post("tools/list")).content)
     async with bridge.bus() as bus:
 
         async def counted():
@@ -125,11 +125,13 @@ def test_the_four_tools_stay_small(bridge):
 
 
 async def test_a_refusal_names_its_request_and_revisions_must_agree(bridge):
-    async with Wire(bridge, STATELESS_REVISION) as wire:
-        refused = await wire.http.post("/mcp", json={"jsonrpc": "2.0", "id": "a", "method": "ping", "params": [1]})
+    async with RawClient(bridge, STATELESS_REVISION) as raw_client:
+        refused = await raw_client.http.post(
+            "/mcp", json={"jsonrpc": "2.0", "id": "a", "method": "ping", "params": [1]}
+        )
         assert (refused.status_code, refused.json()["id"]) == (400, "a")
-        wire.http.headers["mcp-protocol-version"] = HANDSHAKE_REVISIONS[1]
-        assert (await wire.ask("tools/list"))["error"]["code"] == -32020
+        raw_client.http.headers["mcp-protocol-version"] = HANDSHAKE_REVISIONS[1]
+        assert (await raw_client.ask("tools/list"))["error"]["code"] == -32020
 
 
 async def test_a_slow_reader_loses_notes_past_a_size_but_no_answer():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from services.lib.tools import Args, Invalid, about, tool
-from services.lib.tools.coerce_arguments import understand
+from services.lib.tools.coerce_arguments import coerce_arguments
 
 
 class Sample(Args):
@@ -26,7 +26,7 @@ async def sample(args: Sample, call, state) -> str:
 
 
 def understood(**args):
-    return understand(sample.spec.schema, {"content": "x"} | args)
+    return coerce_arguments(sample.spec.schema, {"content": "x"} | args)
 
 
 def test_the_function_gives_a_flat_schema():
@@ -92,6 +92,6 @@ def test_wrong_and_missing_names_are_explained():
 
 def test_a_wrong_choice_is_told_the_right_ones():
     schema = {"properties": {"status": {"type": "string", "enum": ["done", "open"]}}}
-    assert understand(schema, {"status": "Done"}) == {"status": "done"}
+    assert coerce_arguments(schema, {"status": "Done"}) == {"status": "done"}
     with pytest.raises(Invalid, match=r"can't be 'completed'\. It takes: done, open"):
-        understand(schema, {"status": "completed"})
+        coerce_arguments(schema, {"status": "completed"})

@@ -134,7 +134,7 @@ def test_the_daemon_and_the_client_commands_need_nothing_of_the_bridge():
 import sys
 import services.cli.join.daemon, services.machine.joined.supervisor
 import services.machine.joined.platforms, services.lib.releases.signed
-from services.cli.main import build_parser
+from services.cli.commands import build_parser
 build_parser(["login", "logout", "whoami", "agent-shell", "agent-shell-stop", "service", "call"])
 print(*sorted({"redis", "mcp", "fastapi", "starlette", "uvicorn"} & set(sys.modules)), end="")
 """

@@ -9,6 +9,8 @@ from tests.support.project import WORK, check_work, unpack
 from tests.support.real_clients import ClaudeCode, Codex
 from tests.support.system import need
 
+pytestmark = pytest.mark.serial
+
 
 @pytest.mark.parametrize("kind", [ClaudeCode, Codex])
 def test_a_terminal_agent_works_in_a_real_project(new_bridge, kind):

@@ -6,9 +6,13 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from scripts.faults import checker
 from scripts.faults.agent import DONE, NOT_DONE, UNKNOWN, Ledger
 from tests.support.system import need
+
+pytestmark = pytest.mark.serial
 
 
 def chaos(tmp_path, options):

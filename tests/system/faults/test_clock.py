@@ -10,6 +10,8 @@ from tests.support.machines import JoinedMachine
 from tests.support.moved_clocks import Clocked
 from tests.support.system import wait_until
 
+pytestmark = pytest.mark.serial
+
 HOUR, DAY = 3600, 86400
 SETTINGS = {
     "board": {"keep_finished_days": 4},

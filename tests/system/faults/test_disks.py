@@ -14,6 +14,8 @@ from tests.support.bridge import Bridge
 from tests.support.faults import on_disk, refusal, works_again
 from tests.support.system import wait_until
 
+pytestmark = pytest.mark.serial
+
 HOME, AUDIT, REDIS, OUTPUT = DISKS = (".", "audit", "redis", "shell/output")
 PAGE = "x" * 8000  # More than what is left in a file's last block.
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.system import need
 
+pytestmark = pytest.mark.serial
+
 FIRST, SECOND = ("+".join(f"{kind}-{n}" for kind in ("gateway", "hub", "board", "audit", "proxy")) for n in (1, 2))
 
 

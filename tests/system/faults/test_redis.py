@@ -13,6 +13,8 @@ from services.lib.bus import BusDown
 from tests.support.faults import on_disk, refusal, stopped, works_again
 from tests.support.system import eventually, wait_until
 
+pytestmark = pytest.mark.serial
+
 SETTINGS = {"redis_max_mb": 32}
 AN_HOUR = 36_000  # calls, at ten a second
 

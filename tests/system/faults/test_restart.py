@@ -3,7 +3,11 @@ import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.system import wait_until
+
+pytestmark = pytest.mark.serial
 
 
 def test_a_gateway_that_leaves_hands_over_the_jobs_of_long_calls(bridge):

@@ -12,7 +12,7 @@ from msgspec.json import encode
 
 from bus_schema.audit import record_schema
 from services.gateway.calls.context import Gateway
-from services.gateway.http.rest import key_of
+from services.gateway.http.routes import key_of
 from services.lib.bus import Bus, BusDown, audit_feed
 from services.lib.bus.audit_feed import BATCH, START, Feed
 from services.lib.tools import Invalid, NotStarted

@@ -11,7 +11,7 @@ from bus_schema.board import BoardReply
 from bus_schema.calls import Failure
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.dispatch import Client, call_tool
-from services.gateway.http.rest import key_of
+from services.gateway.http.routes import key_of
 from services.lib.net.request_bodies import wait_for_disconnect
 from services.lib.tools import Invalid, NotStarted
 from services.lib.tools.errors import as_exception

@@ -8,7 +8,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from bus_schema.board import FINISHED, ChatProgress
 from services.gateway.calls.context import Gateway
-from services.gateway.http.rest import key_of
+from services.gateway.http.routes import key_of
 from services.gateway.http.routes.board import as_json, body_of, run_tool, wait_in_tool
 from services.lib.tools import Failed, OutcomeUnknown
 

@@ -10,7 +10,7 @@ from fastapi.responses import PlainTextResponse
 from bus_schema.audit import AUDIT, DURATION_BOUNDS_MS, AuditCounts, CountAudit
 from bus_schema.streams import machine_name
 from services.gateway.calls.context import Gateway
-from services.gateway.http.rest import key_of
+from services.gateway.http.routes import key_of
 from services.lib.bus import audit_feed
 from services.lib.tools import Failed
 

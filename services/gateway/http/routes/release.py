@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Request, Response
 
 from services.gateway.calls.context import Gateway
-from services.gateway.http.rest import key_of
+from services.gateway.http.routes import key_of
 from services.gateway.http.routes.install import tagged
 from services.lib.releases.store import OLD_PYTHON_NOTICE, release_path
 from services.lib.tools import NotFound

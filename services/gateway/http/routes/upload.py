@@ -17,7 +17,7 @@ from bus_schema.streams import LOCAL, machine_target
 from bus_schema.transfer import MAX_PIECE, PUSH_TOOL, Push, PushPiece
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.dispatch import Client, call_tool
-from services.gateway.http.rest import key_of
+from services.gateway.http.routes import key_of
 from services.lib.tools import Failed, Invalid, NotStarted, Refused
 from services.lib.tools.errors import as_exception
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 
 from services.gateway.calls.context import Gateway
 from services.gateway.calls.public_addresses import public_hub_url
-from services.gateway.http.rest import key_of
+from services.gateway.http.routes import key_of
 
 
 def router(gateway: Gateway) -> APIRouter:

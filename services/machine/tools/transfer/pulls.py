@@ -22,7 +22,7 @@ class Pulls:
         self._send: Callable[[Pull], object] | None = None
         self._waiting: dict[tuple[str, int], asyncio.Future[Pulled | None]] = {}
 
-    def use(self, send: Callable[[Pull], object] | None) -> None:
+    def set_sender(self, send: Callable[[Pull], object] | None) -> None:
         """Takes a new connection, or None when it drops. What was asked on an earlier one is lost."""
         self._send = send
         for future in self._waiting.values():
