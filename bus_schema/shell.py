@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from bus_schema.base import Reply
+from bus_schema.base import Record, Reply
+
+
+class ChangedFiles(Record):
+    paths: list[str]  # the first of them
+    count: int
 
 
 class CommandResult(Reply):
@@ -18,6 +23,7 @@ class CommandResult(Reply):
     shortened: bool = False
     sandbox: str = ""  # confined, network or unconfined
     folder: str = ""
+    changed: ChangedFiles | None = None
 
     def render(self) -> str:
         streams = [self.stdout, self.stderr and f"[stderr]\n{self.stderr}"]
@@ -26,7 +32,8 @@ class CommandResult(Reply):
 
     def audit_data(self) -> dict[str, Any]:
         names = ("exit_code", "stdout_bytes", "stderr_bytes", "sandbox", "folder")
-        return {name: getattr(self, name) for name in names}
+        changed = {"paths": self.changed.paths, "changed": self.changed.count, "undo": True} if self.changed else {}
+        return {name: getattr(self, name) for name in names} | changed
 
     @property
     def outcome(self) -> str:

@@ -18,6 +18,7 @@ from services.machine.sandbox.toolchains import project_pythons
 from services.machine.tools.context import Machine
 from services.machine.tools.shell.hints import hint
 from services.machine.tools.shell.jobs import Jobs
+from services.machine.undo.diff_summary import changed_files
 
 MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
 MAX_PYTHONS = 32
@@ -56,7 +57,7 @@ class Commands:
         try:
             stdin = job.input.reader if job.input else None
             launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables, command.takes_input)
-            async with self._machine.checkpoints.around(call, command.path_rules):
+            async with self._machine.checkpoints.around(call, command.path_rules) as run:
                 running = self._pool.run(self._spec(command, call) if command.confined else None, launch)
                 status = await job.wait_for(launch, running, command.timeout_sec)
             result = job.result(launch, status)
@@ -72,6 +73,9 @@ class Commands:
         printed = result.stderr + (result.stdout if result.exit_code else "")
         if printed and (why := hint(printed, command)):
             result.notes.append(why)
+        if run.steps:
+            result.changed, note = changed_files(run.steps, command.path_rules)
+            result.notes += filter(None, [note])
         return result
 
     @property

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from services.machine.fs.path_rules import PathRules
@@ -19,6 +19,7 @@ class Run:
     path_rules: PathRules
     text: str
     ended: float = 0  # This is the time at which it ended, if it has.
+    steps: list[Step] = field(default_factory=list)  # These were recorded as its changes.
 
     @cached_property
     def words(self) -> set[str]:

@@ -64,7 +64,7 @@ class Checkpoints:
         return next((why for root, why in reasons if any(overlap(root, each) for each in path_rules.roots)), "")
 
     @asynccontextmanager
-    async def around(self, call: Call, path_rules: PathRules) -> AsyncIterator[None]:
+    async def around(self, call: Call, path_rules: PathRules) -> AsyncIterator[Run]:
         """Raises `Failed`, before the command, if the roots can't be saved."""
         tool, args = call.envelope.body.describe()
         text = str(args.get("command") or " ".join(map(str, args.values())))
@@ -74,7 +74,7 @@ class Checkpoints:
                 self._begin(run)
             else:
                 await self._catch_up(run)
-            yield
+            yield run
         finally:
             run.ended = time.time()
             if self._is_current():
@@ -179,6 +179,7 @@ class Checkpoints:
         for (run, unsure), its_steps in by_run.items():
             change = msgspec.structs.replace(run.change, title=_title(run.change), overlaps=shared, unsure=unsure)
             store.add(change, its_steps)
+            run.steps += its_steps
 
     def _begin(self, run: Run) -> None:
         run.change.began = time.time()
