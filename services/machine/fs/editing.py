@@ -1,6 +1,7 @@
 """Replaces text whatever its line ends, and shows the difference. This module does no I/O."""
 
 import difflib
+import io
 import re
 import unicodedata
 from bisect import bisect_left
@@ -9,11 +10,11 @@ from itertools import islice
 
 from services.lib.runtime.text import one_line
 from services.lib.tools import Invalid
+from services.machine.fs.hunks import CONTEXT_LINES, write_hunks
+from services.machine.fs.line_diff import edits, marked_lines
 from services.machine.fs.text import encoded_like, may_have_pairs, name_lookalikes, readable, splits_pair
 
 MAX_DIFF = 4000
-MAX_COMPARED_LINES = 1000
-CONTEXT_LINES = 3
 CONTEXT_LENGTH = 600
 MAX_RESULT = 64 << 20
 CUT = "\n… the rest of the change is not shown"
@@ -127,19 +128,23 @@ def diff(before: str, after: str, shown: str, limit: int = MAX_DIFF) -> str:
     start, end = _context_start(before, same_start), _context_end(before, len(before) - same_end)
     parts = [text[start : len(text) - (len(before) - end)] for text in (before, after)]
     opening = "…" if start > 0 and before[start - 1] != "\n" else ""
-    old, new = (readable(opening + part[:limit]).replace("\r\n", "\n").splitlines() for part in parts)
-    skip = before.count("\n", 0, start)
-    cut = max(len(old), len(new)) > MAX_COMPARED_LINES or max(map(len, parts)) > limit
-    old, new = old[:MAX_COMPARED_LINES], new[:MAX_COMPARED_LINES]
-    lines = [f"--- {one_line(shown, 300)}", f"+++ {one_line(shown, 300)}"]
-    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes():
-        (_, a, _, c, _), (_, _, b, _, d) = group[0], group[-1]
-        lines.append(f"@@ -{skip + a + (b > a)},{b - a} +{skip + c + (d > c)},{d - c} @@")
-        for tag, a, b, c, d in group:
-            lines += [(" " if tag == "equal" else "-") + line for line in old[a:b]]
-            lines += [f"+{line}" for line in new[c:d] if tag != "equal"]
-    text = "\n".join(lines)
-    return text[:limit] + CUT if cut or len(text) > limit else text
+    closing = "" if end == len(before) or before[end - 1] == "\n" else "…\n"
+    shortened = [opening + (part + closing if len(part) <= limit else f"{part[:limit]}…\n") for part in parts]
+    old, new = (io.BytesIO(part.encode(errors="surrogatepass")).readlines() for part in _plain_endings(shortened))
+    hunks = io.BytesIO()
+    write_hunks(marked_lines(old, new, edits(old, new)), hunks, io.BytesIO(), before.count("\n", 0, start))
+    name = one_line(shown, 300)
+    text = f"--- {name}\n+++ {name}\n{readable(hunks.getvalue().decode(errors='surrogatepass'))}".removesuffix("\n")
+    return text[:limit] + CUT if max(map(len, [text, *parts])) > limit else text
+
+
+def _plain_endings(texts: list[str]) -> list[str]:
+    """A CR is left out only where every line of both texts has one, since it is then no part of the change."""
+    if not any("\n" in text for text in texts):
+        return [text.replace("\r", "\n") for text in texts]
+    if all(text.count("\n") == text.count("\r\n") + text.endswith("…\n") for text in texts):
+        return [text.replace("\r\n", "\n") for text in texts]
+    return texts
 
 
 def _shared(a: str, b: str, most: int, from_end: bool = False) -> int:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-CONTEXT_LINES = 3
 MAX_DEPTH = 3
 STEPS_PER_LINE = 40
 """A part that takes more steps than this to compare counts as replaced whole, which is longer but still right."""
