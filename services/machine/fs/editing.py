@@ -12,7 +12,14 @@ from services.lib.runtime.text import one_line
 from services.lib.tools import Invalid
 from services.machine.fs.hunks import CONTEXT_LINES, write_hunks
 from services.machine.fs.line_diff import edits, marked_lines
-from services.machine.fs.text import encoded_like, may_have_pairs, name_lookalikes, readable, splits_pair
+from services.machine.fs.text import (
+    encoded_like,
+    find_lookalike,
+    may_have_pairs,
+    name_lookalikes,
+    readable,
+    splits_pair,
+)
 
 MAX_DIFF = 4000
 CONTEXT_LENGTH = 600
@@ -94,6 +101,11 @@ def _require_match(text: str, old: str, every: bool, shown: str) -> int:
 
 
 def _nearest(text: str, old: str) -> str:
+    if span := find_lookalike(text, old):
+        start, end = span
+        line = text.count("\n", 0, start) + 1
+        true = text[start : min(end, start + 1500)]
+        return f"Quotes, dashes and spaces count.{name_lookalikes(true, old)} The text in line {line}:\n{true}"
     wanted = [line.strip() for line in old.split("\n") if line.strip()]
     lines = text.split("\n", 20_000)[:20_000]
     bare = [line.strip()[:200] for line in lines]

@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,6 +12,17 @@ from services.machine.fs.states import State, Step, Tail
 
 type Writer = Callable[[Folder, str, State], None]
 """Makes a new file of this name and state in this folder."""
+
+
+class Update(ABC):
+    """Carries out a file's step by itself, in place of a writer."""
+
+    @abstractmethod
+    def carry_out(self, folder: Folder, name: str) -> None: ...
+
+
+def temporary_name() -> str:
+    return f".hawser-{secrets.token_hex(6)}.tmp"
 
 
 def write_chunks(chunks: Iterable[bytes], folder: Folder, name: str, state: State, sync: bool = True) -> None:
@@ -29,12 +41,14 @@ def set_metadata(descriptor: int, state: State) -> None:
     set_owner_and_mode(descriptor, state.mode, state.owner)
 
 
-def apply(step: Step, write: Writer) -> None:
+def apply(step: Step, write: Writer | Update) -> None:
     """A step between a folder and anything else needs the old entry removed first."""
     parent, name = os.path.split(step.path)
     with Folder(parent) as folder:
         if step.source:
             _move(step.source, folder, name)
+        elif isinstance(write, Update) and (step.tail or (step.after and step.after.kind == "file")):
+            write.carry_out(folder, name)
         elif step.tail:
             _change_tail(step.tail, folder, name)
         elif step.after is None:
@@ -51,13 +65,13 @@ def apply(step: Step, write: Writer) -> None:
             with _temporary(folder, name) as temporary:
                 if step.after.kind == "link":
                     os.symlink(os.fsdecode(step.after.target), folder.at(temporary), dir_fd=folder.fd)
-                else:
+                elif not isinstance(write, Update):
                     write(folder, temporary, step.after)
 
 
 @contextmanager
 def _temporary(folder: Folder, name: str) -> Iterator[str]:
-    temporary = f".hawser-{secrets.token_hex(6)}.tmp"
+    temporary = temporary_name()
     try:
         yield temporary
         os.replace(folder.at(temporary), folder.at(name), src_dir_fd=folder.fd, dst_dir_fd=folder.fd)

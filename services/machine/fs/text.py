@@ -22,6 +22,16 @@ _INVALID_PAIR = re.compile("[\udc80-\udcff]{2}")
 _BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
 _SHOWN = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
 _STORED = {ord(letter): code for code, letter in _SHOWN.items()}
+_LOOKALIKES = {
+    "'": "\u2018\u2019\u201a\u201b\u2032\u02bc",
+    '"': "\u201c\u201d\u201e\u201f\u2033\xab\xbb",
+    "-": "\u2010\u2011\u2012\u2013\u2014\u2212",
+    " ": "\xa0\u2002\u2003\u2007\u2009\u200a\u202f\u3000",
+    "...": "\u2026",
+    "": "\xad\u200b\u200e\u200f\u2060\ufeff",
+}
+_PLAIN = {mark: plain for plain, marks in _LOOKALIKES.items() for mark in marks}
+_ODD_MARK = re.compile(f"[{''.join(_PLAIN)}]")
 NOT_UTF8 = "not UTF-8: other bytes are shown as Windows-1252, and edits keep them"
 
 
@@ -81,10 +91,26 @@ def readable(text: str) -> str:
     return text.translate(_SHOWN) if has_invalid_bytes(text) else text
 
 
+def find_lookalike(text: str, typed: str) -> tuple[int, int] | None:
+    """Returns the span that differs from `typed` only in its kinds of quotes, dashes and spaces, or in unseen marks."""
+    wanted, plain = (_ODD_MARK.sub(lambda found: _PLAIN[found[0]], each) for each in (typed, text))
+    start = plain.find(wanted)
+    if start < 0 or not wanted:
+        return None
+    end = start + len(wanted)
+    for found in _ODD_MARK.finditer(text):
+        if found.start() >= end:
+            break
+        shift = 1 - len(_PLAIN[found[0]])
+        start = max(start + shift, found.start()) if found.start() < start else start
+        end = max(end + shift, found.end())
+    return start, end
+
+
 def name_lookalikes(true: str, typed: str) -> str:
     """Returns a sentence on the spaces, quotes, dashes and unseen marks that were not copied, if there are any."""
     missed = [each for each in sorted(set(true) - set(typed)) if not each.isascii()]
-    odd = [each for each in missed if unicodedata.category(each) in ("Zs", "Cf", "Pi", "Pf", "Pd")]
+    odd = [each for each in missed if unicodedata.category(each) in ("Zs", "Cf", "Pi", "Pf", "Pd") or each in _PLAIN]
     names = ", ".join(f"U+{ord(each):04X} ({unicodedata.name(each).lower()})" for each in odd[:4])
     return f" It has {names}." if names else ""
 

@@ -15,6 +15,7 @@ from services.machine.fs.path_rules import PathRules, PathRulesCache
 from services.machine.undo.checkpoints.tracker import Checkpoints
 from services.machine.undo.file_changes import Changer
 from services.machine.undo.history import History
+from services.machine.undo.last_read import LastRead
 
 
 @dataclass
@@ -29,13 +30,14 @@ class Machine:
     toolbox: Toolbox = field(default_factory=Toolbox)
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)  # unwound when the daemon stops
     tasks: Tasks = field(default_factory=Tasks)
+    last_read: LastRead = field(default_factory=LastRead)
     _shared: dict[object, Any] = field(default_factory=dict)
 
     def path_rules(self, caller: Caller) -> PathRules:
         return self._path_rules.get(caller)
 
     def changer(self, call: Call) -> Changer:
-        return Changer(self.history, call, self.path_rules(call.caller))
+        return Changer(self.history, call, self.path_rules(call.caller), self.last_read)
 
     @cached_property
     def _path_rules(self) -> PathRulesCache:

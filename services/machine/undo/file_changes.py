@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,16 +15,20 @@ from services.lib.tools import Call, Failed, Invalid, NotFound, Refused
 from services.machine.fs import editing, states
 from services.machine.fs.access import asks_first, locate, missing, open_file
 from services.machine.fs.errors import require_file, size_text
-from services.machine.fs.operations import Writer, write_chunks
+from services.machine.fs.operations import Update, Writer
 from services.machine.fs.path_rules import PathRules
+from services.machine.fs.paths import is_within
 from services.machine.fs.reading import MAX_WHOLE, read_whole
-from services.machine.fs.states import State, Step, Tail, chunk_name, chunks_of, missing_folders, state_at
+from services.machine.fs.states import State, Step, Tail, chunks_of, missing_folders, state_at
 from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_invalid_bytes, require_text, text_of
+from services.machine.fs.updates import IN_USE, Addition, Outdated, Replacement, Stamp, stamp_of
 from services.machine.undo.history import History, change_by
+from services.machine.undo.last_read import LastRead
 
 MAX_ENTRIES = 250_000
-IN_PLACE_BYTES = 1 << 20
-"""A larger file is appended to where it lies, so the cost does not follow its size."""
+MAX_APPENDED_WHOLE = 1 << 20
+"""Of an append to a larger file only the addition is stored, so the cost does not follow the file's size."""
+RETRY_PAUSES_SEC = (0, 0, 0.002, 0.01, 0.03)
 MAX_PREVIEW = 100_000
 MIN_MATCH = 8
 _CHANGE_MODE = "Ask the owner, or change its mode first."
@@ -35,6 +41,8 @@ class Target(NamedTuple):
     typed: str
     real: str
     before: State | None  # None means that no file is there yet.
+    stamp: Stamp | None = None
+    other_links: int = 0
 
 
 @dataclass
@@ -44,17 +52,26 @@ class Changer:
     history: History
     call: Call
     path_rules: PathRules
+    last_read: LastRead
 
     def write(self, typed: str, content: str, append: bool, if_match: str | None) -> Changed:
+        # An overwrite is not tried again after a save, which it would discard unseen.
+        return _retried(partial(self._write, typed, content, append, if_match), typed, after_saves=append)
+
+    def edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
+        return _retried(partial(self._edit, typed, old_text, new_text, every), typed, after_saves=True)
+
+    def _write(self, typed: str, content: str, append: bool, if_match: str | None) -> Changed:
         target = self.target(typed)
-        _, real, before = target
+        real, before = target.real, target.before
         if if_match:
             self.path_rules.check(real, shown=typed)
-        elif append and before and before.size > IN_PLACE_BYTES and (tail := _tail_for(target, content)):
-            return self._append(target, tail, content)
-        old = _read(target) if before and (append or if_match or before.size <= MAX_WHOLE) else None
-        if if_match:
-            _require_version(old, if_match, typed)
+            _require_version(_read(target) if before else None, if_match, typed)
+        # Another name of the file could lie beyond the key's reach, so such a file is written anew.
+        in_place = append and not target.other_links
+        if in_place and before and before.size > MAX_APPENDED_WHOLE:
+            return self._append_to_large(target, _tail_for(target, content), content)
+        old = _read(target) if before and (append or before.size <= MAX_WHOLE) else None
         encoding = Encoding.of(old or b"")
         if append and old:
             require_text(old, typed)
@@ -65,14 +82,18 @@ class Changer:
             was = "(binary)" if decoded is None else decoded
             text = content.removeprefix("\ufeff") if encoding.mark else content
         data = encoding.encode(text)
+        if before and not append and data != old:
+            if not if_match:
+                self._require_seen(target, old)
+            self.last_read.note(self.call.caller.key, real, target.stamp, old)
         did = "Appended to" if append else "Overwrote"
         version = f", {_version(data)}" if self.path_rules.may_read else ""
         message = f"{did if before else 'Created'} {self.path_rules.show(real)} ({size_text(len(data))}{version})."
         if not append and has_invalid_bytes(was):
             message += " It was not UTF-8, and now is."
-        return self._put("write_file", target, old, data, (was, text), message)
+        return self._put("write_file", target, old, data, (was, text), message, in_place)
 
-    def edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
+    def _edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
         target = self.target(typed)
         if not target.before:
             raise missing(self.path_rules, target.real, typed)
@@ -86,17 +107,33 @@ class Changer:
         message = f"Edited {self.path_rules.show(target.real)}: {count} {'place' if count == 1 else 'places'}."
         return self._put("edit_file", target, old, encoding.encode(text), (was, text), message)
 
+    def _require_seen(self, target: Target, now: bytes | None) -> None:
+        """Refuses once to overwrite a file that has changed since this key read or wrote it."""
+        key, real = self.call.caller.key, target.real
+        if not self.last_read.is_outdated(key, real, target.stamp, now):
+            return
+        seen = self.last_read.content(key, real)
+        self.last_read.note(key, real, target.stamp, now)
+        refusal = f"Nothing was written: {target.typed} has changed since you last read or wrote it."
+        was, text = (None if data is None else text_of(data) for data in (seen, now))
+        if was is None or text is None or not self.path_rules.may_read or self.path_rules.has_secret_name(real):
+            raise Failed(f"{refusal} Read it again, or repeat the call to overwrite it.")
+        changes = editing.diff(was, text, self.path_rules.show(real))
+        raise Failed(f"{refusal} Work this change into yours, or repeat the call to overwrite it:\n{changes}")
+
     def target(self, typed: str) -> Target:
         real = locate(self.path_rules, typed, write=True)
         if typed.endswith(("/", os.sep)):
             raise Invalid(f"{typed} names a folder. Name a file in it; missing folders are made.")
-        if before := state_at(real):
-            require_file(os.lstat(real).st_mode, typed)
-            if not os.access(real, os.W_OK):
-                raise Refused(f"{typed} is read-only (mode {before.mode:04o}). {_CHANGE_MODE}")
-        else:
+        if not state_at(real):
             self.path_rules.check(real, write=True, shown=typed)
-        return Target(typed, real, before)
+            return Target(typed, real, None)
+        found = os.lstat(real)
+        require_file(found.st_mode, typed)
+        before = states.state_of(real, found)
+        if not os.access(real, os.W_OK):
+            raise Refused(f"{typed} is read-only (mode {before.mode:04o}). {_CHANGE_MODE}")
+        return Target(typed, real, before, stamp_of(found), found.st_nlink - 1)
 
     def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
         """Returns if the change may go ahead."""
@@ -106,6 +143,8 @@ class Changer:
             path = step.path
             # A glob that allows a file allows the folders that lead to it, unless they are guarded.
             is_new_folder = step.after and step.after.kind == "folder" and not step.before
+            if is_new_folder:
+                self._require_root(path)
             if is_new_folder and (self.path_rules.is_read_only(path) or self.path_rules.is_protected(path)):
                 self.path_rules.check(path, write=True, folder=True)
             guarded = guarded or self.path_rules.asks_to_write(path)
@@ -119,42 +158,63 @@ class Changer:
         elif self.call.asks_for(action):
             self.call.require_approval(f"The owner approves every {action}", preview, action)
 
-    def perform(self, title: str, steps: list[Step], write: Writer | None = None, reverts: str = "") -> None:
+    def perform(self, title: str, steps: list[Step], write: Writer | Update | None = None, reverts: str = "") -> None:
         if self.call.stop_reason:  # To prepare a large change takes long.
             raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
         self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.path_rules, write)
+        if not isinstance(write, Update):  # The key knows that it moved, deleted or put back these files.
+            self.last_read.forget(self.call.caller.key, states.paths_of(steps))
 
     def reply(self, message: str, real: str, diff: str, steps: list[Step]) -> Changed:
         whole = all(step.before.is_restorable for step in steps if step.before)
         message += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
         return Changed(message, self.path_rules.show(real), diff, whole)
 
-    def _put(self, tool: str, target: Target, old: bytes | None, data: bytes, texts: Texts, message: str) -> Changed:
-        typed, real, before = target
-        shown = self.path_rules.show(real)
+    def _put(
+        self, tool: str, target: Target, old: bytes | None, data: bytes, texts: Texts, message: str, adds: bool = False
+    ) -> Changed:
+        """With `adds`, the data start with the old ones, and the rest is appended in place."""
+        typed, real, before, stamp, other_links = target
+        key, shown = self.call.caller.key, self.path_rules.show(real)
         if data == old and self.path_rules.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
-        self.require_open_folder(real)
-        after = replace(states.replacing(real, before, len(data)), chunks=chunks_of(data, chunk_name))
-        steps = [*missing_folders(real), Step.at(real, before, after)]
+        after = states.replacing(real, before, len(data))
+        update: Update = Replacement(data, after, stamp, old)
+        if adds and stamp and old is not None:
+            update = Addition(data[len(old) :], stamp)
+        else:
+            self.require_open_folder(real)
+        folders = missing_folders(real)
         preview = editing.diff(*texts, shown, MAX_PREVIEW)
-        self.ask("write", steps, preview, asks_first(self.path_rules, typed, real))
-        steps = self.history.save(steps)
-        kept = steps[-1].before
-        if old is not None and kept and kept.chunks is not None and kept.chunks != chunks_of(old, chunk_name):
-            raise Failed(f"{typed} was changed by something else just now. Nothing was written; try again.")
-        self.perform(f"{tool} {shown}", steps, partial(write_chunks, [data]))
-        return self.reply(message + _new_owner(real, before), real, self._diff_for_audit(real, preview), steps)
+        self.ask("write", [*folders, Step.at(real, before, after)], preview, asks_first(self.path_rules, typed, real))
+        after = replace(after, chunks=chunks_of(data, self.history.store.put_chunk))
+        steps = self.history.save([*folders, Step.at(real, before, after)])
+        knows_all = not (before and self.last_read.is_outdated(key, real, stamp, old))
+        self.perform(f"{tool} {shown}", steps, update)
+        if knows_all:
+            self.last_read.note(key, real, None, data)
+        message += _new_owner(real, before) + _links_left_behind(other_links)
+        return self.reply(message, real, self._diff_for_audit(real, preview), steps)
 
-    def _append(self, target: Target, tail: Tail, content: str) -> Changed:
-        typed, real, _ = target
-        shown = self.path_rules.show(real)
+    def _append_to_large(self, target: Target, tail: Tail, content: str) -> Changed:
+        typed, real, _, stamp, _ = target
+        assert stamp
+        key, shown = self.call.caller.key, self.path_rules.show(real)
         steps = [Step(os.fsencode(real), tail=tail)]
         preview = editing.diff("", content, f"{shown} (at its end)", MAX_PREVIEW)
         self.ask("write", steps, preview, asks_first(self.path_rules, typed, real))
-        self.perform(f"write_file {shown}", steps)
+        self.perform(f"write_file {shown}", steps, Addition(tail.data, stamp))
+        if not self.last_read.is_outdated(key, real, stamp, None):
+            self.last_read.forget(key, [real])
         message = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
         return self.reply(message, real, self._diff_for_audit(real, preview), steps)
+
+    def _require_root(self, new_folder: str) -> None:
+        """A root that was renamed or unmounted must not come back empty."""
+        fixed = self.path_rules.fixed
+        root = next((root for root in fixed if is_within(root, new_folder)), "")
+        if root and not any(is_within(os.path.dirname(new_folder), each) for each in fixed):
+            raise Refused(f"Nothing changed: the root {root} is missing. Ask the owner to put it back.")
 
     def _diff_for_audit(self, real: str, diff: str) -> str:
         if self.path_rules.has_secret_name(real):
@@ -168,23 +228,47 @@ class Changer:
             raise Refused(f"Nothing changed: the folder {self.path_rules.show(folder)} is read-only. {_CHANGE_MODE}")
 
 
+def _retried(attempt: Callable[[], Changed], typed: str, after_saves: bool) -> Changed:
+    """Plans a change anew when a save got in before it, or was still being written."""
+    pauses = iter(RETRY_PAUSES_SEC)
+    while True:
+        try:
+            return attempt()
+        except Failed as error:
+            cause = error.__cause__
+            if not isinstance(cause, Outdated):
+                raise
+            pause = next(pauses, None)
+            if pause is None or not after_saves:
+                in_use = cause.strerror == IN_USE
+                step = "Try again once it is closed, or append to it." if in_use else "Read it, and try again."
+                raise Failed(f"Nothing was written: {typed} {cause.strerror}. {step}") from None
+            time.sleep(pause)
+
+
 def _read(target: Target) -> bytes:
     with open_file(target.real, target.typed) as file:
         return read_whole(file, target.typed)
 
 
-def _tail_for(target: Target, content: str) -> Tail | None:
-    """Returns None if the file must be written anew: it has other hard links, or wide characters."""
+def _tail_for(target: Target, content: str) -> Tail:
+    """Reads only the file's start and end, for its encoding and its line ends."""
     typed = target.typed
     with open_file(target.real, typed) as file:
-        found = os.fstat(file.fileno())
+        size = os.fstat(file.fileno()).st_size
         head = file.read(SNIFF_BYTES)
         require_text(head, typed)
-        if found.st_nlink > 1 or Encoding.of(head).is_wide:
-            return None
-        file.seek(max(found.st_size - IN_PLACE_BYTES, 0))
-        end = Encoding().decode(file.read(IN_PLACE_BYTES).lstrip(CONTINUING), typed)
-    return Tail(found.st_size, Encoding().encode(editing.addition(end, content, typed)))
+        encoding = Encoding(codec=Encoding.of(head).codec)
+        file.seek(max(size - MAX_APPENDED_WHOLE, 0) // 4 * 4)
+        end = file.read(size - file.tell())
+    text = end.decode(encoding.codec, "replace") if encoding.is_wide else encoding.decode(end.lstrip(CONTINUING), typed)
+    return Tail(size, encoding.encode(editing.addition(text, content, typed)))
+
+
+def _links_left_behind(count: int) -> str:
+    if not count:
+        return ""
+    return f" Its {count} other hard {'link keeps' if count == 1 else 'links keep'} the old content."
 
 
 def _new_owner(real: str, before: State | None) -> str:

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from services.lib.config.live import LiveSettings
 from services.lib.tools import Call, Failed
 from services.machine.fs.errors import explain
-from services.machine.fs.operations import Writer, apply, write_chunks
+from services.machine.fs.operations import Update, Writer, apply, write_chunks
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_among
 from services.machine.fs.states import Step, paths_of, with_content
@@ -178,7 +178,9 @@ class History:
             saved.append(replace(step, before=before))
         return saved
 
-    def perform(self, change: Change, steps: list[Step], path_rules: PathRules, write: Writer | None = None) -> None:
+    def perform(
+        self, change: Change, steps: list[Step], path_rules: PathRules, write: Writer | Update | None = None
+    ) -> None:
         """New files come from the store, unless `write` makes them."""
         store = self.store
         paths = paths_of(steps)

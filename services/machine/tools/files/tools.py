@@ -13,6 +13,7 @@ from services.lib.tools import Args, Call, Invalid, about, tool
 from services.machine.fs.access import locate, open_checked
 from services.machine.fs.errors import explained
 from services.machine.fs.reading import read_page
+from services.machine.fs.updates import stamp_of
 from services.machine.tools.context import Machine
 from services.machine.tools.files.listing import describe_entry, list_folder
 from services.machine.tools.files.searching import Search
@@ -64,12 +65,16 @@ class ReadFile(Args):
 async def read_file(args: ReadFile, call: Call, machine: Machine) -> FileText | Image:
     """Reads a text file, about 10 kB at a time, or an image."""
     _require_count("column", args.column)
-    file, _ = open_checked(machine.path_rules(call.caller), args.path)
+    file, real = open_checked(machine.path_rules(call.caller), args.path)
     with file, explained(args.path):
-        size = os.fstat(file.fileno()).st_size
-        if size <= INLINE_BYTES:
-            return read_page(io.BytesIO(file.read(size)), args.path, args.offset, args.limit, args.column)
-        return await asyncio.to_thread(read_page, file, args.path, args.offset, args.limit, args.column)
+        found = os.fstat(file.fileno())
+        data = file.read(found.st_size) if found.st_size <= INLINE_BYTES else None
+        if data is None:
+            page = await asyncio.to_thread(read_page, file, args.path, args.offset, args.limit, args.column)
+        else:
+            page = read_page(io.BytesIO(data), args.path, args.offset, args.limit, args.column)
+    machine.last_read.note(call.caller.key, real, stamp_of(found), data)
+    return page
 
 
 class WriteFile(Args):

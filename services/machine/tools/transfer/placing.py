@@ -48,7 +48,7 @@ async def place_file(machine: Machine, call: Call, source: Path, typed: str, not
 
 
 def _approved_target(changer: Changer, typed: str, note: str, overwrite: bool) -> tuple[str, State | None]:
-    _, real, before = changer.target(typed)
+    _, real, before, *_ = changer.target(typed)
     if before and not overwrite:
         raise Invalid(f"The destination {typed} exists. Name another.")
     steps = [*missing_folders(real), Step.at(real, before, None)]

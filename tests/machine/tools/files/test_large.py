@@ -57,7 +57,7 @@ async def test_a_large_log_is_appended_to_where_it_lies(project):
 
 
 async def test_an_append_never_reaches_another_name_of_the_file(project):
-    log, outside = project.put("log", b"x" * (file_changes.IN_PLACE_BYTES + 1)), project.base / "outside"
+    log, outside = project.put("log", b"x" * (file_changes.MAX_APPENDED_WHOLE + 1)), project.base / "outside"
     os.link(log, outside)
     await project.ok("write_file", path="log", content="more", append=True)
     assert log.read_bytes() == outside.read_bytes() + b"more"
