@@ -47,6 +47,10 @@ class Reply(Message):
         return None
 
 
+class Confidential(Reply):
+    """A reply that may hold secret files. It travels sealed, so that Redis's log does not keep them."""
+
+
 class Request[R: Reply](Message):
     """Asks one worker for a reply of type `R`, or a `Failure`."""
 
@@ -58,7 +62,7 @@ class Request[R: Reply](Message):
     """Whether it goes into Redis's log. One that does not is lost with a restart, and its caller sends it again."""
 
     sealed_reply: ClassVar[bool] = False
-    """Whether its reply may be a `Secret`, so that its envelope must ask for sealing."""
+    """Whether its reply may be a `Secret` or `Confidential`, so that its envelope must ask for sealing."""
 
     @property
     def forwarded_call(self) -> bytes:

@@ -8,6 +8,7 @@ import msgspec
 from bus_schema.base import Event, Record, Request
 from bus_schema.calls import ReadOutput, SendInput, Text
 from bus_schema.catalogue import Offer
+from bus_schema.diff import ListDiff, ReadDiff
 from bus_schema.mcp import ListServers, McpRequest, RefreshServers, WatchResource
 from bus_schema.transfer import InspectFile, PushPiece, ReadPiece, ReceiveFile
 
@@ -30,7 +31,7 @@ BUILT_IN = "built_in"
 
 def capability_for(request: Request[Any]) -> str:
     """Returns the capability that a request other than a plain tool call needs, if it needs one."""
-    if isinstance(request, InspectFile | ReadPiece | ReceiveFile | PushPiece):
+    if isinstance(request, InspectFile | ReadPiece | ReceiveFile | PushPiece | ListDiff | ReadDiff):
         return "files"
     of_shell = ReadOutput | SendInput | McpRequest | ListServers | RefreshServers | WatchResource
     return "shell" if isinstance(request, of_shell) else ""

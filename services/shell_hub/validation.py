@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from bus_schema.base import Reply, Request
+from bus_schema.base import Confidential, Reply, Request
 from bus_schema.calls import Failure, Image, NeedsApproval, ToolCall
 from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.keys import Sealed, Secret
@@ -120,6 +120,8 @@ def vet_reply(request: Request[Any], reply: Reply) -> Reply:
     """Returns the reply if it is of the kind that was asked for and can be recorded, and else a failure."""
     if isinstance(reply, Secret | Sealed):  # Only the gateway hands out keys.
         fits = False
+    elif isinstance(reply, Confidential):
+        fits = isinstance(reply, _reply_type(type(request))) and request.sealed_reply
     elif isinstance(reply, NeedsApproval):
         fits = request.audited and len(msgspec.msgpack.encode(reply)) < MAX_PREVIEW
     elif isinstance(reply, Image):

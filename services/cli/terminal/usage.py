@@ -11,7 +11,7 @@ lazy from services.lib.runtime.text import visible
 GROUPS = {
     "Run the bridge": "up down status doctor tunnel servers",
     "Let agents in": "connect key stdio",
-    "Watch and decide": "console approvals approve deny undo audit pause resume policy",
+    "Watch and decide": "console approvals approve deny diff undo audit pause resume policy",
     "Work with agents": "chat board work push tools call",
     "Join machines": "machines login logout whoami agent-shell agent-shell-stop service release",
 }

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from bus_schema.audit import AUDIT_VERSION, AuditRecord
-from bus_schema.base import Caller, Envelope, Event, Message, Reply
+from bus_schema.base import Caller, Confidential, Envelope, Event, Message, Reply
 from bus_schema.calls import Failure, Halt, ReplyStored, Text
 from bus_schema.codec import decode_envelope, encode
 from bus_schema.keys import Secret
@@ -87,7 +87,7 @@ class Step:
 
     def tell(self, call: Envelope[Any], message: Message, *, store: bool = False) -> None:
         """Sends a note or a reply to whoever made the call. With `store`, it is also stored, where that was asked."""
-        if isinstance(message, Secret):
+        if isinstance(message, Secret | Confidential):
             message = seal(message, call.seal_to)
         data = encode(Envelope(message, parent=call.id, sent=time.time()))
         self._add("set_message", data)

@@ -18,7 +18,7 @@ from services.machine.sandbox.toolchains import project_pythons
 from services.machine.tools.context import Machine
 from services.machine.tools.shell.hints import hint
 from services.machine.tools.shell.jobs import Jobs
-from services.machine.undo.diff_summary import changed_files
+from services.machine.undo.diff.summary import changed_files
 
 MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
 MAX_PYTHONS = 32
