@@ -11,17 +11,20 @@ from services.machine.fs.errors import explain, require_file
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_within, real_path
 from services.machine.fs.platforms import is_too_long, open_exactly
+from services.machine.fs.view import View
 
 MAX_SUGGESTED_FROM = 500
 
 
-def named_path(path_rules: PathRules, typed: str) -> str:
+def named_path(path_rules: PathRules, typed: str, follow: bool = False) -> str:
+    if isinstance(path_rules, View):
+        return path_rules.named(typed, follow)
     return absolute(typed, path_rules.roots[0] if path_rules.roots else os.path.expanduser("~"))
 
 
 def locate(path_rules: PathRules, typed: str, write: bool = False, follow: bool = True) -> str:
     """Returns the real path, if the key may use it. It need not exist. Without `follow`, a link itself is meant."""
-    named = named_path(path_rules, typed)
+    named = named_path(path_rules, typed, follow)
     real = real_path(named) if follow else entry_path(named)
     if path_rules.refusal(real, write):  # Only then does it matter whether it is a folder.
         path_rules.check(real, write, os.path.isdir(real), typed)
@@ -39,7 +42,7 @@ def locate(path_rules: PathRules, typed: str, write: bool = False, follow: bool 
 
 def locate_to_browse(path_rules: PathRules, typed: str) -> str:
     """Also accepts a folder of which a glob allows only some files, so the caller must check each entry."""
-    real = real_path(named_path(path_rules, typed))
+    real = real_path(named_path(path_rules, typed, follow=True))
     real = real if leads_to_allowed(path_rules, real) and os.path.isdir(real) else locate(path_rules, typed)
     if not os.path.lexists(real):
         raise missing(path_rules, real, typed)

@@ -27,6 +27,11 @@ class SandboxSpec:
     pythons: frozenset[tuple[str, str]] = frozenset()  # each project's `python`, and where it leads
     profile: str = ""
     approved: set[str] = field(default_factory=set, compare=False)  # guarded paths that a file tool writes
+    missing_roots: tuple[str, ...] = field(init=False)  # A sandbox that started without one can't show it later.
+
+    def __post_init__(self) -> None:
+        missing = tuple(root for root in self.path_rules.roots if not os.path.isdir(root))
+        object.__setattr__(self, "missing_roots", missing)
 
 
 @dataclass(frozen=True)

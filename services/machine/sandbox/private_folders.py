@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PARTS = {"cache": "cache", "tmp": "/tmp", "home": "home"}
+TMP_NAMES = ("/tmp", "/var/tmp") if sys.platform == "linux" else ()
+"""Commands see their `tmp` under these names. Only Linux can mount it elsewhere."""
 KEPT_SEC = 14 * 86400
 MEASURE_SEC = 300
 MEASURING_SHARE = 0.01  # of one core

@@ -12,6 +12,7 @@ from services.lib.config.live import LiveSettings
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Call, Toolbox
 from services.machine.fs.path_rules import PathRules, PathRulesCache
+from services.machine.fs.view import Views
 from services.machine.undo.checkpoints.tracker import Checkpoints
 from services.machine.undo.file_changes import Changer
 from services.machine.undo.history import History
@@ -31,13 +32,21 @@ class Machine:
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)  # unwound when the daemon stops
     tasks: Tasks = field(default_factory=Tasks)
     last_read: LastRead = field(default_factory=LastRead)
+    views: Views = field(default_factory=Views)
     _shared: dict[object, Any] = field(default_factory=dict)
 
     def path_rules(self, caller: Caller) -> PathRules:
         return self._path_rules.get(caller)
 
+    def view(self, caller: Caller) -> PathRules:
+        """Returns the rules for a path that an agent typed, which means what it does in that agent's shell."""
+        path_rules = self.path_rules(caller)
+        return (
+            self.views.get(caller.key, path_rules) if "shell" in caller.grants and not caller.is_owner else path_rules
+        )
+
     def changer(self, call: Call) -> Changer:
-        return Changer(self.history, call, self.path_rules(call.caller), self.last_read)
+        return Changer(self.history, call, self.view(call.caller), self.last_read)
 
     @cached_property
     def _path_rules(self) -> PathRulesCache:

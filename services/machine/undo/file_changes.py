@@ -22,6 +22,7 @@ from services.machine.fs.reading import MAX_WHOLE, read_whole
 from services.machine.fs.states import State, Step, Tail, chunks_of, missing_folders, state_at
 from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_invalid_bytes, require_text, text_of
 from services.machine.fs.updates import IN_USE, Addition, Outdated, Replacement, Stamp, stamp_of
+from services.machine.fs.view import View
 from services.machine.undo.history import History, change_by
 from services.machine.undo.last_read import LastRead
 
@@ -162,10 +163,16 @@ class Changer:
         if self.call.stop_reason:  # To prepare a large change takes long.
             raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
         self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.path_rules, write)
+        if self._is_scratch(steps):
+            for change in list(self.history.store.changes(self.call.id)):
+                self.history.store.remove(change.seq)
+            self.history.store.commit()
         if not isinstance(write, Update):  # The key knows that it moved, deleted or put back these files.
             self.last_read.forget(self.call.caller.key, states.paths_of(steps))
 
     def reply(self, message: str, real: str, diff: str, steps: list[Step]) -> Changed:
+        if self._is_scratch(steps):
+            return Changed(message, self.path_rules.show(real), diff, undoable=False)
         whole = all(step.before.is_restorable for step in steps if step.before)
         message += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
         return Changed(message, self.path_rules.show(real), diff, whole)
@@ -208,6 +215,11 @@ class Changer:
             self.last_read.forget(key, [real])
         message = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
         return self.reply(message, real, self._diff_for_audit(real, preview), steps)
+
+    def _is_scratch(self, steps: list[Step]) -> bool:
+        """Commands change the key's own /tmp unrecorded, so a record of it would only stand in an undo's way."""
+        view = self.path_rules
+        return isinstance(view, View) and all(map(view.is_in_own_tmp, states.paths_of(steps)))
 
     def _require_root(self, new_folder: str) -> None:
         """A root that was renamed or unmounted must not come back empty."""

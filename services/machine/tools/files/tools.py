@@ -51,7 +51,7 @@ async def list_files(args: ListFiles, call: Call, machine: Machine) -> str:
     """Lists a folder. Relative paths start at the first root."""
     _require_count("offset", args.offset)
     with explained(args.path):
-        return await asyncio.to_thread(list_folder, machine.path_rules(call.caller), args.path, args.depth, args.offset)
+        return await asyncio.to_thread(list_folder, machine.view(call.caller), args.path, args.depth, args.offset)
 
 
 class ReadFile(Args):
@@ -65,7 +65,7 @@ class ReadFile(Args):
 async def read_file(args: ReadFile, call: Call, machine: Machine) -> FileText | Image:
     """Reads a text file, about 10 kB at a time, or an image."""
     _require_count("column", args.column)
-    file, real = open_checked(machine.path_rules(call.caller), args.path)
+    file, real = open_checked(machine.view(call.caller), args.path)
     with file, explained(args.path):
         found = os.fstat(file.fileno())
         data = file.read(found.st_size) if found.st_size <= INLINE_BYTES else None
@@ -144,7 +144,7 @@ async def search_files(args: SearchFiles, call: Call, machine: Machine) -> FileT
     _require_count("offset", args.offset)
     if any(len(text) > 8000 or "\0" in text for text in (args.pattern or "", args.glob or "")):
         raise Invalid("A pattern or glob has at most 8000 characters, none of them NUL. Use a simpler one.")
-    search = Search(machine.path_rules(call.caller), args.pattern, args.glob)
+    search = Search(machine.view(call.caller), args.pattern, args.glob)
     try:
         with explained(args.path):
             return await asyncio.to_thread(search.run, args.path, args.offset)
@@ -160,7 +160,7 @@ class FileInfo(Args):
 async def file_info(args: FileInfo, call: Call, machine: Machine) -> str:
     """A path's type, size, mode, time, encoding and sha256."""
     with explained(args.path):
-        return await asyncio.to_thread(describe_entry, machine.path_rules(call.caller), args.path)
+        return await asyncio.to_thread(describe_entry, machine.view(call.caller), args.path)
 
 
 class UndoChange(Args):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
+from functools import lru_cache
 
 from bus_schema.shell import CommandResult
 from services.lib.tools import Call, Invalid, NotStarted
@@ -29,6 +30,7 @@ class Commands:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._private = machine.home / "shell" / "private"
+        self._real_private = real_path(str(self._private))
         self.jobs = Jobs(machine.home / "shell" / "output", machine.settings)
         self.every_root: tuple[str, ...] = ()
         self._pool = SandboxPool(machine.tasks, lambda: machine.settings.now.shell.private_max_mb)
@@ -78,6 +80,12 @@ class Commands:
             result.notes += filter(None, [note])
         return result
 
+    def own_tmp(self, key: str) -> str:
+        """Returns the real path of what the key's commands have for /tmp, or "" where they have the machine's."""
+        probing = self._probes.get(self._machine.settings.now.shell.sandbox)
+        is_sandboxed = probing and probing.done() and not probing.result()
+        return f"{self._real_private}/{_private_name(key, False)}/tmp" if is_sandboxed else ""
+
     @property
     def _profile(self) -> str:
         choice = self._machine.settings.now.shell.sandbox
@@ -94,7 +102,7 @@ class Commands:
 
     def _spec(self, command: Command, call: Call) -> SandboxSpec:
         shell = self._machine.settings.now.shell
-        name = digest(call.caller.key, command.declared)[:16]
+        name = _private_name(call.caller.key, command.declared)
         pythons = self._pythons.setdefault(name, {})
         if len(pythons) < MAX_PYTHONS:
             pythons.update(project_pythons({command.folder, *command.path_rules.roots}))
@@ -108,6 +116,11 @@ class Commands:
             with suppress(OSError):
                 await self.jobs.prune()
                 await asyncio.to_thread(remove_unused, self._private, self._pool.in_use())
+
+
+@lru_cache(maxsize=1024)
+def _private_name(key: str, declared: bool) -> str:
+    return digest(key, declared)[:16]
 
 
 def start_folder(path_rules: PathRules) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bus_schema.calls import JobOutput
 from services.lib.tools.paging import PAGE_BYTES
+from services.machine.fs.text import CONTINUING
 
 MAX_LINES = 200
 MAX_BYTES = 10_000
@@ -48,6 +49,9 @@ class Stream:
         room = min(MAX_BYTES - head_bytes, self.size - len(head) - 1)
         tail_lines = MAX_LINES - head_lines + self._tail.endswith(b"\n")
         tail = b"\n".join(self._tail[-room:].split(b"\n")[-tail_lines:])
+        # A character that the cut has split is left out whole.
+        head = head[: codecs.utf_8_decode(head, "replace", False)[1]]
+        tail = tail[:3].lstrip(CONTINUING) + tail[3:]
         return f"{_text(head)}\n[… cut: {self.lines} lines and {self.size} bytes in all …]\n{_text(tail)}"
 
 
@@ -78,7 +82,7 @@ class Output:
             del self._newest[:extra]
 
     def last_line(self) -> str:
-        return _text(bytes(self._newest[-300:])).strip().rpartition("\n")[2]
+        return _text(bytes(self._newest[-300:]).lstrip(CONTINUING)).strip().rpartition("\n")[2]
 
     def save(self) -> bool:
         """Writes the rest, once the command has ended. Returns False on a full disk."""

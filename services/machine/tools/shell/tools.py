@@ -8,9 +8,11 @@ from bus_schema.shell import CommandResult
 from services.lib.tools import Args, Call, Invalid, NotFound, Refused, about, tool
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute
+from services.machine.fs.view import ShellPlace
 from services.machine.policy import ShellKind, judge
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.launch import Command
+from services.machine.sandbox.private_folders import TMP_NAMES
 from services.machine.tools.context import Machine
 from services.machine.tools.shell.commands import Commands, check_argument, start_folder
 from services.machine.tools.shell.folders import Folders
@@ -27,6 +29,13 @@ class Shell:
         self.commands = machine.shared(Commands)
         self.folders = Folders(machine.home / "shell" / "folders.json")
         self.programs: dict[ShellKind, str] = {}
+        machine.views.shell_of = self.place_of
+
+    def place_of(self, key: str, path_rules: PathRules) -> ShellPlace | None:
+        if not self.machine.settings.now.shell.enabled:
+            return None
+        tmp = self.commands.own_tmp(key)
+        return ShellPlace(self.folders.get(key, start_folder(path_rules)), tmp, TMP_NAMES if tmp else ())
 
 
 class RunCommand(Args):

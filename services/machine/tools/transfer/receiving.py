@@ -95,12 +95,13 @@ class Receiver:
             return await place_file(self._machine, call, part.path, typed, note, overwrite=bool(path))
 
     def _destination(self, call: Call, path: str, name: str) -> str:
-        path_rules = self._machine.path_rules(call.caller)
+        path_rules = self._machine.view(call.caller)
         if path:
             is_folder = path.endswith(("/", os.sep)) or os.path.isdir(locate(path_rules, path, write=True))
             return os.path.join(path, safe_name(name)) if is_folder else path
         folder = os.path.join(path_rules.roots[0] if path_rules.roots else "", UPLOADS)
-        return next(each for each in upload_paths(name) if not os.path.lexists(folder + each.removeprefix(UPLOADS)))
+        paths = (folder + each.removeprefix(UPLOADS) for each in upload_paths(name))
+        return next(each for each in paths if not os.path.lexists(each))
 
 
 class PushFile(Args):

@@ -21,7 +21,7 @@ def check_size(machine: Machine, size: int) -> None:
 
 
 async def inspect_file(machine: Machine, request: InspectFile, call: Call) -> FileFacts:
-    path_rules = machine.path_rules(call.caller)
+    path_rules = machine.view(call.caller)
 
     def inspect() -> FileFacts:
         file, real = open_checked(path_rules, request.path)
@@ -44,7 +44,7 @@ async def inspect_file(machine: Machine, request: InspectFile, call: Call) -> Fi
 
 
 async def read_piece(machine: Machine, request: ReadPiece, call: Call) -> Piece:
-    path_rules = machine.path_rules(call.caller)
+    path_rules = machine.view(call.caller)
 
     def read() -> Piece:
         file, _ = open_checked(path_rules, request.path)
