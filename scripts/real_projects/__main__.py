@@ -21,6 +21,8 @@ def compare(name, verbose):
     desk = Desk(name, project)
     lines = (*project.steps, *GIT_ROUND)
     desk.reset()
+    desk.as_owner(lines[0])  # Otherwise only the owner would wait for the toolchain to be read from disk.
+    desk.reset()
     owners = [desk.as_owner(line) for line in lines]
     owners_state = state(desk)
     desk.reset()

@@ -82,13 +82,14 @@ PROJECTS = {
         # The tests that are left out take over a minute, and some of them call other hosts.
         steps=(
             ".venv/bin/python setup.py -q build",
-            ".venv/bin/pytest -q tests/test_{structures,hooks,testserver,lowlevel}.py",
+            ".venv/bin/pytest -q tests/test_{structures,hooks,adapters,packages}.py",
             ".venv/bin/pytest -q tests/test_requests.py -k 'tls_settings or pyopenssl or certificate_failure'",
         ),
     ),
     "uv-workspace": Project(
         make="""
             uv init -q --package --python "$OTHER_PYTHON" --vcs none api && cd api
+            uv venv -q --python "$OTHER_PYTHON"
             uv init -q --lib --vcs none packages/core && uv add -q core && uv add -q --dev pytest
             printf 'import core\\ndef test_hello(): assert "core" in core.hello()\\n' > test_core.py
             cd .. && ignore .venv __pycache__ dist
@@ -117,9 +118,10 @@ PROJECTS = {
     ),
     "pnpm-workspace": Project(
         make="""
-            pnpm init && echo 'packages: [packages/*]' > pnpm-workspace.yaml && mkdir packages && cd packages
-            npm create --yes vite@latest web -- --template vanilla-ts --no-interactive
-            mkdir shared && cd shared && pnpm init && pnpm add is-odd && npm pkg set 'scripts.test=node --test'
+            mkdir -p packages/shared && npm create --yes vite@latest packages/web -- -t vanilla-ts --no-interactive
+            pnpm init && echo 'packages: [packages/*]' > pnpm-workspace.yaml && cd packages/shared
+            echo '{"name": "shared", "version": "1.0.0", "scripts": {"test": "node --test"}}' > package.json
+            pnpm add is-odd
             echo 'import("is-odd").then(odd => process.exit(odd.default(3) ? 0 : 1))' > odd.test.js
             cd ../.. && pnpm --filter web add 'shared@workspace:*' && pnpm install && ignore node_modules
         """,
@@ -146,7 +148,7 @@ PROJECTS = {
             mkdir -p $versions ~/$module && cp "$(go env GOROOT)"/src/container/list/list.go ~/$module
             echo 'module example.com/words' | tee ~/$module/go.mod > $versions/v1.0.0.mod
             echo '{"Version": "v1.0.0"}' > $versions/v1.0.0.info
-            (cd ~ && python3 -m zipfile -c $versions/v1.0.0.zip example.com)
+            (cd ~ && zip -qrD $versions/v1.0.0.zip example.com)
             go mod init example.com/app && GOPROXY=file://$HOME/proxy GONOSUMDB=example.com go get $module
             echo 'package main; import "example.com/words"; func main() { println(list.New().Len()) }' > main.go
             echo 'package main; import "testing"; func TestMain(m *testing.M) { main(); m.Run() }' > main_test.go

@@ -11,6 +11,14 @@ from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
 from services.machine.sandbox.environment import CERTIFICATES, IN_CACHE, clean_environment, git_settings
 from services.machine.sandbox.launch import BARE_PYTHON
+from services.machine.sandbox.package_managers import (
+    PnpmStore,
+    maven_variables,
+    pnpm_store,
+    show_installed,
+    write_maven_settings,
+)
+from services.machine.sandbox.project_needs import Needs
 from services.machine.sandbox.toolchains import Toolchains, is_within_any
 
 
@@ -24,7 +32,7 @@ class SandboxSpec:
     every_root: tuple[str, ...] = ()  # all the machine's roots, where some agent may have written
     read: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
-    pythons: frozenset[tuple[str, str]] = frozenset()  # each project's `python`, and where it leads
+    needs: Needs = field(default_factory=Needs)
     profile: str = ""
     approved: set[str] = field(default_factory=set, compare=False)  # guarded paths that a file tool writes
     missing_roots: tuple[str, ...] = field(init=False)  # A sandbox that started without one can't show it later.
@@ -42,6 +50,7 @@ class Layout:
     programs: list[str]
     links: dict[str, str]
     environment: dict[str, str]
+    store: PnpmStore | None = None
 
     def shows(self, path: str) -> bool:
         return is_within_any(path, (*self.writable, *self.readable, *self.programs))
@@ -52,6 +61,7 @@ class Layout:
     def variables(self, home: str, tmp: str, cache: str, given: str) -> dict[str, str]:
         """Returns the environment, given where the private folders appear."""
         caches = {name: os.path.join(cache, folder).rstrip("/") for name, folder in IN_CACHE.items()}
+        caches |= maven_variables(cache) if self.spec.needs.java else {}
         return caches | {"HOME": home, "TMPDIR": tmp, "GIT_CONFIG_SYSTEM": f"{given}/gitconfig"} | self.environment
 
 
@@ -77,28 +87,40 @@ def plan_layout(spec: SandboxSpec) -> Layout:
     writable = outermost([*granted(written, True), *(repositories if path_rules.may_write else ())])
     shown = [*granted(read, False), *(repositories if path_rules.may_read else ())]
     agents = [*spec.every_root, *written, *repositories]
-    tools = Toolchains(lambda path: is_within_any(path, agents) or path_rules.is_protected(path))
-    environment = clean_environment(spec.env, spec.network)
+
+    def off_limits(path: str) -> bool:
+        return is_within_any(path, agents) or path_rules.is_protected(path)
+
+    tools = Toolchains(off_limits)
+    environment = show_installed(tools, spec.needs.java, spec.network) | clean_environment(spec.env, spec.network)
+    _show_programs(tools, environment, spec.needs)
+    store = pnpm_store(spec.needs.pnpm_stores, environment["PATH"], off_limits)
+    named = [tools.add_path(os.path.abspath(os.path.expanduser(path))) for path in spec.read]
+    readable = outermost([*shown, *(path for path in named if path in tools.paths)])
+    readable = [path for path in readable if not is_within_any(path, writable)]
+    programs = [path for path in outermost(tools.paths) if not is_within_any(path, writable + readable)]
+    return Layout(spec, writable, readable, programs, tools.links, environment, store)
+
+
+def _show_programs(tools: Toolchains, environment: dict[str, str], needs: Needs) -> None:
     for folder in filter(os.path.isabs, environment["PATH"].split(os.pathsep)):
         tools.add_programs(folder)
     for name, value in environment.items():
         if name.upper() in (*CERTIFICATES, "JAVA_HOME", "GOROOT", "RUSTUP_HOME") and os.path.isabs(value):
             tools.add_path(value)
-    for link, _ in spec.pythons:
+    tools.add_nvm(environment.get("NVM_DIR") or str(Path.home() / ".nvm"))
+    for link, _ in needs.pythons:
         tools.add_python(link)
     for path in (BARE_PYTHON[0], os.path.dirname(os.__file__), str(Path(os.__file__).parents[1])):
         tools.add_path(path, trusted=True)
-    named = [tools.add_path(os.path.abspath(os.path.expanduser(path))) for path in spec.read]
-    readable = outermost([*shown, *(path for path in named if path in tools.paths)])
-    readable = [path for path in readable if not is_within_any(path, writable)]
-    programs = [path for path in outermost(tools.paths) if not is_within_any(path, writable + readable)]
-    return Layout(spec, writable, readable, programs, tools.links, environment)
 
 
 def make_private_folders(spec: SandboxSpec, given: str) -> None:
     """Makes the private folders. `given` is where that one appears to commands."""
-    for name in ("home", "tmp", "cache", "given"):
+    for name in ("home", "tmp", "cache", "store", "given"):
         (spec.private / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+    if spec.needs.java:
+        write_maven_settings(spec.private / "cache")
     # `git add -A` would fail on a file that it can't read.
     hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *spec.path_rules.sensitive]
     ignored = "" if spec.path_rules.allow_sensitive else "\n".join(hidden)

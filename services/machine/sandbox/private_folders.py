@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-PARTS = {"cache": "cache", "tmp": "/tmp", "home": "home"}
+PARTS = {"cache": "cache", "tmp": "/tmp", "home": "home", "store": "pnpm store"}
 TMP_NAMES = ("/tmp", "/var/tmp") if sys.platform == "linux" else ()
 """Commands see their `tmp` under these names. Only Linux can mount it elsewhere."""
 KEPT_SEC = 14 * 86400

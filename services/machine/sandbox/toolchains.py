@@ -13,11 +13,13 @@ SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/
 PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 BESIDE_PROGRAMS = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "ssl", "Cellar", "opt", "Frameworks"),
-    *("versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d", "tools"),
+    *("versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d", "tools", "boot", "conf/logging"),
 )
 """An installation's programs need these parts of it. Its settings and credentials lie beside them."""
 WHOLE_IF_IT_HAS = ("pyvenv.cfg", "go.env", "release", "conda-meta/history")
 ALSO_IN_HOME = {"rustup": (".rustup",), "asdf": (".tool-versions",), "mise": (".local/share/mise",)}
+IN_NVM = ("nvm.sh", "nvm-exec", "alias", "versions")
+"""`nvm use` needs these, and may choose any version."""
 MAX_LINKS = 40
 
 
@@ -63,8 +65,13 @@ class Toolchains:
         named = re.fullmatch(r"(python|pypy)[\d.]*t?", os.path.basename(real))
         if named and not self._off_limits(real) and glob.glob(f"{glob.escape(prefix)}/lib*/py*/os.py"):
             self.add_path(link, trusted=True)
-            for name in ("bin", "lib", "lib64", "include"):
+            for name in ("bin", "lib", "lib64", "include", "ssl"):
                 self.add_path(os.path.join(prefix, name))
+
+    def add_nvm(self, folder: str) -> None:
+        if os.path.isfile(os.path.join(folder, "nvm.sh")):
+            for name in IN_NVM:
+                self.add_path(os.path.join(folder, name))
 
     def _add_installation(self, programs: str) -> None:
         prefix, name = os.path.split(programs)
@@ -78,6 +85,9 @@ class Toolchains:
         for part in BESIDE_PROGRAMS:
             self.add_path(os.path.join(prefix, part))
         self.add_programs(os.path.join(prefix, "bin"))
+        # A version manager may hold a link to a version that was installed another way.
+        for version in filter(os.path.islink, glob.glob(f"{glob.escape(prefix)}/versions/*")):
+            self.add_programs(os.path.join(version, "bin"))
 
     def _add_program(self, link: str) -> None:
         real = self.add_path(link)
@@ -93,10 +103,18 @@ class Toolchains:
             self.add_path(folder)
 
 
-def project_pythons(folders: Iterable[str]) -> dict[str, str]:
-    """Returns the `python` of each virtual environment in these folders, and where it leads."""
-    links = (f"{folder}/{name}/bin/python" for folder in folders for name in (".venv", "venv", "env"))
-    return {link: os.path.realpath(link) for link in links if os.access(link, os.F_OK)}
+def way_to_python(program: str, environment: str) -> tuple[str, str] | None:
+    """Returns the name by which an environment calls a Python outside itself, and its real path.
+
+    Environments that share a Python get the same answer. One of the system's is always shown, and gets none.
+    """
+    links, real = _follow(program)
+    if not real or is_within(real, environment):
+        return None
+    name = program
+    while name in links and is_within(name, environment):
+        name = os.path.normpath(os.path.join(os.path.dirname(name), links[name]))
+    return None if is_within_any(name, SYSTEM) and is_within_any(real, SYSTEM) else (name, real)
 
 
 def is_within_any(path: str, folders: Iterable[str]) -> bool:

@@ -82,12 +82,14 @@ def test_a_python_that_is_not_on_path_is_shown_with_its_library(bridge):
         (prefix / name).write_text(text)
         (prefix / name).chmod(0o755)
     (bridge.root / "env/bin").mkdir(parents=True)
+    (bridge.root / "env/pyvenv.cfg").write_text(f"home = {prefix}/bin\n")
     (bridge.root / "env/bin/python").symlink_to(prefix / "bin/python3")
     assert sh(bridge, "env/bin/python app.py") == "library\n[exit 0]"
 
 
 def test_a_link_that_a_command_makes_widens_nothing(bridge):
     script(bridge, "mkdir -p venv/bin; ln -s ~/Documents/diary venv/bin/python")
+    script(bridge, "echo home = ~/Documents > venv/pyvenv.cfg")
     assert "No such file" in sh(bridge, "cat venv/bin/python")
 
 

@@ -16,16 +16,18 @@ from tempfile import TemporaryFile
 assert sys.platform == "linux"
 
 from services.lib.tools import NotStarted
-from services.machine.fs.paths import is_within
+from services.machine.fs.paths import is_within, overlap
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.inside.runner import LANDLOCK_CREATE, libc
 from services.machine.sandbox.launch import BARE_PYTHON, INSIDE
 from services.machine.sandbox.layout import Layout, make_private_folders, write_given
 from services.machine.sandbox.linux.seccomp import CALLS, system_call_filter
+from services.machine.sandbox.package_managers import PnpmStore
 from services.machine.sandbox.runner_client import RunnerClient
 from services.machine.sandbox.toolchains import SYSTEM, is_within_any
 
 GIVEN, RUNNER, CACHE = "/run/hawser/given", "/run/hawser/runner.py", "/var/cache"
+RESERVED = ("/proc", "/dev", "/etc", "/run", CACHE)
 IN_ETC = (
     *("alternatives", "ld.so.*", "nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf", "services"),
     *("protocols", "localtime", "timezone", "*-release", "debian_version", "mime.types", "magic", "fonts", "terminfo"),
@@ -59,7 +61,8 @@ async def start(layout: Layout) -> tuple[RunnerClient, int]:
         rules.seek(0)
         options.seek(0)
         argv = [bwrap, "--args", str(options.fileno()), *BARE_PYTHON, RUNNER, *(["--scoped"] if scoped else [])]
-        environment = layout.variables(_home(), "/tmp", CACHE, GIVEN)
+        store = _mountable_store(layout)
+        environment = (store.variables if store else {}) | layout.variables(_home(), "/tmp", CACHE, GIVEN)
         runner = await RunnerClient(argv, environment, [rules.fileno(), options.fileno(), info.fileno()]).ready()
         info.seek(0)
         return runner, json.load(info)["child-pid"]
@@ -69,6 +72,16 @@ def _home() -> str:
     """The private home lies where the owner's does, so that toolchains find themselves."""
     home = os.path.realpath(Path.home())
     return home if home != "/" and not is_within_any(home, SYSTEM) else "/home/agent"
+
+
+def _mountable_store(layout: Layout) -> PnpmStore | None:
+    """The store must cover nothing that commands need, and a read-only folder must have a place for it."""
+    store = layout.store
+    if not store or any(overlap(store.path, each) for each in (*SYSTEM, *RESERVED, *layout.writable)):
+        return None
+    if any(is_within(each, store.path) for each in (_home(), "/tmp", "/var/tmp", *layout.readable, *layout.programs)):
+        return None
+    return store if os.path.isdir(store.path) or not layout.shows(store.path) else None
 
 
 def _prepare(layout: Layout) -> list[str]:
@@ -82,6 +95,8 @@ def _prepare(layout: Layout) -> list[str]:
     write_given(private / "given/group", f"{name}:x:{os.getgid()}:\n")
     parts = {"/tmp": "tmp", "/var/tmp": "tmp", CACHE: "cache", _home(): "home"}
     private_mounts = {point: private / part for point, part in parts.items() if not layout.shows(point)}
+    if store := _mountable_store(layout):
+        private_mounts[store.path] = private / "store"
 
     plan = {point: ["--bind", str(folder)] for point, folder in private_mounts.items()}
     plan |= {"/proc": ["--proc"], "/dev": ["--dev"], GIVEN: ["--ro-bind", str(private / "given")]}

@@ -15,14 +15,13 @@ from services.machine.sandbox.launch import Command, Launch
 from services.machine.sandbox.layout import SandboxSpec
 from services.machine.sandbox.pool import SandboxPool, probe
 from services.machine.sandbox.private_folders import remove_unused
-from services.machine.sandbox.toolchains import project_pythons
+from services.machine.sandbox.projects import Projects
 from services.machine.tools.context import Machine
 from services.machine.tools.shell.hints import hint
 from services.machine.tools.shell.jobs import Jobs
 from services.machine.undo.diff.summary import changed_files
 
 MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
-MAX_PYTHONS = 32
 CLEAN_UP_SEC = 60
 
 
@@ -35,7 +34,7 @@ class Commands:
         self.every_root: tuple[str, ...] = ()
         self._pool = SandboxPool(machine.tasks, lambda: machine.settings.now.shell.private_max_mb)
         self._probes: dict[str, asyncio.Task[str]] = {}
-        self._pythons: dict[str, dict[str, str]] = {}
+        self._projects = Projects()
         self._approved: set[str] = set()
         machine.history.before_write = self._note_write
         self._find_roots()
@@ -60,7 +59,7 @@ class Commands:
             stdin = job.input.reader if job.input else None
             launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables, command.takes_input)
             async with self._machine.checkpoints.around(call, command.path_rules) as run:
-                running = self._pool.run(self._spec(command, call) if command.confined else None, launch)
+                running = self._pool.run(await self._spec(command, call) if command.confined else None, launch)
                 status = await job.wait_for(launch, running, command.timeout_sec)
             result = job.result(launch, status)
         except OSError as error:
@@ -100,14 +99,12 @@ class Commands:
         roots = self._machine.settings.now.files.roots
         self.every_root = tuple(real_path(os.path.abspath(os.path.expanduser(root))) for root in roots)
 
-    def _spec(self, command: Command, call: Call) -> SandboxSpec:
+    async def _spec(self, command: Command, call: Call) -> SandboxSpec:
         shell = self._machine.settings.now.shell
         name = _private_name(call.caller.key, command.declared)
-        pythons = self._pythons.setdefault(name, {})
-        if len(pythons) < MAX_PYTHONS:
-            pythons.update(project_pythons({command.folder, *command.path_rules.roots}))
+        needs = await self._projects.prepare(command, self._private / name)
         reach = command.path_rules, command.network, self._private / name, self.every_root
-        return SandboxSpec(*reach, shell.read, shell.env, frozenset(pythons.items()), self._profile, self._approved)
+        return SandboxSpec(*reach, shell.read, shell.env, needs, self._profile, self._approved)
 
     async def _clean_up(self) -> None:
         while True:

@@ -1,0 +1,87 @@
+"""What the projects in the roots need from outside them, as their own files say.
+
+An agent may have written those files, so whoever acts on a need checks it first.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from services.machine.fs.platforms import open_exactly
+from services.machine.sandbox.downloads import Download, crates_in, go_modules_in
+from services.machine.sandbox.toolchains import way_to_python
+
+JAVA_BUILDS = ("pom.xml", "build.gradle", "build.gradle.kts")
+MARKS = ("pyvenv.cfg", "pnpm-lock.yaml", "go.sum", "go.work.sum", "Cargo.lock", *JAVA_BUILDS)
+MAX_FILE_BYTES = 16 << 20
+_PNPM_STATE = "node_modules/.modules.yaml"
+
+
+@dataclass(frozen=True)
+class Needs:
+    pythons: frozenset[tuple[str, str]] = frozenset()  # the name by which each is called, and its real path
+    pnpm_stores: frozenset[str] = frozenset()
+    java: bool = False
+    downloads: frozenset[Download] = frozenset()
+
+    @classmethod
+    def joined(cls, all_needs: Sequence[Needs]) -> Needs:
+        if len(all_needs) == 1:
+            return all_needs[0]
+        return cls(
+            frozenset({*each.pythons for each in all_needs}),
+            frozenset({*each.pnpm_stores for each in all_needs}),
+            any(each.java for each in all_needs),
+            frozenset({*each.downloads for each in all_needs}),
+        )
+
+
+def stamp(path: str) -> object:
+    """It differs once the file or folder has changed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def stamps_behind(mark: str) -> object:
+    """Returns the stamps of all that `read_needs` goes by."""
+    folder, name = os.path.split(mark)
+    if name == "pyvenv.cfg":
+        return stamp(mark), stamp(f"{folder}/bin/python")
+    if name == "pnpm-lock.yaml":
+        return stamp(f"{folder}/{_PNPM_STATE}")
+    return None if name in JAVA_BUILDS else stamp(mark)
+
+
+def read_needs(mark: str) -> Needs:
+    folder, name = os.path.split(mark)
+    if name == "pyvenv.cfg":
+        # An environment of copies has no link, and finds its library by `home` alone.
+        homes = re.findall(r"(?m)^home *= *(/.*?)\s*$", _text(mark))[:1]
+        programs = [f"{folder}/bin/python", *(f"{home}/python3" for home in homes)]
+        return Needs(pythons=frozenset(filter(None, (way_to_python(each, folder) for each in programs))))
+    if name == "pnpm-lock.yaml":
+        return Needs(pnpm_stores=frozenset(recorded_stores(_text(f"{folder}/{_PNPM_STATE}"))))
+    if name in JAVA_BUILDS:
+        return Needs(java=True)
+    named = crates_in if name == "Cargo.lock" else go_modules_in
+    return Needs(downloads=frozenset(named(_text(mark))))
+
+
+def recorded_stores(modules_state: str) -> list[str]:
+    """pnpm wrote this file as YAML at first, and later as JSON."""
+    return re.findall(r"""(?m)^ *"?storeDir"?: *["']?(/.*?/v\d+)["']?,?\s*$""", modules_state)[:1]
+
+
+def _text(path: str) -> str:
+    try:
+        with open(open_exactly(path), "rb") as file:
+            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            data = file.read(MAX_FILE_BYTES) if regular else b""
+    except OSError:
+        return ""
+    return os.fsdecode(data).removeprefix("\ufeff").replace("\0", "")
