@@ -77,12 +77,16 @@ def new_bridge(tmp_path_factory):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    """Fails a test that leaves a key without an expiry in any Redis that is still running."""
+def pytest_runtest_call(item):
+    """Fails a test that leaves a key without an expiry in any Redis that is still running.
+
+    A module lists the keys that it stores on purpose in `OWN_KEYS`.
+    """
     result = yield
     for bridge in list(Bridge.instances):
         with suppress(FileNotFoundError, redis.ConnectionError):
-            assert not leaked_keys(bridge.redis_url), "These Redis keys never expire"
+            leaked = set(leaked_keys(bridge.redis_url)) - set(getattr(item.module, "OWN_KEYS", ()))
+            assert not leaked, "These Redis keys never expire"
     return result
 
 

@@ -55,7 +55,7 @@ class OwnTools(msgspec.Struct):
     """What the bridge's workers and its own machine say of their tools. A joined machine is judged by it."""
 
     served: dict[str, tuple[str, ToolSpec]] = {}  # the target and the spec, by name
-    built_in: dict[str, str] = {}  # the grant, by name
+    built_in: dict[str, str] = {}  # the grant, by name; empty until a `local` machine has ever started
 
 
 def own_tools(offers: Collection[Offer]) -> OwnTools:
@@ -88,7 +88,7 @@ def _vet_tool(spec: ToolSpec, own: OwnTools) -> ToolSpec:
         raise ValueError("the bridge has a tool of that name")
     if ours and ours.grant not in OWN_GRANTS:
         return ours
-    if own.built_in.get(spec.name) != (None if spec.grant in OWN_GRANTS else spec.grant):
+    if own.built_in and own.built_in.get(spec.name) != (None if spec.grant in OWN_GRANTS else spec.grant):
         raise ValueError("it is not the built-in tool that it claims to be")
     if not TOOL_NAME.fullmatch(spec.name) or len(spec.server) > 64:
         raise ValueError("a name is 1 to 64 letters, digits, dots, dashes and underscores")

@@ -13,6 +13,8 @@ from tests.support.bridge import HAWSER, Bridge
 from tests.support.manual import CHECKOUT, FIRST_STEPS, PAGES, blocks, hawser_commands, name_of, promised, shell_lines
 from tests.support.system import need, wait_until
 
+OWN_KEYS = ["hawser:tally:tally:builds"]
+
 # These need no more than a bridge, end by themselves, and leave it as the next page needs it.
 RUNS = re.compile(
     r"hawser (status|doctor|approvals|console|tools|call|whoami|backup|policy check|key (create|list)"

@@ -18,6 +18,8 @@ from services.lib.tools import NotStarted, OutcomeUnknown
 from tests.lib.bus.test_promises import records
 from tests.support.system import eventually
 
+OWN_KEYS = ["count"]
+
 AGENT = Caller("k_1", "agent")
 
 

@@ -23,6 +23,8 @@ from services.lib.tools import Failed, NotStarted, OutcomeUnknown, Refused
 from tests.lib.bus import worker
 from tests.support.system import eventually
 
+OWN_KEYS = ["counter"]
+
 AGENT = Caller("k_1", "agent", ("read", "write"))
 
 

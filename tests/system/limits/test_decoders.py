@@ -17,7 +17,7 @@ from bus_schema.catalogue import Offer, ToolSpec
 from bus_schema.codec import Undecodable, decode_envelope, decode_frame, decode_message, encode
 from bus_schema.link import MAX_HELLO, Answer, Frame, Hello, Pull, Run, Settled, Welcome
 from services.lib.config.template import parse_template
-from services.shell_hub.validation import vet_offer
+from services.shell_hub.validation import OwnTools, vet_offer
 
 CALL = encode(Envelope(ToolCall("read_file", {"path": "a"}), "id"))
 TOOL = ToolSpec("build", "Builds.", {"type": "object", "properties": {"a": {}}}, "tools", definition={"title": "B"})
@@ -55,7 +55,7 @@ def take_frame(data):
         assert isinstance(frame, Frame)
         match frame:
             case Hello():
-                offer = vet_offer(frame.offer, ("shell", "files"), {})
+                offer = vet_offer(frame.offer, ("shell", "files"), OwnTools())
                 msgspec.json.encode(msgspec.msgpack.decode(encode(offer), type=Offer))
             case Run():
                 decode_envelope(frame.call)
