@@ -126,11 +126,11 @@ PROJECTS = {
             cd ../.. && pnpm --filter web add 'shared@workspace:*' && pnpm install && ignore node_modules
         """,
         steps=(
-            "pnpm -r build",
+            "pnpm install --frozen-lockfile && pnpm -r build",
             Online("pnpm --filter shared add ms@2.1.3"),
-            "pnpm install --frozen-lockfile --offline && pnpm -r test",
+            "pnpm -r test",
         ),
-        varies=("node_modules/.modules.yaml", "node_modules/.pnpm-workspace-state*"),
+        varies=("node_modules/.modules.yaml", "node_modules/.pnpm-*state*", "node_modules/.pnpm-*state*/*"),
     ),
     "monorepo-folder": Project(
         make="""
@@ -146,7 +146,7 @@ PROJECTS = {
         make="""
             versions=~/proxy/example.com/words/@v module=example.com/words@v1.0.0
             mkdir -p $versions ~/$module && cp "$(go env GOROOT)"/src/container/list/list.go ~/$module
-            echo 'module example.com/words' | tee ~/$module/go.mod > $versions/v1.0.0.mod
+            printf 'module example.com/words\\ngo 1.22\\n' | tee ~/$module/go.mod > $versions/v1.0.0.mod
             echo '{"Version": "v1.0.0"}' > $versions/v1.0.0.info
             (cd ~ && zip -qrD $versions/v1.0.0.zip example.com)
             go mod init example.com/app && GOPROXY=file://$HOME/proxy GONOSUMDB=example.com go get $module

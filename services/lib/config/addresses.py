@@ -23,13 +23,19 @@ def redis_socket() -> Path:
     path = home_dir() / "redis.sock"
     if len(os.fsencode(path)) <= MAX_SOCKET_PATH or sys.platform == "win32":
         return path
+    return short_folder(path) / "redis.sock"
+
+
+def short_folder(path: Path) -> Path:
+    """Returns this user's own temporary folder for what can't have so long a path."""
+    assert sys.platform != "win32"
     base = "/tmp" if os.path.isdir("/tmp") else tempfile.gettempdir()
     folder = Path(base, f"hawser-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}")
     folder.mkdir(mode=0o700, exist_ok=True)
     found = folder.lstat()
     if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
         raise PermissionError(f"{folder} is not this user's alone. Remove it, or use a shorter HAWSER_HOME.")
-    return folder / "redis.sock"
+    return folder
 
 
 def own_redis_url() -> str:

@@ -11,11 +11,14 @@ from dataclasses import dataclass
 
 from services.machine.fs.platforms import open_exactly
 from services.machine.sandbox.downloads import Download, crates_in, go_modules_in
+from services.machine.sandbox.name_scan import stamp
 from services.machine.sandbox.toolchains import way_to_python
 
 JAVA_BUILDS = ("pom.xml", "build.gradle", "build.gradle.kts")
 MARKS = ("pyvenv.cfg", "pnpm-lock.yaml", "go.sum", "go.work.sum", "Cargo.lock", *JAVA_BUILDS)
+"""These files mark a project that needs something."""
 MAX_FILE_BYTES = 16 << 20
+_MARKS = tuple(os.sep + name for name in MARKS)
 _PNPM_STATE = "node_modules/.modules.yaml"
 
 
@@ -38,13 +41,8 @@ class Needs:
         )
 
 
-def stamp(path: str) -> object:
-    """It differs once the file or folder has changed."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_ctime_ns, status.st_size
+def is_mark(path: str, is_folder: bool) -> bool:
+    return not is_folder and path.endswith(_MARKS)
 
 
 def stamps_behind(mark: str) -> object:

@@ -9,17 +9,34 @@ from pathlib import Path
 from services.machine.fs.paths import is_within
 from services.machine.sandbox.downloads import Download, copy_downloads
 from services.machine.sandbox.launch import Command
-from services.machine.sandbox.project_needs import Needs
-from services.machine.sandbox.project_scan import ProjectScan
+from services.machine.sandbox.name_scan import NameScan
+from services.machine.sandbox.project_needs import Needs, is_mark, read_needs, stamps_behind
 
-MAX_SCANS = 16
+MAX_TREES = 16
 MAX_PYTHONS = 64
 RECOPY_SEC = 60  # The owner may download more while the lock file stays as it is.
 
 
+class _Tree:
+    def __init__(self, path: str) -> None:
+        self.scan = NameScan(path, is_mark)
+        self._read: dict[tuple[str, object], Needs] = {}  # by each mark and its stamps
+        self._needs = Needs()
+
+    async def needs(self) -> Needs:
+        marks = [(mark, stamps_behind(mark)) for mark in await self.scan.found()]
+        if marks != list(self._read):
+            self._read = await asyncio.to_thread(self._read_changed, marks)
+            self._needs = Needs.joined(list(self._read.values()))
+        return self._needs
+
+    def _read_changed(self, marks: list[tuple[str, object]]) -> dict[tuple[str, object], Needs]:
+        return {each: self._read.get(each) or read_needs(each[0]) for each in marks}
+
+
 class Projects:
     def __init__(self) -> None:
-        self._scan_of = lru_cache(MAX_SCANS)(ProjectScan)
+        self._tree_at = lru_cache(MAX_TREES)(_Tree)
         self._shown: dict[Path, tuple[Needs, Needs]] = {}  # what was last found, and what the sandbox shows for it
         self._copied: dict[Path, tuple[frozenset[Download], float]] = {}
 
@@ -39,10 +56,10 @@ class Projects:
     async def _find(self, command: Command) -> Needs:
         found = []
         for root in command.path_rules.roots if command.path_rules.may_read else ():
-            scan = self._scan_of(root)
-            found.append(await scan.needs())
-            if scan.is_cut_short and is_within(command.folder, root):
-                found.append(await self._scan_of(command.folder).needs())
+            tree = self._tree_at(root)
+            found.append(await tree.needs())
+            if tree.scan.is_cut_short and is_within(command.folder, root):
+                found.append(await self._tree_at(command.folder).needs())
         return Needs.joined(found)
 
     async def _copy(self, downloads: frozenset[Download], private: Path) -> None:

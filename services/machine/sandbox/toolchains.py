@@ -14,6 +14,7 @@ PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 BESIDE_PROGRAMS = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "ssl", "Cellar", "opt", "Frameworks"),
     *("versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d", "tools", "boot", "conf/logging"),
+    *("etc/ca-certificates", "etc/openssl@*/openssl.cnf", "etc/openssl@*/cert.pem", "etc/openssl@*/certs"),
 )
 """An installation's programs need these parts of it. Its settings and credentials lie beside them."""
 WHOLE_IF_IT_HAS = ("pyvenv.cfg", "go.env", "release", "conda-meta/history")
@@ -65,7 +66,7 @@ class Toolchains:
         named = re.fullmatch(r"(python|pypy)[\d.]*t?", os.path.basename(real))
         if named and not self._off_limits(real) and glob.glob(f"{glob.escape(prefix)}/lib*/py*/os.py"):
             self.add_path(link, trusted=True)
-            for name in ("bin", "lib", "lib64", "include", "ssl"):
+            for name in ("bin", "lib", "lib64", "include", "ssl", "share/terminfo"):
                 self.add_path(os.path.join(prefix, name))
 
     def add_nvm(self, folder: str) -> None:
@@ -82,7 +83,7 @@ class Toolchains:
             return
         if any(os.path.isfile(os.path.join(prefix, mark)) for mark in WHOLE_IF_IT_HAS):
             self.add_path(prefix)
-        for part in BESIDE_PROGRAMS:
+        for part in (*glob.glob(each, root_dir=prefix) for each in BESIDE_PROGRAMS):
             self.add_path(os.path.join(prefix, part))
         self.add_programs(os.path.join(prefix, "bin"))
         # A version manager may hold a link to a version that was installed another way.
