@@ -9,7 +9,8 @@ import msgspec
 from bus_schema import approvals, board, calls, keys
 from bus_schema.audit import AUDIT, SearchAudit
 from bus_schema.base import Reply, Request
-from bus_schema.files import Undo
+from bus_schema.diff import ListDiff, ReadDiff
+from bus_schema.files import ListChanges, Undo, UndoSelected
 from bus_schema.link import HUB, ForgetMachine, ReconnectMachine
 from bus_schema.mcp import McpResult, RefreshServers, servers_of
 from bus_schema.streams import GATEWAY
@@ -29,7 +30,7 @@ CHOSEN_BY_THE_PAGE = ""
 _TARGETS: dict[type[Request[Any]], str] = {
     SearchAudit: AUDIT,
     SetTunnel: TUNNEL,
-    **dict.fromkeys((Undo, RefreshServers), CHOSEN_BY_THE_PAGE),
+    **dict.fromkeys((Undo, UndoSelected, ListChanges, ListDiff, ReadDiff, RefreshServers), CHOSEN_BY_THE_PAGE),
     **dict.fromkeys((ReconnectMachine, ForgetMachine), HUB),
     calls.ListTools: GATEWAY,
     **dict.fromkeys((approvals.Approve, approvals.Deny, approvals.SetPaused), GATEWAY),
@@ -59,10 +60,18 @@ async def ask(console: Console, question: Question) -> Reply:
     if kind is None:
         raise Invalid("The console does not send that request.")
     target = _TARGETS[kind] or question.target
-    if not _TARGETS[kind] and target not in console.catalogue.offers:
-        raise Invalid(f"{target[:80]} is no longer part of this bridge.")
+    if not _TARGETS[kind]:
+        _require_connected(console, target)
     reply: Reply = await console.bus.call(target, msgspec.convert(question.request, kind), timeout=ANSWER_SEC)
     return reply
+
+
+def _require_connected(console: Console, target: str) -> None:
+    offer = console.catalogue.offers.get(target)
+    if not offer:
+        raise Invalid(f"{target[:80]} is no longer part of this bridge.")
+    if offer.presence and not offer.presence.online:
+        raise Invalid("That machine is not connected. Try again when it is.")
 
 
 async def state(console: Console, _: Nothing) -> dict[str, Any]:

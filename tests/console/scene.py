@@ -53,6 +53,7 @@ def set_scene(bridge, seconds=0):
     bridge.call("local_shell", claude, command="python3 -m py_compile src/client.py")
     bridge.call("list_files", reviewer, path="src")
     bridge.call("write_file", codex, path="CHANGELOG.md", content="- Retries back off.\n")
+    bridge.call("local_shell", codex, command="sed -i s/128/256/ src/cache.py && mv README.md README.rst")
     bridge.call("local_shell", claude, command="git status --short")
     wait_until(lambda: len(bridge.json("approvals")) == 2)
 

@@ -9,7 +9,13 @@ from tests.console.scene import SETTINGS, set_scene
 from tests.console.support import SIZES, VIEWS, Tab, chromium
 from tests.support.bridge import Bridge
 
-CLICKS = {"Activity": "edit_file", "Board": "Upgrade the HTTP", "Agents": "Connect an agent", "Tools": "local_shell"}
+CLICKS = {
+    "Activity": "sed -i",
+    "Changes": "sed -i",
+    "Board": "Upgrade the HTTP",
+    "Agents": "Connect an agent",
+    "Tools": "local_shell",
+}
 
 
 def take(tab, folder):

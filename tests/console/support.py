@@ -18,7 +18,7 @@ from tests.support.board_members import ask
 from tests.support.system import need
 
 AXE = Path(__file__).parents[2] / ".tools/node_modules/axe-core/axe.min.js"
-VIEWS = ("Activity", "Approvals", "Board", "Agents", "Machines", "Tools", "Settings")
+VIEWS = ("Activity", "Approvals", "Changes", "Board", "Agents", "Machines", "Tools", "Settings")
 SIZES = {"wide": {"width": 1360, "height": 860}, "phone": {"width": 390, "height": 800}}
 
 expect.set_options(timeout=30_000)

@@ -13,9 +13,8 @@ from tests.support.system import wait_until
 __all__ = ["SETTINGS"]
 
 MARKUP = "<img src=x onerror=alert(1)><b>"
-LOADED = dict(
-    zip(VIEWS, ("edit_file", "pip install", "Upgrade the", "reviewer", "blender", "read_file", "Roots"), strict=True)
-)
+TEXTS = ("edit_file", "pip install", "2**attempt", "Upgrade the", "reviewer", "blender", "read_file", "Roots")
+LOADED = dict(zip(VIEWS, TEXTS, strict=True))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -188,7 +187,7 @@ def test_settings_are_checked_saved_and_applied(bridge, tab):
 
 
 def test_pause_and_resume_by_keyboard(bridge, tab):
-    tab.page.keyboard.press("3")
+    tab.page.keyboard.press("4")
     expect(tab.page.get_by_role("heading", level=1)).to_have_text("Board")
     tab.page.get_by_role("button", name="Pause").press("Enter")
     tab.sees("Paused.")

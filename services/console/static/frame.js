@@ -9,11 +9,12 @@ import * as activity from "./views/activity.js";
 import * as agents from "./views/agents.js";
 import * as approvals from "./views/approvals.js";
 import * as board from "./views/board.js";
+import * as changes from "./views/changes.js";
 import * as machines from "./views/machines.js";
 import * as settings from "./views/settings.js";
 import * as tools from "./views/tools.js";
 
-const VIEWS = { activity, approvals, board, agents, machines, tools, settings };
+const VIEWS = { activity, approvals, changes, board, agents, machines, tools, settings };
 const THEME = "hawser.theme";
 const LOOPBACK = ["127.0.0.1", "localhost", "::1"];
 
@@ -128,7 +129,15 @@ export function showFrame() {
     main.focus({ preventScroll: true });
   });
   addEventListener("keydown", onShortcut);
+  addEventListener("click", dropSecondClick, { capture: true });
   route();
+}
+
+/** The first click may be done already, and have put another button under the pointer. */
+function dropSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button.button")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 function onShortcut(event) {

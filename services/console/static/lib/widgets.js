@@ -82,6 +82,14 @@ export function select(attributes, options, chosen) {
   return h("select", attributes, pairs.map(option));
 }
 
+/** Gives a `select` these pairs of value and label. It keeps its choice, and is left alone if it has them already. */
+export function setOptions(control, pairs) {
+  const present = [...control.options].map((option) => [option.value, option.textContent]);
+  if (JSON.stringify(present) === JSON.stringify(pairs)) return;
+  const chosen = pairs.findIndex(([value]) => value === control.value);
+  fill(control, ...select({}, pairs).options).selectedIndex = Math.max(chosen, 0);
+}
+
 export function check(label, attributes, hint = "") {
   const box = h("input", { type: "checkbox", ...attributes });
   return h("label.check", box, h("span", label, hint && h("span.hint", hint)));

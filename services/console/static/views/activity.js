@@ -6,7 +6,7 @@ import { clock, count, machineOf, now, span, took } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { RowSet } from "../lib/rows.js";
 import { machines, on, store, watch } from "../lib/store.js";
-import { button, check, empty, errorArea, heading, input, select, status } from "../lib/widgets.js";
+import { button, check, empty, errorArea, heading, input, select, setOptions, status } from "../lib/widgets.js";
 import { gist, nameOf, openCall, stopButton } from "./call.js";
 import { drawChart, measure } from "./chart.js";
 
@@ -88,7 +88,7 @@ export function mount(signal) {
   const rows = h(".rows", { onkeydown: onArrow });
   const [problem, report] = errorArea();
   const fresh = h("button.fresh", { type: "button", hidden: true, onclick: catchUp });
-  const agent = select({ name: "key", "aria-label": "Agent" }, []);
+  const agent = select({ name: "key", "aria-label": "Agent" }, [["", "All agents"]]);
   const machine = select({ name: "target", "aria-label": "Machine" }, []);
   const placeholder = "Search the whole record";
   const search = input({ type: "search", name: "text", placeholder, "aria-label": "Search" });
@@ -156,18 +156,12 @@ export function mount(signal) {
     running.querySelectorAll(".age").forEach((age, index) => fill(age, span(now() - slow[index].time)));
   }
 
-  function setOptions(control, all, pairs) {
-    const chosen = control.value;
-    if (control.options.length !== pairs.length + 1)
-      fill(control, ...select({}, [["", all], ...pairs]).options).value = chosen;
-  }
-
   async function loadChoices() {
     const targets = machines().map(({ target }) => [target, machineOf(target)]);
-    setOptions(machine, "All machines", targets);
+    setOptions(machine, [["", "All machines"], ...targets]);
     const { keys = [] } = await ask("ListKeys", { include_revoked: true });
     const labels = keys.map((key) => [key.id, key.revoked ? `${key.label} (ended)` : key.label]);
-    setOptions(agent, "All agents", labels);
+    setOptions(agent, [["", "All agents"], ...labels]);
   }
 
   function onRows(changed) {
@@ -185,7 +179,6 @@ export function mount(signal) {
   on("rows", onRows, signal);
   on("restart", applyFilter, signal);
   on("tick", onTick, signal);
-  setOptions(agent, "All agents", []);
   const reloadChoices = watch(["state"], loadChoices, signal);
   applyFilter();
   drawCurrent();

@@ -3,10 +3,11 @@
 import { ask, post } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
 import { capital, clock, machineOf, moment, took } from "../lib/format.js";
-import { icon } from "../lib/icons.js";
 import { Row } from "../lib/rows.js";
 import { on, watch } from "../lib/store.js";
-import { button, code, confirm, diff, facts, panel, section, status } from "../lib/widgets.js";
+import { button, code, diff, facts, notice, panel, section, status } from "../lib/widgets.js";
+import { Comparison, fileList } from "./files.js";
+import { undo, undoButton } from "./undo.js";
 
 const LEADING = ["command", "pattern", "path", "src", "dst", "query", "url", "instruction", "text", "name", "id"];
 
@@ -32,33 +33,29 @@ export function stopButton(row, style = "") {
   return button("Stop", () => post("stop", { call: row.id }).then(() => "Asked it to stop."), `danger.${style}`);
 }
 
-function undoButton(row) {
-  async function undo(force) {
-    const { text, problems = [] } = await ask("Undo", { call: row.id, force }, row.first.target);
-    if (problems.length) throw new Error([text, ...problems].join(" "));
-    return text;
-  }
-  async function undoOrConfirm() {
-    try {
-      return await undo(false);
-    } catch (error) {
-      if (!error.message.includes("--force")) throw error;
-      confirm("Overwrite these changes?", error.message, "Undo anyway", () => undo(true));
-    }
-  }
-  return button([icon("undo"), "Undo"], undoOrConfirm);
-}
-
 function values(object) {
   const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
   const rows = Object.entries(object).map(([name, value]) => [h("dt", name), h("dd", code(shown(value)))]);
   return h("dl.values", rows);
 }
 
-function drawCall(row) {
+/** The record has only the names of a command's files. Their diff is on the machine, for as long as it is kept. */
+async function drawChanged(row) {
+  const comparison = new Comparison(row.first.target, { call: row.id });
+  const names = code(row.result.data.paths.join("\n"));
+  try {
+    await comparison.loadMore();
+    return section("Changed files", !comparison.total && names, fileList(comparison));
+  } catch (error) {
+    return section("Changed files", names, notice(error.message));
+  }
+}
+
+function drawCall(row, files) {
   const { first, result } = row;
   const { client, address, ...about } = first.data ?? {};
-  const { diff: change, undo, ...data } = result?.data ?? about;
+  const { diff: change, undo: canUndo, changed, ...data } = result?.data ?? about;
+  if (changed) delete data.paths;
   const said = (result ?? first).detail;
   const steps = row.records.filter((record) => record !== first && record !== result);
   const stepFact = (step) => [clock(step.time), `${capital(step.kind)} ${step.outcome ?? ""}. ${step.detail ?? ""}`];
@@ -67,7 +64,7 @@ function drawCall(row) {
       ".actions.spread",
       row.outcome && status(row.outcome),
       row.isOpen && stopButton(row),
-      (undo || "exit_code" in data) && undoButton(row),
+      canUndo && undoButton("Undo", () => undo(first.target, { call: row.id })),
     ),
     facts([
       ["Time", moment(row.time)],
@@ -79,6 +76,7 @@ function drawCall(row) {
       ...Object.entries(data).map(([name, value]) => [capital(name.replaceAll("_", " ")), asText(value)]),
     ]),
     change && section("Change", diff(change)),
+    changed && files,
     Object.keys(first.args ?? {}).length > 0 && section("Arguments", values(first.args)),
     steps.length > 0 && section("Steps", facts(steps.map(stepFact))),
     said && section(result ? "Result" : "Details", code(said)),
@@ -89,13 +87,16 @@ export function openCall(listed) {
   const row = new Row(listed.id);
   const details = h("div.stack");
   const output = h("div");
+  const files = h("div");
   const { show, signal } = panel("drawer", nameOf(listed));
   const { key, target } = listed.first;
   let outputEnded = !machineOf(target) || !listed.isCall;
+  let loadingFiles;
 
   function take(records) {
     for (const record of records) row.add(record);
-    redraw(details, row.version, () => drawCall(row));
+    redraw(details, row.version, () => drawCall(row, files));
+    if (row.result?.data?.changed) loadingFiles ??= drawChanged(row).then((drawn) => fill(files, drawn));
   }
 
   async function readOutput() {

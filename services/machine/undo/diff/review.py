@@ -189,7 +189,7 @@ class Review:
 
     def _temporary_file(self) -> IO[bytes]:
         """A patch may hold secrets, and no agent reaches the home."""
-        return tempfile.SpooledTemporaryFile(MAX_PAGE, dir=self._home)
+        return tempfile.SpooledTemporaryFile(MAX_PAGE, dir=str(self._home))
 
     def _require_file(self, number: int) -> None:
         if not 0 <= number <= len(self._files):

@@ -46,14 +46,12 @@ class Tracer:
         if step.raw_source:
             self._move_back(step.source, path, chosen)
             return
-        file = self._files.get(path) or self._put(path, _File(path, step.tail and Version.on_disk(path)))
+        file = self._files.get(path) or self._put(path, _File(path, Version.on_disk(path) if step.tail else None))
         if step.tail:
-            transition = self._around_tail(file.version, step.tail)
-            # Where the added text is not found, the rest of the file is not known either.
-            file.version = transition[0] if transition[0].path else file.version
+            transition = self._tail_back(file, step.tail)
         else:
-            before = file.version = Version.of(step.before, file.present_path)
-            transition = before, Version.of(step.after, file.present_path)
+            file.version = Version.of(step.before, file.present_path)
+            transition = file.version, Version.of(step.after, file.present_path)
         if chosen and any(transition):
             history = self._history(file, path)
             history.transitions.append(transition)
@@ -106,17 +104,19 @@ class Tracer:
             if (file := self._files.get(path)) and file.version:
                 yield path, file
 
-    def _around_tail(self, later: Version | None, tail: Tail) -> tuple[Version, Version]:
+    def _tail_back(self, file: _File, tail: Tail) -> Transition:
         """An append's record has only the added bytes, so the rest comes from the file as it was later."""
-        start = later and self._find(later, tail)
-        if later and start is not None:
-            shorter = later._replace(length=start, extra=b"")
-        else:
-            shorter = Version(later.state if later else State("file", 0o644), 0)
-        longer = shorter._replace(extra=tail.data)
+        later = file.version
+        if not later or (start := self._find(later, tail)) is None:  # The added text is all that can be shown.
+            empty = Version(later.state if later else State("file", 0o644), 0)
+            added = empty._replace(extra=tail.data)
+            return (added, empty) if tail.cut else (empty, added)
+        shorter = later._replace(length=start, extra=b"")
         if tail.cut:
-            return longer, shorter
-        return shorter, shorter._replace(length=shorter.length + len(tail.data)) if shorter.path else longer
+            file.version = shorter._replace(extra=tail.data)
+            return file.version, shorter
+        file.version = shorter
+        return shorter, shorter._replace(length=start + len(tail.data))
 
     def _find(self, version: Version, tail: Tail) -> int | None:
         """An edit further up may have shifted the added text."""

@@ -1,0 +1,39 @@
+// Taking changes back, and saying in words what stands in the way.
+
+import { ask } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { icon } from "../lib/icons.js";
+import { button, confirm, notice, panel } from "../lib/widgets.js";
+
+/** The machine's sentences about flags are for the command line. The page has a button in their place. */
+function withoutFlags(text) {
+  const sentences = text.split(/(?<=\.) (?=[A-Z])|\n/);
+  return sentences.filter((sentence) => !/[` ]--(force|keep)\b/.test(sentence)).join(" ") || text;
+}
+
+function explain(title, sentences) {
+  const { show, close } = panel("dialog", title);
+  show(
+    sentences.map((sentence) => notice(sentence)),
+    h(".actions.end", button("Close", close)),
+  );
+}
+
+/** `chosen` has one `call`, or several `calls`, and perhaps `only` some paths. `done` hears of any change. */
+export async function undo(target, chosen, done = () => {}) {
+  async function send(force) {
+    const { text, problems = [] } = await ask(chosen.call ? "Undo" : "UndoSelected", { ...chosen, force }, target);
+    done();
+    return problems.length ? explain("Not all of it was undone", problems) : text;
+  }
+  try {
+    return await send(false);
+  } catch (error) {
+    if (!error.message.includes("--force")) return explain("It can't be undone", [error.message]);
+    const cost = "If you go on, that work is overwritten. The undo is listed as a change, so you can get it back.";
+    confirm("Overwrite these changes?", `${withoutFlags(error.message)} ${cost}`, "Undo anyway", () => send(true));
+  }
+}
+
+export const undoButton = (label, action, style = "", attributes = {}) =>
+  button([icon("undo"), h("span", label)], action, style, attributes);
