@@ -32,8 +32,8 @@ def _union(*bases: type) -> Any:
 _Body = _union(Request, Reply, Note, Event)
 _envelopes = msgspec.msgpack.Decoder(Envelope[_Body])  # type: ignore[valid-type]
 _headers = msgspec.msgpack.Decoder(Envelope[msgspec.Raw])
-_messages = msgspec.msgpack.Decoder(_Body)
-_frames = msgspec.msgpack.Decoder(_union(Frame))
+_messages: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(_Body)
+_frames: msgspec.msgpack.Decoder[Frame] = msgspec.msgpack.Decoder(_union(Frame))
 
 encode = msgspec.msgpack.Encoder().encode
 
@@ -58,10 +58,8 @@ def decode_header(data: bytes) -> Envelope[msgspec.Raw]:
 
 
 def decode_message(data: bytes) -> Message:
-    message: Message = _decode(_messages, data)
-    return message
+    return _decode(_messages, data)
 
 
 def decode_frame(data: bytes) -> Frame:
-    frame: Frame = _decode(_frames, data)
-    return frame
+    return _decode(_frames, data)

@@ -87,8 +87,7 @@ class McpRequest(Request[Reply]):
     relay: dict[str, Any] = {}
 
     def describe(self) -> tuple[str, dict[str, Any]]:
-        server = {"server": self.server} if self.server else {}
-        return self.method, self.params | server
+        return self.method, self.params | ({"server": self.server} if self.server else {})
 
 
 class McpLog(Note):

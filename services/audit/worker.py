@@ -1,5 +1,3 @@
-"""The audit worker's process."""
-
 import asyncio
 
 from bus_schema.audit import AUDIT, AuditCounts, AuditPage, CountAudit, SearchAudit

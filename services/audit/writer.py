@@ -77,8 +77,7 @@ class Writer:
                         await asyncio.sleep(BATCH_DELAY_SEC)
             except asyncio.CancelledError:
                 with suppress(OSError, Failed):
-                    async with asyncio.timeout(DRAIN_SEC):
-                        await self._drain(files, feed.after)
+                    await asyncio.wait_for(self._drain(files, feed.after), DRAIN_SEC)
                 raise
 
     async def _append(self, files: Log, entries: list[Entry]) -> None:

@@ -1,5 +1,3 @@
-"""The gateway's process."""
-
 import asyncio
 
 from bus_schema.streams import GATEWAY
@@ -23,9 +21,10 @@ async def run(settings: LiveSettings) -> None:
     listener = listen(address.host, address.port, "--port")
     save_addresses(f"http://{dialable(address.host)}:{address.port}", settings.now.redis_url, settings.now.redis_prefix)
     async with Bus.of(settings.now, GATEWAY) as bus:
-        gateway = await Gateway.open(bus, settings)
-        for part in (*PARTS, pairing, public_addresses):
+        gateway = await Gateway(bus, settings).open()
+        for part in (*PARTS, pairing):
             part.install(gateway)
+        bus.supervise(public_addresses.forget_a_dead_tunnel(gateway))
         app = Middleware(gateway, McpEndpoint(gateway))
         async with asyncio.TaskGroup() as group:  # Both finish their calls while the bus is still open.
             group.create_task(serve_toolbox(bus, GATEWAY, gateway.toolbox))

@@ -31,11 +31,4 @@ def run_worker(name: str, settings: LiveSettings) -> None:
     if name == REDIS:
         become_server(settings.now)
     start_logging(name, home_dir())
-    try:
-        run_until_stopped(lambda: worker_module(name).run(settings), settings.follow)
-    except BaseExceptionGroup as group:
-        # The first error is what ended the other tasks, and callers tell a refusal from a bug by its type.
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        raise error from error.__cause__
+    run_until_stopped(lambda: worker_module(name).run(settings), settings.follow)

@@ -11,7 +11,7 @@ from bus_schema.codec import Undecodable, decode_envelope, encode
 from services.lib.bus import Bus, Step
 from services.lib.runtime.text import one_line
 from services.lib.secrets.redact import redact_text
-from services.lib.tools.call import digest
+from services.lib.tools import digest
 
 RUNNING_JOB_KEPT_SEC = 30 * 86_400
 JOBS_PER_KEY = 10_000

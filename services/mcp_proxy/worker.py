@@ -1,5 +1,3 @@
-"""The proxy's process."""
-
 from bus_schema.mcp import PROXY, ServerState, servers_of
 from bus_schema.streams import LOCAL, machine_name
 from services.lib.bus import Bus, Catalogue, serve_toolbox

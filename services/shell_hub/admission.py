@@ -76,8 +76,7 @@ class Admission:
 
     async def _check(self, key_hash: str) -> Key:
         try:
-            async with asyncio.timeout(QUEUE_SEC):
-                await self._checking.acquire()
+            await asyncio.wait_for(self._checking.acquire(), QUEUE_SEC)
         except TimeoutError:
             raise NotStarted("Many machines are dialling just now. Try again soon.") from None
         try:

@@ -11,7 +11,7 @@ from bus_schema.catalogue import Offer
 from bus_schema.codec import encode
 from bus_schema.streams import machine_name, machine_target
 from services.lib.bus import Bus, Conflict, Step
-from services.lib.bus.bus import decode_stored
+from services.lib.bus.bus import decode_stored, entry_order
 from services.lib.bus.catalogue import announce, withdraw
 from services.lib.bus.serving import fail_calls
 from services.lib.tools import Refused
@@ -30,11 +30,7 @@ class Claim(msgspec.Struct):
 
     def came_after(self, entry: bytes) -> bool:
         """Whether that call was meant for whoever had the name before."""
-        return _sort_key(entry) <= _sort_key(self.inherited)
-
-
-def _sort_key(entry: bytes) -> list[int]:
-    return [int(part) for part in entry.split(b"-")]
+        return entry_order(entry.decode()) <= entry_order(self.inherited.decode())
 
 
 class Claims:

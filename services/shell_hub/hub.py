@@ -57,8 +57,7 @@ class Hub:
     async def handle(self, socket: ServerConnection) -> None:
         assert isinstance(socket, Socket)
         try:
-            async with asyncio.timeout(HELLO_SEC):
-                hello = decode_frame(await socket.recv(decode=False))
+            hello = decode_frame(await asyncio.wait_for(socket.recv(decode=False), HELLO_SEC))
             if isinstance(hello, Hello):
                 socket.protocol.max_message_size = MAX_FRAME
                 await self._serve(socket, hello)
@@ -155,8 +154,7 @@ class Hub:
             return Raw(encode(Failure("not_found", f"Machine {machine_name(call.target)} has left the bridge.")))
         try:
             if link := self.links.get(call.target):
-                async with asyncio.timeout(PIECE_SEC):
-                    return await link.ask(call)
+                return await asyncio.wait_for(link.ask(call), PIECE_SEC)
             if offer.presence.online:
                 return Raw(encode(await self._bus.call(call.target, call.body, call.caller, PIECE_SEC)))
         except TimeoutError, NotStarted:

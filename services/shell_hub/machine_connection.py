@@ -27,9 +27,9 @@ from services.shell_hub.claims import Claim, Claims, orphaned
 from services.shell_hub.validation import vet_reply
 
 SETTLE_SEC = 1
-LAST_WORDS_SEC = 0.5
+DISMISS_SEC = 0.5
 STOP_SEC = 30
-"""How long a machine may take to confirm that it stopped a call."""
+"""A machine may take this long to confirm that it stopped a call."""
 UNIT = 4096
 """Against the limits of rate, a frame counts once, and once more for each so many bytes."""
 NOTES_PER_SEC, NOTES_AT_ONCE = 500, 5000
@@ -86,7 +86,7 @@ class MachineConnection:
     async def dismiss(self, reason: str) -> None:
         """Tells the daemon to stop for good."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(LAST_WORDS_SEC):
+            async with asyncio.timeout(DISMISS_SEC):
                 await self.send(link.Refused(reason))
                 await self._socket.wait_closed()
         self.drop()

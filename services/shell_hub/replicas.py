@@ -40,8 +40,7 @@ class Replicas:
                 await asyncio.sleep(RENEW_SEC)
         finally:
             with suppress(Failed, TimeoutError):
-                async with asyncio.timeout(1):
-                    await self._renew(LEFT_SEC, patience=0)
+                await asyncio.wait_for(self._renew(LEFT_SEC, patience=0), 1)
 
     async def _renew(self, seconds: int, patience: float = RENEW_SEC) -> None:
         step = self._bus.step()

@@ -1,15 +1,12 @@
-"""The hub's process."""
-
 import asyncio
 import logging
-import resource
-from contextlib import suppress
 
 from websockets.asyncio.server import serve
 
 from bus_schema.link import HUB, MAX_FRAME
 from services.lib.bus import Bus, Catalogue, serve_toolbox
 from services.lib.config.live import LiveSettings
+from services.lib.net.connection_limits import allow_open_files
 from services.lib.net.http_server import listen
 from services.shell_hub.admission import OPEN_SEC, Admission, Socket
 from services.shell_hub.claims import Claims
@@ -22,7 +19,7 @@ OPEN_FILES = 10_240  # A machine takes two: its socket, and a connection to Redi
 
 async def run(settings: LiveSettings) -> None:
     now = settings.now
-    _allow_open_files()
+    allow_open_files(OPEN_FILES)
     logging.getLogger("websockets").setLevel(logging.CRITICAL)  # Any port scan would fill the log.
     listener = listen(now.shell_hub.host or now.gateway.host, now.shell_hub.port, "--hub-port")
     async with Bus.of(now, HUB) as bus:
@@ -52,10 +49,3 @@ async def run(settings: LiveSettings) -> None:
                     group.create_task(replicas.renew_forever())
             finally:
                 hub.closing = True
-
-
-def _allow_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < OPEN_FILES:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard) if hard > 0 else OPEN_FILES, hard))

@@ -1,5 +1,3 @@
-"""The board's process."""
-
 from bus_schema.base import Caller
 from bus_schema.board import BOARD
 from bus_schema.mcp import McpRequest

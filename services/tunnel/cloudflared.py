@@ -17,8 +17,7 @@ from services.lib.config.tunnel_switch import tunnel_folder
 from services.lib.runtime.reaper import Reaper
 from services.lib.runtime.text import one_line
 from services.lib.secrets.redact import redact_text
-from services.lib.tools import Failed
-from services.lib.tools.call import digest
+from services.lib.tools import Failed, digest
 
 ORPHAN_SEC = 10
 STOP_SEC = 1

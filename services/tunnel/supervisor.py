@@ -15,20 +15,15 @@ LOST_SEC = 300
 class TunnelSupervisor:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._process = Cloudflared.adopt(name)
+        self.process = Cloudflared.adopt(name)
         self._started = self._connected = time.monotonic()
-        self._backoff = Backoff(
-            0.5, longest_sec=60, steady_sec=30
-        )  # Cloudflare limits how often quick tunnels are made.
+        # Cloudflare limits how often quick tunnels are made.
+        self._backoff = Backoff(first_sec=0.5, longest_sec=60, steady_sec=30)
         self._due = 0.0
         self._plan: Plan | None = None
         self.address = ""  # a quick tunnel's
         self.ready = False
         self.problem = ""
-
-    @property
-    def has_process(self) -> bool:
-        return self._process is not None
 
     async def reconcile(self, plan: Plan | None) -> None:
         """Brings the process in line with the plan. Without a plan, no tunnel runs."""
@@ -37,13 +32,13 @@ class TunnelSupervisor:
             self._due = 0
             self._backoff.reset()
             self.problem = ""
-        if self._process and not self._process.follows(plan):
+        if self.process and not self.process.follows(plan):
             await self.stop()
-        elif self._process and plan:
-            await self._watch(self._process, plan)
-        if plan and not self._process and time.monotonic() >= self._due:
+        elif self.process and plan:
+            await self._watch(self.process, plan)
+        if plan and not self.process and time.monotonic() >= self._due:
             try:
-                self._process = Cloudflared.start(self._name, plan)
+                self.process = Cloudflared.start(self._name, plan)
                 self._started = self._connected = time.monotonic()
                 self.problem = self.problem if self._backoff.delay_sec else ""
             except (Failed, OSError) as error:
@@ -74,6 +69,6 @@ class TunnelSupervisor:
     async def stop(self) -> None:
         self.address = ""
         self.ready = False
-        if self._process:
-            await self._process.stop()
-            self._process = None
+        if self.process:
+            await self.process.stop()
+            self.process = None

@@ -1,5 +1,3 @@
-"""The tunnel's process."""
-
 import asyncio
 import logging
 from contextlib import suppress
@@ -86,8 +84,8 @@ class _Tunnels:
                     if not self._on and not self._toolbox.changed.is_set():
                         _announced_mark().unlink(missing_ok=True)
         finally:
-            for stop_listening in listening:
-                stop_listening()
+            for subscription in listening:
+                subscription.close()
             await asyncio.gather(self._gateway.stop(), self._hub.stop(), self._withdraw())
 
     async def _reconcile(self) -> None:
@@ -98,7 +96,7 @@ class _Tunnels:
                 with suppress(OSError):
                     write_private(_announced_mark(), b"")
             # Until the gateway says which keys there are, a hub's tunnel stays as it was.
-            has_machines = any(key.offers for key in self._keys.keys) if self._keys else self._hub.has_process
+            has_machines = any(key.offers for key in self._keys.keys) if self._keys else bool(self._hub.process)
             to_gateway, to_hub = plans(settings, has_machines) if on else (None, None)
             await asyncio.gather(self._gateway.reconcile(to_gateway), self._hub.reconcile(to_hub))
             state = state_of(settings, self._gateway, self._hub, self._keys or KeyList()) if on else TunnelState("off")

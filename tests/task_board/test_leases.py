@@ -146,7 +146,9 @@ async def test_a_call_to_another_worker_renews_by_key(worker, target, status):
     id = await worker.claim("ann")
     await worker.after(LEASE_SEC - 1, id)
     async with worker.hearing(KeysUsed):
-        await worker.bus.publish(KeysUsed(("k_ann",), {"k_ann": (target,)}))
+        step = worker.bus.step()
+        step.publish(KeysUsed(("k_ann",), {"k_ann": (target,)}))
+        await worker.bus.commit(step)
     assert await worker.after(LEASE_SEC - 1, id) == status
     assert await worker.after(1, id) == "open"
 

@@ -19,6 +19,7 @@ from services.audit.search import matches, search
 from services.audit.verify import verify
 from services.cli.terminal.output import print_json
 from services.lib.bus import audit_feed
+from services.lib.bus.bus import entry_order
 from services.lib.bus.owner import owner_bus
 from services.lib.runtime.text import one_line, visible
 from services.lib.tools import Failed, Invalid, NotFound
@@ -49,15 +50,11 @@ def show(query: SearchAudit, as_json: bool, *, follow: bool = False, say_if_more
             time.sleep(FOLLOW_SEC)
         head = newest
         for record in reversed(_newer(folder, seq)):
-            if not shown or _order(record.entry) > _order(shown):
+            if not shown or entry_order(record.entry) > entry_order(shown):
                 _print(record, as_json)
             if record.entry == shown:
                 shown = ""
             seq = record.seq
-
-
-def _order(entry: str) -> list[int]:
-    return [int(part) for part in entry.split("-")]
 
 
 def _newer(folder: Path, seq: int) -> list[LoggedRecord]:

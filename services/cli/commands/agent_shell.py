@@ -10,6 +10,12 @@ import sys
 import time
 
 from services.machine.joined.options import add_daemon_options, daemon_flags
+lazy from services.lib.runtime.progress import waiting
+lazy from services.lib.runtime.text import visible
+lazy from services.lib.tools import Failed
+lazy from services.machine.joined.instance import already_running, log_path, read_state, run_file, supervisor_pid
+lazy from services.machine.joined.platforms import start_detached
+lazy from services.machine.joined.supervisor import supervise
 
 CONNECT_SEC = 60
 GRACE_SEC = 5
@@ -22,18 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from services.machine.joined.supervisor import supervise
-
     return supervise(daemon_flags(args)) if args.foreground else _detach(daemon_flags(args))
 
 
 def _detach(flags: list[str]) -> int:
-    from services.lib.runtime.progress import waiting
-    from services.lib.runtime.text import visible
-    from services.lib.tools import Failed
-    from services.machine.joined.instance import already_running, log_path, read_state, run_file, supervisor_pid
-    from services.machine.joined.platforms import start_detached
-
     if supervisor_pid():
         raise already_running()
     run_file("json").unlink(missing_ok=True)

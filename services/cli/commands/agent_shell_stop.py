@@ -5,12 +5,8 @@ example: hawser agent-shell-stop
 
 import argparse
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    pass
+lazy from services.machine.joined.instance import stop
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.machine.joined.instance import stop
-
     print("Stopped." if stop() else "The daemon is not running.")

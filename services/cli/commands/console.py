@@ -9,7 +9,7 @@ lazy import webbrowser
 
 from services.cli.terminal.usage import Parser
 lazy from bus_schema.console import CONSOLE, EndConsoleLogins, MakeConsoleLink
-lazy from services.cli.terminal.output import print_json
+lazy from services.cli.terminal.output import print_result
 lazy from services.lib.bus.owner import ask
 lazy from services.lib.config.home import home_dir, write_private
 lazy from services.lib.config.last_run import last_settings
@@ -27,16 +27,13 @@ def run(args: argparse.Namespace) -> None:
     if not last_settings().console.enabled:
         raise Refused("The console is off. Set `console: {enabled: true}` in the config file.")
     said = ask(CONSOLE, EndConsoleLogins() if args.logout_all else MakeConsoleLink()).text
-    if args.json:
-        print_json({"message" if args.logout_all else "url": said})
-    else:
-        print(said)
+    print_result(args.json, {"message" if args.logout_all else "url": said}, said)
     if args.open:
         _open(said)
 
 
 def _open(link: str) -> None:
-    """By way of a private file, since every user of this machine can read a browser's command line."""
+    """It goes by way of a private file, since every user of this machine can read a browser's command line."""
     page = home_dir() / "run" / "console.html"
     write_private(page, f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">'.encode())
     if not webbrowser.open(page.as_uri()):

@@ -6,17 +6,13 @@ example: hawser down
 import argparse
 import time
 
+lazy from services.launcher.processes import LAUNCHER, running
+lazy from services.lib.runtime.progress import waiting
+
 STOP_SEC = 30
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    pass
-
-
 def run(args: argparse.Namespace) -> None:
-    from services.launcher.processes import LAUNCHER, running
-    from services.lib.runtime.progress import waiting
-
     if not (processes := running()):
         print("No bridge is running.")
         return

@@ -12,7 +12,7 @@ from bus_schema.bundle import unpack_bundle
 from bus_schema.keys import ListKeys, RevokeKey
 from bus_schema.streams import GATEWAY
 from services.cli.terminal.key_options import add_key_options, key_request
-from services.cli.terminal.output import print_json, print_table
+from services.cli.terminal.output import print_json, print_result, print_table
 from services.cli.terminal.usage import add_action
 from services.lib.client_guides import describe_key
 from services.lib.config.loopback import is_loopback
@@ -80,7 +80,5 @@ def _list(args: argparse.Namespace) -> None:
 
 def _revoke(args: argparse.Namespace) -> None:
     ended = ask(GATEWAY, RevokeKey(args.id)).keys
-    if args.json:
-        print_json([key.id for key in ended])
-    else:
-        print("\n".join(f"Revoked {key.id} ({key.label})." for key in ended) or f"{args.id} had already ended.")
+    text = "\n".join(f"Revoked {key.id} ({key.label})." for key in ended) or f"{args.id} had already ended."
+    print_result(args.json, [key.id for key in ended], text)

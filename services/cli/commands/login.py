@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     login.trusted_network = args.trust_network
     check_address(gateway, args.trust_network)
     try:
-        key = login.agent().rest("GET", "/api/whoami")
+        key = login.client().rest("GET", "/api/whoami")
         login.label = key["label"]
         login.offers = tuple(key["offers"])
         expires = moment(key["expires"])

@@ -10,7 +10,7 @@ from pathlib import Path
 lazy import msgspec
 
 from services.cli.terminal.usage import Parser
-lazy from services.cli.terminal.output import print_json
+lazy from services.cli.terminal.output import print_result
 lazy from services.launcher.processes import running
 lazy from services.lib.config.home import home_dir
 lazy from services.lib.config.last_run import last_settings
@@ -46,10 +46,7 @@ def run(args: argparse.Namespace) -> int:
 
     if not args.batch:
         answer = check(args.command, args.shell)
-        if args.json:
-            print_json(answer)
-        else:
-            print(visible(f"{answer['verdict']}: {answer['reason']}"))
+        print_result(args.json, answer, visible(f"{answer['verdict']}: {answer['reason']}"))
         return 0
 
     class Line(msgspec.Struct):

@@ -9,19 +9,18 @@ example: hawser release keygen /media/stick/release.key
 import argparse
 from pathlib import Path
 
+from services.cli.terminal.usage import add_action
+lazy from services.cli.client import releases
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
-
-    def action(name: str, help: str, example: str) -> argparse.ArgumentParser:
-        return actions.add_parser(name, help=help, description=help, epilog=f"example: hawser release {name} {example}")
-
-    keygen = action("keygen", "make a signing key, and pin its public half in new bundles", "release.key")
+    keygen = add_action(actions, "keygen", "make a signing key, and pin its public half in new bundles", "release.key")
     keygen.add_argument("file", type=Path, metavar="FILE", help="where the private key goes")
-    pin = action("pin", "pin a public key that was made on another machine in new bundles", "hwp_Vb3…")
+    pin = add_action(actions, "pin", "pin a public key that was made on another machine in new bundles", "hwp_Vb3…")
     pin.add_argument("public", metavar="PUBLIC_KEY")
-    publish = action("publish", "sign a wheel, or take a signed release, and offer it to machines", "--key release.key")
-    add = publish.add_argument
+    about = "sign a wheel, or take a signed release, and offer it to machines"
+    add = add_action(actions, "publish", about, "--key release.key").add_argument
     add("file", type=Path, nargs="?", metavar="FILE", help="a wheel or a signed release (this very Hawser)")
     add("--key", type=Path, metavar="FILE", help="the private key to sign with")
     add("--requirements", type=Path, metavar="FILE", help="dependencies with hashes (resolved with uv)")
@@ -29,8 +28,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.cli.client import releases
-
     if args.action == "keygen":
         print(releases.keygen(args.file))
     elif args.action == "pin":

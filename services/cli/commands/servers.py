@@ -41,11 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     restart.add_argument("--machine", default="local", help="the machine that it runs on")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int | None:
     return {"import": _import, "restart": _restart}.get(args.action, _list)(args)
 
 
-def _list(args: argparse.Namespace) -> int:
+def _list(args: argparse.Namespace) -> None:
     states = []
     for target, offer in sorted(read_offers().items(), key=lambda each: machine_name(each[0])):
         for state in servers_of(offer):
@@ -53,7 +53,6 @@ def _list(args: argparse.Namespace) -> int:
                 state = ServerState(state.name, "not_started", "Its machine is away", state.runs)
             states.append((machine_name(target) or LOCAL, state))
     _show(states, args.json)
-    return 0
 
 
 def _restart(args: argparse.Namespace) -> int:
@@ -79,7 +78,7 @@ def _show(states: list[tuple[str, ServerState]], as_json: bool) -> None:
             print(visible(f"\n{each.name}: {each.detail.replace('\n', '\n  ')}"))
 
 
-def _import(args: argparse.Namespace) -> int:
+def _import(args: argparse.Namespace) -> None:
     if running():  # It may have been started with `--config`.
         os.environ.setdefault("HAWSER_CONFIG", str(last_config_path()))
     found = read_servers(args.file.expanduser(), Path.cwd())
@@ -99,12 +98,10 @@ def _import(args: argparse.Namespace) -> int:
     if added and not args.dry_run:
         edit_config(change)
     if args.json:
-        print_json([{"name": each.name, "added": bool(each.settings), "notes": each.notes} for each in found])
-        return 0
+        return print_json([{"name": each.name, "added": bool(each.settings), "notes": each.notes} for each in found])
     verb = "would add" if args.dry_run else "added"
     for each in found:
         print(visible("; ".join([f"{verb if each.settings else 'skipped'} {each.name}", *each.notes])))
     if added and not args.dry_run:
         warning = "These run unconfined, with all your rights."
         print(f"Saved in {config_path()}. {warning} `hawser servers` shows their state.")
-    return 0

@@ -9,8 +9,13 @@ import argparse
 import os
 import shlex
 import sys
+lazy import subprocess
 
 from services.machine.joined.options import add_daemon_options, daemon_flags
+lazy from services.lib.config.home import config_path, home_dir, write_private
+lazy from services.lib.releases.installed import command_path
+lazy from services.machine.joined.instance import stop
+lazy from services.machine.joined.platforms import user_service
 
 _KEPT = ("PATH", "LANG", "LC_ALL", "SHELL", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -28,11 +33,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _install(args: argparse.Namespace) -> None:
-    from services.lib.config.home import config_path, home_dir, write_private
-    from services.lib.releases.installed import command_path
-    from services.machine.joined.instance import stop
-    from services.machine.joined.platforms import user_service
-
     # The installer's link follows updates, while the environment behind it is removed in time.
     linked = command_path().resolve().is_relative_to(home_dir())
     program = [str(command_path())] if linked else [sys.executable, "-P", "-m", "services.cli"]
@@ -61,8 +61,6 @@ def _install(args: argparse.Namespace) -> None:
 
 
 def _uninstall() -> None:
-    from services.machine.joined.platforms import user_service
-
     service = user_service([], {})
     if not service.path.exists():
         print("No service is installed.")
@@ -75,8 +73,6 @@ def _uninstall() -> None:
 
 def _control(command: list[str]) -> str:
     """Runs a command of the service manager, and returns what went wrong, if anything did."""
-    import subprocess
-
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:

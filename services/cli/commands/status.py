@@ -4,6 +4,10 @@ example: hawser status --json
 """
 
 import argparse
+lazy import asyncio
+
+lazy from services.cli.terminal.output import print_result
+lazy from services.launcher.overview import describe, gather_overview
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -11,14 +15,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import asyncio
-
-    from services.cli.terminal.output import print_json
-    from services.launcher.overview import describe, gather_overview
-
     overview = asyncio.run(gather_overview())
-    if args.json:
-        print_json(overview)
-    else:
-        print(describe(overview))
-        print("Workers:", ", ".join(f"{each['name']} ({each['pid']})" for each in overview["workers"]))
+    workers = ", ".join(f"{each['name']} ({each['pid']})" for each in overview["workers"])
+    print_result(args.json, overview, f"{describe(overview)}\nWorkers: {workers}")

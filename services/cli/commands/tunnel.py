@@ -9,10 +9,8 @@ import argparse
 import sys
 lazy import asyncio
 
-lazy import msgspec
-
 from bus_schema.tunnel import TUNNEL, GetTunnel, SetTunnel, TunnelState
-lazy from services.cli.terminal.output import print_json
+lazy from services.cli.terminal.output import print_result
 lazy from services.lib.bus import Catalogue
 lazy from services.lib.bus.owner import owner_bus
 lazy from services.lib.config.tunnel_switch import switch_tunnel
@@ -29,10 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     state = asyncio.run(_ask(args.action))
     part = part_of(state)
-    if args.json:
-        print_json(msgspec.structs.asdict(state))
-    else:
-        print("\n".join(f"{name}: {fact}" for name, fact in part.facts.items()))
+    print_result(args.json, part.extra, "\n".join(f"{name}: {fact}" for name, fact in part.facts.items()))
     for warning in part.warnings:
         print(f"Note: {warning}", file=sys.stderr)
     return args.action == "start" and state.state != "up"

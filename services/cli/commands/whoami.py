@@ -21,8 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    client = GatewayClient.here()
-    client.timeout = ASK_SEC
+    client = GatewayClient.here(ASK_SEC)
     key = client.rest("GET", "/api/whoami")
     pid = supervisor_pid()
     daemon = {"pid": pid, "trouble": "starting"} | read_state() if pid else None

@@ -7,16 +7,16 @@ example: hawser worker gateway
 
 import argparse
 
+lazy from services.launcher.workers import REDIS, run_worker, worker_names
+lazy from services.lib.config.live import LiveSettings
+lazy from services.lib.tools import NotFound
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="such as redis, gateway, shell_hub, machine or audit")
 
 
 def run(args: argparse.Namespace) -> None:
-    from services.launcher.workers import REDIS, run_worker, worker_names
-    from services.lib.config.live import LiveSettings
-    from services.lib.tools import NotFound
-
     name = args.name.replace("-", "_")
     names = [REDIS, *worker_names()]
     if name not in names:

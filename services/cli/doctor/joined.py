@@ -9,8 +9,7 @@ from services.machine.joined.login import ASK_SEC, HOW_TO_JOIN, no_answer
 
 
 def examine_login() -> Iterator[Finding]:
-    client = GatewayClient.here()
-    client.timeout = ASK_SEC
+    client = GatewayClient.here(ASK_SEC)
     try:
         key = client.rest("GET", "/api/whoami")
     except GatewayError as error:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from services.cli.doctor.finding import Finding
 from services.lib.config.settings import Shell
+lazy from services.machine.sandbox.platforms import SANDBOX
+lazy from services.machine.sandbox.pool import probe
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 APPARMOR_FIX = """\
@@ -20,9 +22,6 @@ Then run `sudo apparmor_parser -r /etc/apparmor.d/bwrap`, and start the bridge a
 
 
 async def probe_sandbox(shell: Shell) -> Finding:
-    from services.machine.sandbox.platforms import SANDBOX
-    from services.machine.sandbox.pool import probe
-
     if not shell.enabled:
         return Finding("sandbox", "ok", "not needed, since the shell is off")
     if shell.sandbox == "none":

@@ -60,7 +60,7 @@ class Keys:
         """The owner's commands use this key to act as an agent. It lives in the home."""
         self._own = _Stored(self.own, own_hash)
 
-    async def open(self) -> Keys:
+    async def open(self) -> None:
         bus = self._bus
         # A reload is supervised, since a copy that missed one would go on accepting a revoked key.
         bus.on(KeysChanged, lambda changed: bus.supervise(self.load(*changed.ids)))
@@ -69,7 +69,6 @@ class Keys:
         with suppress(Failed, OSError):  # A full disk must not keep the gateway from starting.
             await self._share_own()
         bus.supervise(self._sweep_forever())
-        return self
 
     async def load(self, *ids: str) -> None:
         """Reads these keys again, or all."""
@@ -99,11 +98,8 @@ class Keys:
             raise NotFound(f"There is no key {redact_text(id, 40)!r}. List the keys to see their ids.")
         return self._by_id[id].key
 
-    def why_ended(self, key: Key) -> str:
+    def why_ended(self, id: str) -> str:
         """Returns nothing while the key is good."""
-        return self._why_ended(key.id)
-
-    def _why_ended(self, id: str) -> str:
         while id in self._by_id:
             each = self._by_id[id].key
             revoked = each.revoked or self._ending.get(id)
@@ -128,7 +124,7 @@ class Keys:
         """Returns the live key with this id, which Redis is known to have had."""
         if id not in self._by_id:
             await self.load()
-        if why := self._why_ended(id):
+        if why := self.why_ended(id):
             raise Refused(f"This key {why}. Ask the bridge's owner for a new one (`hawser connect`).")
         return self._by_id[id].key
 
@@ -138,7 +134,7 @@ class Keys:
         if sum(not each.key.revoked for each in self._by_id.values()) > MAX_LIVE_KEYS:
             raise Refused(f"There are {MAX_LIVE_KEYS} keys already. Revoke some first.")
         if parent:
-            if why := self.why_ended(parent):
+            if why := self.why_ended(parent.id):
                 raise Refused(f"The parent key {why}.")
             eldest = parent
             while eldest.parent:
@@ -196,7 +192,7 @@ class Keys:
     def _cut_ended(self) -> None:
         soon = asyncio.get_running_loop().time() + LAST_REPLY_SEC
         for id, limits in self._open.items():
-            if self._why_ended(id):
+            if self.why_ended(id):
                 for limit in limits:
                     if limit.when() is None:
                         limit.reschedule(soon)

@@ -22,8 +22,7 @@ from services.lib.bus.serving import halt_reason
 from services.lib.config.live import LiveSettings
 from services.lib.jobs import make_job
 from services.lib.runtime.text import span
-from services.lib.tools import Failed, Invalid, NotFound, Refused, Toolbox
-from services.lib.tools.call import digest
+from services.lib.tools import Failed, Invalid, NotFound, Refused, Toolbox, digest
 
 log = logging.getLogger(__name__)
 
@@ -208,9 +207,8 @@ class Approvals:
 
 
 def _waiting_text(approval: Approval) -> str:
-    return (
-        f"waiting for the owner's approval ({approval.reason.rstrip('.')}); they can run `hawser approve {approval.id}`"
-    )
+    reason = approval.reason.rstrip(".")
+    return f"waiting for the owner's approval ({reason}); they can run `hawser approve {approval.id}`"
 
 
 def _allowance_id(approval: Approval) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from bus_schema.keys import Key
 from services.gateway.access.keys import Keys
@@ -20,26 +19,31 @@ LAST_CALLS_SEC = LAST_REQUEST_SEC + 0.3
 """This ends after the last request has come, so that none is turned into a job as it arrives."""
 
 
-@dataclass
 class Gateway:
-    bus: Bus
-    settings: LiveSettings
-    catalogue: Catalogue
-    keys: Keys
-    usage: Usage
-    pause: Pause
-    approvals: Approvals
-    toolbox: Toolbox
-    clock: Clock
-    unwrappers: dict[str, Callable[[Key, Route], Route]] = field(default_factory=dict)
-    """For each tool that only stands for another call, this gives that call's route."""
-    closing: bool = False  # calls in flight then go on without this process
-    leaving: asyncio.Future[None] = field(default_factory=asyncio.Future)
-    """This is done soon after `closing`, when a caller that still waits must get its job's id."""
-    _router: Router | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
+    def __init__(self, bus: Bus, settings: LiveSettings, clock: Clock | None = None) -> None:
+        self.bus = bus
+        self.settings = settings
+        self.clock = clock or Clock()
+        self.toolbox = Toolbox()
+        self.catalogue = Catalogue(bus)
+        self.keys = Keys(bus)
+        self.usage = Usage(bus, settings)
+        self.pause = Pause(bus)
+        self.approvals = Approvals(bus, settings, self.pause, self.clock)
+        self.unwrappers: dict[str, Callable[[Gateway, Key, Route], Route]] = {}
+        """For each tool that only stands for another call, this gives that call's route."""
+        self.closing = False  # Calls in flight then go on without this process.
+        self.leaving: asyncio.Future[None] = asyncio.Future()
+        """This is done soon after `closing`, when a caller that still waits must get its job's id."""
+        self._router: Router | None = None
         self.catalogue.on_change(lambda: setattr(self, "_router", None))
+
+    async def open(self) -> Gateway:
+        await self.pause.install(self.toolbox)
+        self.approvals.install(self.toolbox)
+        await self.catalogue.open()
+        await self.keys.open()
+        return self
 
     def close(self) -> None:
         self.closing = True
@@ -49,15 +53,3 @@ class Gateway:
     def router(self) -> Router:
         self._router = self._router or Router(self.catalogue.offers)
         return self._router
-
-    @classmethod
-    async def open(cls, bus: Bus, settings: LiveSettings, clock: Clock | None = None) -> Gateway:
-        clock = clock or Clock()
-        toolbox = Toolbox()
-        pause = Pause(bus)
-        await pause.install(toolbox)
-        approvals = Approvals(bus, settings, pause, clock)
-        approvals.install(toolbox)
-        catalogue = await Catalogue(bus).open()
-        keys = await Keys(bus).open()
-        return cls(bus, settings, catalogue, keys, Usage(bus, settings), pause, approvals, toolbox, clock)

@@ -21,8 +21,7 @@ from services.gateway.calls.routing import JOB_TOOL, Route, away_notice
 from services.lib.bus import Conflict, Step
 from services.lib.bus.bus import OUTAGE_SEC
 from services.lib.jobs import find_job, job_of, make_job
-from services.lib.tools import Failed, Invalid, NotStarted, OutcomeUnknown, Refused
-from services.lib.tools.call import digest
+from services.lib.tools import Failed, Invalid, NotStarted, OutcomeUnknown, Refused, digest
 
 BECOMES_JOB_SEC = 1
 """A call that lasts this long becomes a job, so that it can be found even if this gateway dies."""
@@ -50,7 +49,7 @@ async def call_tool(gateway: Gateway, key: Key, name: str, args: dict[str, Any],
     async def send() -> Reply:
         route = gateway.router.route(key, name, args)
         if unwrap := gateway.unwrappers.get(name):
-            route = unwrap(key, route)
+            route = unwrap(gateway, key, route)
         if client.origin.via and route.spec.waits:
             route = Route(route.target, route.spec, shorten_wait(route.args))
         with gateway.usage.slot(key.id, route.target):
@@ -85,7 +84,7 @@ async def _admit(
     try:
         if gateway.pause.paused:
             raise Refused("The owner has paused this bridge. Nothing runs until they use `hawser resume`.")
-        if why := gateway.keys.why_ended(key):
+        if why := gateway.keys.why_ended(key.id):
             raise Refused(f"This key {why}.")
         return await send()
     except Failed as error:
@@ -270,12 +269,12 @@ class _Dispatch:
 async def await_job(gateway: Gateway, call_id: str, seconds: float) -> Reply | None:
     """Returns the job's reply, or None if it has not ended in time."""
     news = asyncio.Event()
-    subscriptions = (
+    deadline = gateway.clock.monotonic() + seconds
+    with (
         gateway.bus.on(ReplyStored, lambda stored: news.set() if stored.id == call_id else None),
         gateway.bus.on(Resync, lambda _: news.set()),
-    )
-    deadline = gateway.clock.monotonic() + seconds
-    try:
+        suppress(TimeoutError),
+    ):
         while True:
             news.clear()
             _, reply = await find_job(gateway.bus, call_id) or (None, None)
@@ -283,8 +282,4 @@ async def await_job(gateway: Gateway, call_id: str, seconds: float) -> Reply | N
                 return reply
             async with gateway.clock.timeout(deadline - gateway.clock.monotonic()):
                 await news.wait()
-    except TimeoutError:
-        return None
-    finally:
-        for unsubscribe in subscriptions:
-            unsubscribe()
+    return None

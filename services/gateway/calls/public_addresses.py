@@ -30,10 +30,6 @@ def public_url(gateway: Gateway) -> str:
     return (gateway.settings.now.gateway.public_url or _tunnel(gateway, "gateway")).rstrip("/")
 
 
-def gateway_url(gateway: Gateway) -> str:
-    return public_url(gateway) or local_url(gateway)
-
-
 def is_temporary(gateway: Gateway) -> bool:
     """Whether the address is a quick tunnel's, which changes at each start."""
     return not gateway.settings.now.gateway.public_url and bool(_tunnel(gateway, "gateway"))
@@ -51,11 +47,7 @@ def shorten_wait(args: dict[str, Any]) -> dict[str, Any]:
     return args | {"timeout_sec": MAX_PUBLIC_WAIT_SEC} if is_long else args
 
 
-def install(gateway: Gateway) -> None:
-    gateway.bus.supervise(_forget_a_dead_tunnel(gateway))
-
-
-async def _forget_a_dead_tunnel(gateway: Gateway) -> None:
+async def forget_a_dead_tunnel(gateway: Gateway) -> None:
     """A tunnel worker that is killed for good can't take its address back."""
     bus = gateway.bus
     misses = 0

@@ -17,6 +17,7 @@ from services.gateway.calls.context import Gateway
 from services.gateway.calls.public_addresses import public_url
 from services.gateway.http.health import Health
 from services.gateway.http.host_checks import base_url, origin_is_own, origin_listed
+from services.gateway.mcp.endpoint import Headers
 from services.gateway.oauth.grants import ACCESS_PREFIX, Grants, TokenLapsed
 from services.lib.net.request_bodies import MAX_BODY, SMALL_BODY, Rejected, json_flaw, lingering, read_body, replay
 from services.lib.secrets.tokens import bearer, hash_secret
@@ -33,8 +34,6 @@ OAUTH_PATHS = ("/oauth/", "/.well-known/")
 OPEN_PATHS = ("/install/",)
 STREAMED_PATHS = ("/api/upload",)
 """Routes under these read their own bodies, within limits of their own."""
-
-type Headers = dict[bytes, bytes]
 
 _SOON = {"retry-after": "1"}
 _FOREIGN_HOST = "This bridge does not answer to that name. Its owner can add it with --allowed-hosts."
@@ -119,7 +118,7 @@ class Middleware:
             except TimeoutError:
                 if not limit.expired():
                     raise
-                await _cut_off(send, f"This key {self._gateway.keys.why_ended(key)}.")
+                await _cut_off(send, f"This key {self._gateway.keys.why_ended(key.id)}.")
 
     async def _authenticate(self, secret: str, scope: Scope, key_in_url: bool) -> Key:
         try:
@@ -170,7 +169,7 @@ class Middleware:
             if body and (flaw := json_flaw(body)):
                 error = {"jsonrpc": "2.0", "id": None, "error": {"code": PARSE_ERROR, "message": flaw}}
                 return await respond(send, 400, error if is_mcp else {"error": flaw})
-            if why := self._gateway.keys.why_ended(key):  # The body may have been slow to come.
+            if why := self._gateway.keys.why_ended(key.id):  # The body may have been slow to come.
                 return await _cut_off(send, f"This key {why}.")
             app = self._mcp if is_mcp else self._rest
             await app(scope, replay(body, receive), send)

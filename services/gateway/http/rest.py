@@ -31,5 +31,5 @@ def build_rest_app(gateway: Gateway) -> FastAPI:
         return JSONResponse({"error": "Nothing is at this address. MCP is at /mcp; /openapi.json has the rest."}, 404)
 
     for module in modules_in(routes):
-        app.include_router(module.router(gateway))
+        module.add_routes(app, gateway)
     return app

@@ -1,8 +1,8 @@
 """Prompts, resources, completion and subscriptions, of all the workers and servers that a key may use."""
 
 import asyncio
-import functools
 from contextlib import suppress
+from functools import partial
 
 from bus_schema.base import Reply
 from bus_schema.calls import Failure
@@ -31,8 +31,7 @@ def _result(reply: Reply, request: RequestContext) -> Json:
 
 async def _relay(request: RequestContext, source: Source, *names: str) -> Json:
     params = {name: request.params[name] for name in names if request.params.get(name) is not None}
-    send = functools.partial(_send, request, source, request.message.method, params)
-    return _result(await request.relayed(send), request)
+    return _result(await request.relayed(partial(_send, request, source, request.message.method, params)), request)
 
 
 async def _missing(request: RequestContext, what: str, sought: Json) -> RpcError:
@@ -79,8 +78,7 @@ async def list_resources(name: str, identity: str, request: RequestContext) -> J
 async def _from_holder(request: RequestContext, method: str, uri: str, capability: str) -> tuple[Source, Json]:
     first = None
     for source in request.view.holders_of(uri, capability):
-        send = functools.partial(_send, request, source, method, {"uri": uri})
-        reply = await request.relayed(send)
+        reply = await request.relayed(partial(_send, request, source, method, {"uri": uri}))
         if isinstance(reply, McpResult):
             return source, dict(reply.result)
         first = first or reply

@@ -9,7 +9,6 @@ import base64
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -27,15 +26,14 @@ class Handshake(msgspec.Struct, array_like=True):
     capabilities: Json = {}
 
 
-@dataclass
-class Session:
+class Session(msgspec.Struct):
     handshake: Handshake
-    listener: Listener = field(default_factory=Listener)
+    listener: Listener = msgspec.field(default_factory=Listener)
     log_level: str = "info"
     ended: bool = False
-    running: dict[Callable[[], None], object] = field(default_factory=dict)
+    running: dict[Callable[[], None], object] = {}
     """This maps what cancels each request to its id. Some clients use one id for several at once."""
-    questions: dict[object, asyncio.Future[Message]] = field(default_factory=dict)
+    questions: dict[object, asyncio.Future[Message]] = {}
 
     def end(self) -> None:
         self.ended = True

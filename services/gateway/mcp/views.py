@@ -14,7 +14,7 @@ from services.gateway.calls.context import Gateway
 from services.gateway.calls.routing import Router, away_notice, may_use_servers
 from services.gateway.mcp.jsonrpc import Json, encode, member
 from services.gateway.mcp.revisions import well_formed
-from services.lib.tools.call import digest
+from services.lib.tools import digest
 
 SERVERS_TRIED = 10
 

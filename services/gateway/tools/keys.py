@@ -1,12 +1,13 @@
 """Making, listing and revoking keys: for the owner by typed request, and for a key with the `keys` grant by tool."""
 
 import asyncio
+from functools import partial
 from typing import Annotated
 
 from bus_schema.bundle import Bundle, pack_bundle
 from bus_schema.keys import CheckKey, CreateKey, Key, KeyCreated, KeyList, ListKeys, RevokeKey
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.public_addresses import gateway_url, is_temporary, public_url
+from services.gateway.calls.public_addresses import is_temporary, local_url, public_url
 from services.lib.bus import Delivery
 from services.lib.config.loopback import is_loopback
 from services.lib.releases.store import pinned_key
@@ -68,7 +69,7 @@ async def _create(gateway: Gateway, asked: CreateKey, call: Delivery) -> KeyCrea
         await gateway.keys.load(asked.parent)
     made = gateway.keys.create(asked, call.caller, call.step)
     key = made.key
-    url = gateway_url(gateway)
+    url = public_url(gateway) or local_url(gateway)
     made.bundle = pack_bundle(Bundle(url, made.secret, key.label, key.expires, key.offers, pinned_key()))
     if key.offers:
         made.warnings = address_warnings(url, is_temporary(gateway))
@@ -96,19 +97,16 @@ def address_warnings(url: str, temporary: bool) -> list[str]:
 def install(gateway: Gateway) -> None:
     keys = gateway.keys
 
-    async def create(request: CreateKey, call: Delivery) -> KeyCreated:
-        return await _create(gateway, request, call)
-
     async def revoke(request: RevokeKey, call: Delivery) -> KeyList:
         await keys.load()
-        named = [key.id for key in keys.all() if key.label == request.id and not keys.why_ended(key)]
+        named = [key.id for key in keys.all() if key.label == request.id and not keys.why_ended(key.id)]
         if named and request.id not in keys:  # Labels need not be unique, so the owner picks.
             raise NotFound(f"{request.id!r} is a label. Give the key's id: {', '.join(named[:10])}.")
         return KeyList(keys.revoke(request.id, call.caller, call.step))
 
     async def list_all(request: ListKeys, call: Delivery) -> KeyList:
         await keys.load()
-        listed = [key for key in keys.all() if request.include_revoked or not keys.why_ended(key)]
+        listed = [key for key in keys.all() if request.include_revoked or not keys.why_ended(key.id)]
         uses = await asyncio.gather(*(gateway.usage.of(key.id) for key in listed))
         return KeyList(listed, {key.id: use for key, use in zip(listed, uses, strict=True)})
 
@@ -116,7 +114,7 @@ def install(gateway: Gateway) -> None:
         return KeyList([await keys.by_hash(request.hash)])
 
     gateway.toolbox.put("keys", Part(bind(gateway, create_key, list_keys, revoke_key)))
-    gateway.toolbox.on(CreateKey, create)
+    gateway.toolbox.on(CreateKey, partial(_create, gateway))
     gateway.toolbox.on(RevokeKey, revoke)
     gateway.toolbox.on(ListKeys, list_all)
     gateway.toolbox.on(CheckKey, check)

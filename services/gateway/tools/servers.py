@@ -13,15 +13,7 @@ from bus_schema.keys import Key, KeysChanged
 from bus_schema.mcp import INPUT_SEC, PROXY, SERVERS, DropWaiting, ListServers, RefreshServers, ServerState, servers_of
 from bus_schema.streams import machine_name
 from services.gateway.calls.context import Gateway
-from services.gateway.calls.routing import (
-    Route,
-    Router,
-    away_notice,
-    host_of,
-    may_call,
-    may_use_servers,
-    require_online,
-)
+from services.gateway.calls.routing import Route, away_notice, host_of, may_call, may_use_servers, require_online
 from services.lib.bus.step import EVERY_AGENT
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, Failed, Invalid, NotFound, NotStarted, Part, about, bind, tool
@@ -35,18 +27,18 @@ RETELL_SEC = 0.5
 NO_SERVERS = "No MCP servers are configured. The owner can add some with `hawser servers import FILE`."
 
 
-def _hosts(router: Router, key: Key, machine: str = "") -> list[Offer]:
+def _hosts(gateway: Gateway, key: Key, machine: str = "") -> list[Offer]:
     return [
         offer
-        for target, offer in router.offers.items()
+        for target, offer in gateway.router.offers.items()
         if (target == PROXY or SERVERS in offer.extras) and may_use_servers(key, target)
         if machine.lower() in ("", host_of(target))
     ]
 
 
-def _tools(router: Router, key: Key, server: str, machine: str = "", name: str = "") -> list[tuple[str, ToolSpec]]:
+def _tools(gateway: Gateway, key: Key, server: str, machine: str = "", name: str = "") -> list[tuple[str, ToolSpec]]:
     """Finds the tools that the key may call, listed or not. `name` is a tool's own, or the one shown."""
-    hosts = _hosts(router, key, machine)
+    hosts = _hosts(gateway, key, machine)
     known = {state.name: state for offer in reversed(hosts) for state in servers_of(offer)}
     if server and server not in known:
         server = next((each for each in known if each.lower() == server.lower()), server)
@@ -57,7 +49,7 @@ def _tools(router: Router, key: Key, server: str, machine: str = "", name: str =
         for offer in hosts
         for spec in offer.tools
         if spec.server and server in ("", spec.server) and name in ("", spec.name, _own_name(spec))
-        if offer.target in router.tools[spec.name] and may_call(key, offer.target, spec)
+        if offer.target in gateway.router.tools[spec.name] and may_call(key, offer.target, spec)
     ]
     if server and not found and known[server].state != "ready":
         raise NotStarted(f"Server {server} is not running. {known[server].detail}")
@@ -97,7 +89,7 @@ async def agent_list_servers(args: Args, call: Call, gateway: Gateway) -> str:
                 states = (await gateway.bus.call(offer.target, ListServers(), call.caller, ANSWER_SEC)).servers
         return _describe(offer, states, with_instructions=True)
 
-    said = await asyncio.gather(*map(ask, _hosts(gateway.router, gateway.keys.get(call.caller.key))))
+    said = await asyncio.gather(*map(ask, _hosts(gateway, gateway.keys.get(call.caller.key))))
     return _page([*lines for lines in said], "get_status names them all") or NO_SERVERS
 
 
@@ -117,7 +109,7 @@ async def agent_list_tools(args: ListToolsArgs, call: Call, gateway: Gateway) ->
         description = spec.description.lower()
         return sum(3 * (word in name) + (word in description) for word in words) + 9 * (_own_name(spec) == args.query)
 
-    found = _tools(gateway.router, gateway.keys.get(call.caller.key), args.server)
+    found = _tools(gateway, gateway.keys.get(call.caller.key), args.server)
     scored = sorted(((score(spec), target, spec) for target, spec in found), key=lambda each: -each[0])
     found = [(target, spec) for points, target, spec in scored if points or not words][args.offset :]
     if not found:
@@ -146,7 +138,7 @@ async def agent_call_tool(args: CallToolArgs, call: Call, gateway: Gateway) -> s
     raise Invalid(f"{CALL_TOOL} is for agents. On the bus, call the server's tool itself.")
 
 
-def unwrap(router: Router, key: Key, route: Route) -> Route:
+def unwrap(gateway: Gateway, key: Key, route: Route) -> Route:
     """Turns `agent_call_tool` into the direct call before it is sent, so that the two can't differ in anything."""
     try:
         asked = msgspec.convert(route.args, CallToolArgs)
@@ -154,17 +146,17 @@ def unwrap(router: Router, key: Key, route: Route) -> Route:
         raise Invalid(f"Bad arguments for {CALL_TOOL}: {error}.".replace("$.", "")) from None
     if not asked.server or not asked.tool:
         raise Invalid("Name both `server` and `tool`, as agent_list_tools shows them.")
-    found = _tools(router, key, asked.server, asked.machine, asked.tool)
+    found = _tools(gateway, key, asked.server, asked.machine, asked.tool)
     found = [(target, spec) for target, spec in found if _own_name(spec) == asked.tool] or found
     if not found:
-        hint = suggest(asked.tool, [_own_name(spec) for _, spec in _tools(router, key, asked.server, asked.machine)])
+        hint = suggest(asked.tool, [_own_name(spec) for _, spec in _tools(gateway, key, asked.server, asked.machine)])
         raise NotFound(
             f"Server {asked.server} has no tool {asked.tool[:80]!r} for this key.{hint} See agent_list_tools."
         )
     target, spec = found[0]
     if len(found) > 1 and machine_name(target):
         raise Invalid(f"Say where with the argument 'machine': {', '.join(host_of(each) for each, _ in found[:20])}.")
-    require_online(router.offers[target])
+    require_online(gateway.router.offers[target])
     return Route(target, spec, asked.args)
 
 
@@ -186,7 +178,7 @@ async def agent_refresh(args: RefreshArgs, call: Call, gateway: Gateway) -> str:
             return [f"{host_of(offer.target)}: {error}"]
         return _describe(offer, found.servers)
 
-    hosts = _hosts(gateway.router, gateway.keys.get(call.caller.key), args.machine)
+    hosts = _hosts(gateway, gateway.keys.get(call.caller.key), args.machine)
     lines = [*each for each in await asyncio.gather(*map(ask, hosts))]
     if not lines and (args.server or args.machine):
         raise NotFound("No server fits that name and machine. See agent_list_servers.")
@@ -213,6 +205,6 @@ def _drop_waiting(gateway: Gateway, keys: tuple[str, ...] | None) -> None:
 def install(gateway: Gateway) -> None:
     gateway.bus.on(Halt, lambda halt: _drop_waiting(gateway, None) if EVERY_AGENT in halt.subjects else None)
     gateway.bus.on(KeysChanged, lambda change: _drop_waiting(gateway, tuple(change.ids)) if change.ended else None)
-    gateway.unwrappers[CALL_TOOL] = lambda key, route: unwrap(gateway.router, key, route)
+    gateway.unwrappers[CALL_TOOL] = unwrap
     tools = agent_list_servers, agent_list_tools, agent_call_tool, agent_refresh
     gateway.toolbox.put("servers_tools", Part(bind(gateway, *tools)))

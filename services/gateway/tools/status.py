@@ -33,13 +33,10 @@ async def get_status(args: Args, call: Call, gateway: Gateway) -> str:
     else:
         lines += await asyncio.gather(*(_describe(gateway, key, offer) for offer in described))
         if others := machines[MACHINES_DESCRIBED:]:
-            shown, more = fill_page(map(_name_and_state, others), 4000)
+            names = (machine_name(offer.target) + (" (away)" if away_notice(offer) else "") for offer in others)
+            shown, more = fill_page(names, 4000)
             lines.append(f"{len(others)} more machines: {', '.join(shown)}{' …' if more else ''}")
     return "\n".join(filter(None, lines))
-
-
-def _name_and_state(offer: Offer) -> str:
-    return machine_name(offer.target) + (" (away)" if away_notice(offer) else "")
 
 
 def _may_know(key: Key, target: str) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -96,7 +96,7 @@ def _progress_key(bus: Bus) -> str:
 
 
 async def acknowledged(bus: Bus) -> tuple[str, bytes]:
-    """The last entry that is known to be on disk, and the signed head of the files at that time."""
+    """Returns the last entry that is known to be on disk, and the signed head of the files at that time."""
     entry, head = await bus.read("HMGET", _progress_key(bus), "entry", "head")
     return entry.decode() if entry else START, head or b""
 
@@ -117,14 +117,13 @@ async def acknowledge(bus: Bus, entry: str, head: bytes, tail: int, max_bytes: i
 
 
 async def audit_lag(bus: Bus) -> float:
-    """The age in seconds of the oldest record that is not known to be on disk."""
+    """Returns the age in seconds of the oldest record that is not known to be on disk."""
     entry, _ = await acknowledged(bus)
     waiting = _entries(await bus.read("XRANGE", bus.streams.audit, f"({entry}", "+", "COUNT", 1))
     return max(0, time.time() - waiting[0][1].time) if waiting else 0
 
 
-async def stream_lengths(bus: Bus, targets: Iterable[str]) -> dict[str, int]:
-    """How many calls each target has not answered yet."""
-    targets = list(targets)
+async def stream_lengths(bus: Bus, targets: Collection[str]) -> dict[str, int]:
+    """Counts the calls that each target has not answered yet."""
     lengths = await asyncio.gather(*(bus.read("XLEN", bus.streams.calls(target)) for target in targets))
     return dict(zip(targets, lengths, strict=True))

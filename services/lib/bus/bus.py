@@ -9,7 +9,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import resources
 from typing import Any, Self, cast
 
@@ -35,7 +35,7 @@ STORED_FORMAT = 1
 """This version covers everything that any worker keeps in Redis."""
 RETRY_SEC = 0.05
 OUTAGE_SEC = 10
-"""How long an operation waits for a Redis that is restarting."""
+"""An operation waits this long for a Redis that is restarting."""
 BLOCK_MS = 2000
 BATCH = 256
 DIALS_AT_ONCE = 32
@@ -53,6 +53,10 @@ class StepFailed(OutcomeUnknown):
 def payload(fields: list[bytes] | None) -> bytes:
     """Returns the message in a stream entry's fields."""
     return fields[1] if fields else b""
+
+
+def entry_order(id: str) -> list[int]:
+    return [int(part) for part in id.split("-")]
 
 
 def decode_stored[T](kind: type[T], values: Iterable[bytes]) -> Iterator[T]:
@@ -102,14 +106,11 @@ class Bus:
         try:
             await self._tasks.__aexit__(*outcome)
         finally:
-            await self._disconnect()
-
-    async def _disconnect(self) -> None:
-        with suppress(BusDown, TimeoutError):
-            async with asyncio.timeout(0.5):
-                await self._connection.execute("DEL", self._ledger, self.streams.replies(self.instance))
-        await self._connection.close()
-        await self._inbox.close()
+            with suppress(BusDown, TimeoutError):
+                removal = self._connection.execute("DEL", self._ledger, self.streams.replies(self.instance))
+                await asyncio.wait_for(removal, 0.5)
+            await self._connection.close()
+            await self._inbox.close()
 
     async def _check_format(self) -> None:
         key = f"{self.streams.prefix}:format"
@@ -119,7 +120,7 @@ class Bus:
             raise Failed(f"The data in Redis has format {int(stored)}, from a newer Hawser. Update Hawser here.")
 
     def key(self, *parts: str) -> str:
-        """The name of a Redis key that belongs to this worker."""
+        """Names a Redis key that belongs to this worker."""
         return ":".join((self.streams.prefix, self.name, *parts))
 
     async def read(self, *command: Argument, patience: float = OUTAGE_SEC) -> Any:
@@ -168,20 +169,17 @@ class Bus:
                 raise
         return bytes(await self.read("EVAL", _SCRIPT, 1, self._ledger, *words, patience=patience))
 
-    async def publish(self, event: Event) -> None:
-        step = self.step()
-        step.publish(event)
-        await self.commit(step)
-
     async def record(self, kind: str, caller: Caller | None = None, **fields: Any) -> None:
         step = self.step()
         step.record(kind, caller, **fields)
         await self.commit(step)
 
-    def on[E: Event](self, kind: type[E], listener: Callable[[E], object]) -> Callable[[], None]:
-        """Calls `listener` for each such event (for all, given `Event`). Returns what ends that."""
+    def on[E: Event](self, kind: type[E], listener: Callable[[E], object]) -> ExitStack:
+        """Calls `listener` for each such event (for all, given `Event`), until the result is closed or left."""
         self._listeners[kind].append(listener)
-        return lambda: self._listeners[kind].remove(listener)
+        subscription = ExitStack()
+        subscription.callback(self._listeners[kind].remove, listener)
+        return subscription
 
     def envelope(
         self, target: str, request: Request[Any], caller: Caller, within: float, id: str = "", sealed: bool = False

@@ -27,8 +27,7 @@ def withdraw(bus: Bus, step: Step, target: str) -> None:
 
 
 async def keep_announced(bus: Bus, target: str, toolbox: Toolbox) -> None:
-    unsubscribe = bus.on(Resync, lambda _: toolbox.changed.set())
-    try:
+    with bus.on(Resync, lambda _: toolbox.changed.set()):
         while True:
             toolbox.changed.clear()
             step = bus.step()
@@ -39,8 +38,6 @@ async def keep_announced(bus: Bus, target: str, toolbox: Toolbox) -> None:
                 await asyncio.sleep(1)
             else:
                 await toolbox.changed.wait()
-    finally:
-        unsubscribe()
 
 
 class Catalogue:

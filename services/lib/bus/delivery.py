@@ -10,8 +10,7 @@ from bus_schema.calls import Failure
 from services.lib.bus.bus import Bus, StepFailed
 from services.lib.bus.connection import BusDown
 from services.lib.bus.step import Step
-from services.lib.tools import Call
-from services.lib.tools.errors import Conflict
+from services.lib.tools import Call, Conflict
 
 log = logging.getLogger(__name__)
 

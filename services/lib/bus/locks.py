@@ -7,12 +7,11 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import AsyncFileLock
 
 from services.lib.bus.bus import Bus
 from services.lib.config.home import home_dir
-from services.lib.tools import Failed
-from services.lib.tools.errors import Conflict
+from services.lib.tools import Conflict, Failed
 
 TURN_SEC = 9
 RENEW_SEC = 3
@@ -22,13 +21,9 @@ async def take_turns(bus: Bus, work: Callable[[], Coroutine[Any, Any, None]]) ->
     """Runs `work` while this is the one worker of its name, and waits while another is."""
     path = home_dir() / "run" / f"{bus.name}.lock"
     # The file lock proves that an earlier process with this identity is dead, so a restart need not wait its turn out.
-    lock = FileLock(path)
+    lock = AsyncFileLock(path, run_in_executor=False)
     identity = f"{socket.gethostname()}:{path}"
-    while not lock.is_locked:
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            await asyncio.sleep(0.2)
+    await lock.acquire(poll_interval=0.2)
     working: asyncio.Task[None] | None = None
     try:
         while True:
@@ -50,7 +45,7 @@ async def take_turns(bus: Bus, work: Callable[[], Coroutine[Any, Any, None]]) ->
         if working:
             working.cancel()
             await asyncio.wait([working])
-        lock.release()
+        await lock.release()
 
 
 async def _claim(bus: Bus, identity: str) -> bool | None:

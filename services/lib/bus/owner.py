@@ -11,6 +11,7 @@ from services.lib.bus.connection import CommandFailed
 from services.lib.config.addresses import own_redis_url, saved_addresses
 from services.lib.config.layers import load
 from services.lib.tools import NotStarted
+lazy from services.lib.net.gateway_client import saved_login
 
 
 @asynccontextmanager
@@ -32,8 +33,6 @@ async def owner_bus() -> AsyncIterator[Bus]:
 
 
 def _no_bridge() -> str:
-    from services.lib.net.gateway_client import saved_login
-
     if login := saved_login():
         return (
             f"No bridge is running here. This machine has joined the one at {login['gateway']}: run this command "

@@ -17,9 +17,8 @@ from services.lib.bus.connection import BusDown, CommandFailed, Connection
 from services.lib.bus.delivery import GROUP, Delivery
 from services.lib.bus.step import EVERY_AGENT
 from services.lib.runtime.tasks import Tasks
-from services.lib.tools import Toolbox
+from services.lib.tools import Conflict, Toolbox
 from services.lib.tools.call import TOO_LATE
-from services.lib.tools.errors import Conflict
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +115,7 @@ class _Server:
         self._last_read = b"0"
 
     async def run(self) -> None:
-        unsubscribe = self._bus.on(Halt, self._halt)
+        halts = self._bus.on(Halt, self._halt)
         try:
             async with Tasks() as loops:
                 loops.supervise(self._renew_and_take_over())
@@ -125,7 +124,7 @@ class _Server:
             await self._connection.close()
             if not self._sole:
                 await self._start_unread()
-            unsubscribe()
+            halts.close()
             tasks = [task for _, task in self._running.values()]
             if tasks and not self._sole:
                 await asyncio.wait(tasks, timeout=DRAIN_SEC)

@@ -17,6 +17,7 @@ from services.lib.config.home import home_dir
 
 NAME = "hawser"
 CONTAINER_HOST = "host.docker.internal"
+STDIO_ARGS = ("-P", "-m", "services.cli", "stdio")
 
 
 class Step(msgspec.Struct):
@@ -36,34 +37,19 @@ class Guide(msgspec.Struct):
     pairing_code: str
 
 
-class _Connection(msgspec.Struct):
+class _Connection:
     """The ways in which a client can connect with one key."""
 
-    base: str
-    invited: ClientInvited
-    remote: bool
-
-    @property
-    def url(self) -> str:
-        return f"{self.base}/mcp"
-
-    @property
-    def url_with_key(self) -> str:
-        return f"{self.base}/k/{self.invited.secret}/mcp"
-
-    @property
-    def bearer(self) -> str:
-        return f"Bearer {self.invited.secret}"
-
-    @property
-    def http(self) -> dict[str, Any]:
-        return {"url": self.url, "headers": {"Authorization": self.bearer}}
-
-    @property
-    def stdio(self) -> dict[str, Any]:
-        """Paths are given in full, since a desktop program has neither the shell's PATH nor its variables."""
-        env = {"HAWSER_HOME": str(home_dir()), "HAWSER_KEY": self.invited.secret}
-        return {"command": sys.executable, "args": ["-P", "-m", "services.cli", "stdio"], "env": env}
+    def __init__(self, base: str, invited: ClientInvited, remote: bool) -> None:
+        self.invited = invited
+        self.remote = remote
+        self.url = f"{base}/mcp"
+        self.url_with_key = f"{base}/k/{invited.secret}/mcp"
+        self.bearer = f"Bearer {invited.secret}"
+        self.http = {"url": self.url, "headers": {"Authorization": self.bearer}}
+        # Paths are given in full, since a desktop program has neither the shell's PATH nor its variables.
+        self.env = {"HAWSER_HOME": str(home_dir()), "HAWSER_KEY": invited.secret}
+        self.stdio = {"command": sys.executable, "args": STDIO_ARGS, "env": self.env}
 
 
 def _command(text: str, *words: str) -> Step:
@@ -88,10 +74,9 @@ def _codex(connection: _Connection) -> list[Step]:
     start = Step(f"Start Codex; /mcp lists {NAME}.")
     if connection.remote:
         return [Step("Add this to ~/.codex/config.toml:", toml, "toml"), start]
-    stdio = connection.stdio
-    variables = [f"--env={name}={value}" for name, value in stdio["env"].items()]
+    variables = [f"--env={name}={value}" for name, value in connection.env.items()]
     return [
-        _command("Run:", "codex", "mcp", "add", NAME, *variables, "--", stdio["command"], *stdio["args"]),
+        _command("Run:", "codex", "mcp", "add", NAME, *variables, "--", sys.executable, *STDIO_ARGS),
         Step("Or, for HTTP in place of stdio, add this to ~/.codex/config.toml:", toml, "toml"),
         start,
     ]

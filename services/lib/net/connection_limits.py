@@ -5,6 +5,7 @@ import functools
 import json
 import sys
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from typing import cast
 lazy import resource
@@ -28,16 +29,21 @@ _HEAD, _NEXT_REQUEST, _BODY, _RESPONSE = range(4)
 _NOT_HTTP = "That is not an HTTP/1.1 request."
 
 
+def allow_open_files(wanted: int) -> int:
+    """Raises this process's limit of open files to `wanted`, or as far as is allowed, and returns that number."""
+    if sys.platform == "win32":
+        return wanted
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if 0 <= soft < files:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+    return files
+
+
 @functools.cache
 def most_connections() -> int:
-    """Raises this process's limit of open files as far as needed and allowed."""
-    if sys.platform == "win32":
-        return MAX_CONNECTIONS
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    files = 2 * MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else min(2 * MAX_CONNECTIONS, hard)
-    if 0 <= soft < files:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
-    return min(MAX_CONNECTIONS, files - SPARE_FILES)
+    return min(MAX_CONNECTIONS, allow_open_files(2 * MAX_CONNECTIONS) - SPARE_FILES)
 
 
 def _head_size(method: bytes, url: bytes, fields: list[tuple[bytes, bytes]]) -> int:

@@ -36,13 +36,13 @@ class GatewayClient:
         self.timeout = timeout
 
     @classmethod
-    def here(cls) -> GatewayClient:
+    def here(cls, timeout: float = TIMEOUT_SEC) -> GatewayClient:
         """Returns a client of the bridge that this machine logged in to, or else its own."""
         if saved := saved_login():
-            return cls(saved["gateway"], saved["key"])
+            return cls(saved["gateway"], saved["key"], timeout)
         if not (addresses := saved_addresses()):
             raise GatewayError("No bridge is running. Start one with `hawser up`, or join one with `hawser login`.")
-        return cls(addresses["gateway"], home_secret("agent"))
+        return cls(addresses["gateway"], home_secret("agent"), timeout)
 
     def open(
         self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None

@@ -33,7 +33,6 @@ class Heartbeat(Connection):
             self._missed += 1
             due = loop.time() + PING_SEC
             with suppress(TimeoutError, ConnectionClosed):
-                async with asyncio.timeout_at(due):  # Sending waits while the peer takes nothing.
-                    await self.ping()
+                await asyncio.wait_for(self.ping(), PING_SEC)  # Sending waits while the peer takes nothing.
             await asyncio.sleep(due - loop.time())
         self.transport.abort()

@@ -23,11 +23,11 @@ class Release(msgspec.Struct):
 
 
 def new_private_key() -> str:
-    return _PRIVATE + _text(bytes(SigningKey.generate()))
+    return _PRIVATE + base64.urlsafe_b64encode(bytes(SigningKey.generate()), padded=False).decode()
 
 
 def public_key(private: str) -> str:
-    return _PUBLIC + _text(bytes(_signing_key(private).verify_key))
+    return _PUBLIC + base64.urlsafe_b64encode(bytes(_signing_key(private).verify_key), padded=False).decode()
 
 
 def sign(release: Release, private: str) -> bytes:
@@ -52,10 +52,6 @@ def verify(data: bytes, public: str) -> Release:
     if not VERSION_FORM.fullmatch(release.version):
         raise Refused("The release's version is not of the form 1.2.3.")
     return release
-
-
-def _text(key: bytes) -> str:
-    return base64.urlsafe_b64encode(key).decode().rstrip("=")
 
 
 def _bytes(text: str, prefix: str, what: str) -> bytes:

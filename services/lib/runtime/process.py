@@ -12,6 +12,8 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
 
+lazy import uvloop
+
 from services.lib.runtime.tasks import Tasks
 from services.lib.runtime.text import visible
 from services.lib.secrets.redact import redact_text
@@ -72,6 +74,4 @@ def run_until_stopped(main_job: Job, *side_jobs: Job) -> None:
     if sys.platform == "win32":
         asyncio.run(main())
     else:
-        import uvloop
-
         uvloop.run(main())

@@ -15,15 +15,15 @@ kill -s TERM -- "$1" && kill -s CONT -- "$1" && sleep "$3" && kill -s KILL -- "$
 
 @dataclass
 class Reaper:
-    """A shell that outlives this process. It leads a process group, whose id is `pid`. Not for Windows."""
+    """This shell outlives its parent, and leads a process group whose id is `pid`. It does not run on Windows."""
 
     grace_sec: float
-    """The time between SIGTERM and SIGKILL."""
+    """It waits this long between SIGTERM and SIGKILL."""
     target: int = 0
-    """What it ends, as `kill` takes it: a process, the negative id of a group, or 0 for its own group."""
+    """It ends this, as `kill` takes it: a process, the negative id of a group, or 0 for its own group."""
     wait_sec: float = 0
     unless: str = "false"
-    """A shell command that is run after `wait_sec`. If it succeeds, the target is spared."""
+    """This shell command is run after `wait_sec`. If it succeeds, the target is spared."""
 
     def __post_init__(self) -> None:
         arguments = map(str, (self.target, self.wait_sec, self.grace_sec, self.unless))

@@ -29,8 +29,10 @@ class Tasks:
             try:
                 await self._group.__aexit__(*outcome)
             except BaseExceptionGroup as errors:
-                # Callers catch plain errors, and the first one is what ended the others.
-                first = errors.exceptions[0]
+                # The first error is what ended the other tasks, and callers tell a refusal from a bug by its type.
+                first: BaseException = errors
+                while isinstance(first, BaseExceptionGroup):
+                    first = first.exceptions[0]
                 raise first from first.__cause__
 
     def supervise[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -3,7 +3,6 @@
 import inspect
 import typing
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -25,8 +24,7 @@ def about(description: str, **limits: Any) -> msgspec.Meta:
     return msgspec.Meta(description=description, **limits)
 
 
-@dataclass(frozen=True)
-class Tool[S]:
+class Tool[S](msgspec.Struct, frozen=True):
     """`S` is the state that its function takes last."""
 
     spec: ToolSpec

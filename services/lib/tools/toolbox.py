@@ -18,7 +18,6 @@ from services.lib.tools.tool import Tool
 log = logging.getLogger(__name__)
 
 type Runner = Callable[[dict[str, Any], Any], Awaitable[Reply | str]]
-"""A runner runs a tool, given its arguments and the call."""
 
 
 class Part(msgspec.Struct):

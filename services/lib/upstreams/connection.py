@@ -114,6 +114,7 @@ class Connection:
             self._respond(pending.questions.pop(name), result=responses[name])
 
     def receive(self, message: Json, related: int | None = None) -> None:
+        """`related` is the request on whose stream it came."""
         method, id = message.get("method"), message.get("id")
         if not isinstance(method, str):
             if isinstance(id, str) and id.isdecimal():

@@ -9,21 +9,11 @@ from typing import Any
 
 import msgspec
 
+from bus_schema import mcp
 from bus_schema.base import Caller, Reply
 from bus_schema.calls import Text
 from bus_schema.catalogue import Offer, ToolSpec
-from bus_schema.mcp import (
-    SERVERS,
-    DropWaiting,
-    ListServers,
-    McpRequest,
-    McpResult,
-    RefreshServers,
-    ServerList,
-    ServerState,
-    Updates,
-    WatchResource,
-)
+from bus_schema.mcp import SERVERS, McpRequest, McpResult, ServerList, ServerState
 from bus_schema.streams import LOCAL
 from services.lib.config.live import LiveSettings
 from services.lib.config.servers import Server
@@ -70,10 +60,10 @@ class Host:
         self._states: list[ServerState] = []
         self._closed = False
         toolbox.on(McpRequest, self._serve)
-        toolbox.on(WatchResource, self._watch)
-        toolbox.on(DropWaiting, self._drop_waiting)
-        toolbox.on(ListServers, self._list)
-        toolbox.on(RefreshServers, self._refresh)
+        toolbox.on(mcp.WatchResource, self._watch)
+        toolbox.on(mcp.DropWaiting, self._drop_waiting)
+        toolbox.on(mcp.ListServers, self._list)
+        toolbox.on(mcp.RefreshServers, self._refresh)
         settings.on_change(self._apply_settings)
         self._apply_settings()
 
@@ -135,7 +125,7 @@ class Host:
         params = {"name": tool["name"], "arguments": coerce_for_server(object_in(tool, "inputSchema"), args)}
         return self._relayer.request(upstream, "tools/call", params, call)
 
-    async def _drop_waiting(self, request: DropWaiting, call: Call) -> Text:
+    async def _drop_waiting(self, request: mcp.DropWaiting, call: Call) -> Text:
         self._relayer.cancel_parked(request.before, request.keys)
         return Text("")
 
@@ -162,24 +152,23 @@ class Host:
             raise NotFound(f"Server {server} no longer has that prompt. List the prompts again.")
         return params | {"name": self._prompts[server, params["name"]]}
 
-    async def _watch(self, request: WatchResource, call: Call) -> Updates:
+    async def _watch(self, request: mcp.WatchResource, call: Call) -> mcp.Updates:
         upstream = self._upstream(request.server, call)
         if not upstream.connection:
             raise Failed(f"Server {request.server} is not running.")
-        return Updates(await upstream.subscriptions.watch(upstream.connection, request.uri, request.seen))
+        return mcp.Updates(await upstream.subscriptions.watch(upstream.connection, request.uri, request.seen))
 
-    async def _list(self, request: ListServers, call: Call) -> ServerList:
+    async def _list(self, request: mcp.ListServers, call: Call) -> ServerList:
         return ServerList(self._states)
 
-    async def _refresh(self, request: RefreshServers, call: Call) -> ServerList:
+    async def _refresh(self, request: mcp.RefreshServers, call: Call) -> ServerList:
         self._settings.refresh()
         if self._settings.problem:
             why = self._settings.problem if call.caller.is_owner else "Its owner sees why in `hawser status`."
             raise Invalid(f"The config has a fault, so the last good one stays in force. {why}")
         chosen = [upstream for name, (upstream, _) in self._running.items() if request.server in ("", name)]
         with suppress(TimeoutError):
-            async with asyncio.timeout(REFRESH_SEC):
-                await asyncio.gather(*(upstream.refresh(request.restart) for upstream in chosen))
+            await asyncio.wait_for(asyncio.gather(*(each.refresh(request.restart) for each in chosen)), REFRESH_SEC)
         return ServerList([state for state in self._states if request.server in ("", state.name)])
 
     async def _describe(self, caller: Caller) -> str:

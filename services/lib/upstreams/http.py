@@ -17,8 +17,9 @@ from services.lib.net import mcp_http
 from services.lib.net.mcp_http import EVENT_STREAM, POST_HEADERS, SESSION_ID, is_event_stream
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Failed, NotStarted, OutcomeUnknown
+from services.lib.upstreams.connection import Connection
 from services.lib.upstreams.launch import Launch
-from services.lib.upstreams.messages import MAX_MESSAGE, TOO_LARGE, Json, Receiver, error_in, object_in, read_messages
+from services.lib.upstreams.messages import MAX_MESSAGE, TOO_LARGE, Json, error_in, object_in, read_messages
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,8 @@ class WrongTransport(Failed):
 class _Http(ABC):
     pid = 0
 
-    def __init__(self, launch: Launch, receiver: Receiver) -> None:
-        self._receiver = receiver
+    def __init__(self, launch: Launch, connection: Connection) -> None:
+        self._connection = connection
         self._tasks = Tasks()
         self._posts: dict[int, asyncio.Task[None]] = {}
         self._last_notice: asyncio.Task[None] | None = None
@@ -81,9 +82,9 @@ class _Http(ABC):
             await self._post(message, id)
         except Failed as error:
             if id is not None:
-                self._receiver.end(id, error)
+                self._connection.end(id, error)
             if isinstance(error, NotStarted):
-                self._receiver.lose(str(error).rstrip("."))
+                self._connection.lose(str(error).rstrip("."))
 
     @asynccontextmanager
     async def _open(
@@ -123,8 +124,8 @@ class _Http(ABC):
 
 
 class Streamable(_Http):
-    def __init__(self, launch: Launch, receiver: Receiver, schema_of: Callable[[str], Json]) -> None:
-        super().__init__(launch, receiver)
+    def __init__(self, launch: Launch, connection: Connection, schema_of: Callable[[str], Json]) -> None:
+        super().__init__(launch, connection)
         self._schema_of = schema_of
         self._session: dict[str, str] = {}
 
@@ -184,9 +185,9 @@ class Streamable(_Http):
                 if is_handshake and (revision := object_in(message, "result").get("protocolVersion")):
                     self._session = mcp_http.session_headers(str(revision), response.headers.get(SESSION_ID))
                 if id is not None and "method" not in message:
-                    self._receiver.receive(message | {"id": id})
+                    self._connection.receive(message | {"id": id})
                     return True, last_event
-                self._receiver.receive(message, id)
+                self._connection.receive(message, id)
         return False, last_event
 
     async def _listen(self) -> None:
@@ -197,12 +198,12 @@ class Streamable(_Http):
                 async with self._open("GET", self._url, self._session) as response:
                     if not response.is_success or not is_event_stream(response.headers):
                         if offered and response.status_code in (400, *_GONE):
-                            self._receiver.lose(SESSION_ENDED.rstrip("."))
+                            self._connection.lose(SESSION_ENDED.rstrip("."))
                         return None
                     offered = True
                     await self._read(response, None)
             except NotStarted as error:
-                return self._receiver.lose(str(error).rstrip("."))
+                return self._connection.lose(str(error).rstrip("."))
             except OutcomeUnknown:
                 pass
             except Failed:
@@ -237,12 +238,12 @@ class Sse(_Http):
                             raise Failed("It names another host to post to, which must not get its `headers`.")
                         self._endpoint.set_result(endpoint)
                     for message in read_messages(event.data):
-                        self._receiver.receive(message)
+                        self._connection.receive(message)
             raise Failed("It closed its event stream.")
         except Failed as error:
             if not self._endpoint.done():
                 return self._endpoint.set_exception(error)
-            self._receiver.lose(str(error).rstrip("."))
+            self._connection.lose(str(error).rstrip("."))
 
     async def _post(self, message: Json, id: int | None) -> None:
         async with self._open("POST", self._endpoint.result(), {}, message) as response:

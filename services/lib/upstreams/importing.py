@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +21,10 @@ _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 
 
-@dataclass
-class ImportedServer:
+class ImportedServer(msgspec.Struct):
     name: str
     settings: Json | None = None  # It is None where the server can't be imported.
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
 
 
 def read_servers(path: Path, here: Path) -> list[ImportedServer]:
@@ -111,8 +109,7 @@ def _convert(name: str, entry: Any, project: Path | None) -> ImportedServer:
         msgspec.convert(settings, Server)
     except msgspec.ValidationError as error:
         return ImportedServer(found.name or name, None, [str(error)])
-    found.settings = settings
-    return found
+    return ImportedServer(found.name, settings, found.notes)
 
 
 def _is_this_bridge(name: str, entry: Json) -> bool:

@@ -6,8 +6,6 @@ from typing import Any, Protocol
 
 import msgspec
 
-from services.lib.tools import Failed
-
 type Json = dict[str, Any]
 
 MAX_MESSAGE = 24 << 20
@@ -24,17 +22,6 @@ _pack = msgspec.msgpack.Encoder().encode
 
 _ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*"(?!method|params)')
 _ID_LAST = re.compile(rb'"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
-
-
-class Receiver(Protocol):
-    def receive(self, message: Json, related: int | None = None) -> None:
-        """`related` is the request on whose stream it came."""
-
-    def end(self, id: int, reply: Failed) -> None:
-        """Ends one request with an error in place of its reply."""
-
-    def lose(self, why: str) -> None:
-        """Ends every request, since the connection is gone."""
 
 
 class Transport(Protocol):

@@ -8,7 +8,6 @@ import asyncio
 import secrets
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import msgspec
 
@@ -17,8 +16,7 @@ from bus_schema.calls import Failure, ToolCall
 from bus_schema.mcp import INPUT_SEC, McpError, McpResult, Relay, text_of
 from bus_schema.mcp_protocol import INTERNAL_ERROR, INVALID_PARAMS, META
 from services.lib.secrets.redact import redact_text
-from services.lib.tools import Call, Failed, NotStarted, OutcomeUnknown
-from services.lib.tools.call import digest
+from services.lib.tools import Call, Failed, NotStarted, OutcomeUnknown, digest
 from services.lib.upstreams.connection import Connection, Lost
 from services.lib.upstreams.messages import STRUCTURED, Json, error_in, object_in
 from services.lib.upstreams.normalize import normalize_result
@@ -29,8 +27,7 @@ MAX_PARKED_PER_KEY = 64
 _STATE = "hawser-"
 
 
-@dataclass
-class _Parked:
+class _Parked(msgspec.Struct):
     key: str
     sent: float
     connection: Connection

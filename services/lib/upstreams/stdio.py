@@ -10,8 +10,9 @@ import msgspec
 
 from services.lib.tools import Failed, NotStarted
 from services.lib.upstreams import messages
+from services.lib.upstreams.connection import Connection
 from services.lib.upstreams.launch import Launch
-from services.lib.upstreams.messages import EDGE_BYTES, MAX_MESSAGE, TOO_LARGE, Json, Receiver, replies_amid, reply_id
+from services.lib.upstreams.messages import EDGE_BYTES, MAX_MESSAGE, TOO_LARGE, Json, replies_amid, reply_id
 from services.lib.upstreams.process import GRACE_SEC, Process
 
 log = logging.getLogger(__name__)
@@ -78,10 +79,10 @@ class _Pipe(asyncio.Protocol):
 
 
 class Stdio:
-    def __init__(self, name: str, launch: Launch, cwd: str, receiver: Receiver) -> None:
+    def __init__(self, name: str, launch: Launch, cwd: str, connection: Connection) -> None:
         self._name = name
         self._launch = launch
-        self._receiver = receiver
+        self._connection = connection
         self._loop = asyncio.get_running_loop()
         self._process = Process(launch, cwd)
         self.pid = self._process.popen.pid
@@ -113,7 +114,7 @@ class Stdio:
             unread = self._stdin.get_write_buffer_size() if self._stdin and not self._stdin.is_closing() else 0
             if unread > MAX_UNREAD:
                 if "method" in message and "id" in message:
-                    self._receiver.end(message["id"], NotStarted("It has stopped reading. Try again later."))
+                    self._connection.end(message["id"], NotStarted("It has stopped reading. Try again later."))
                 return
             self._loop.call_soon(self._flush)
         self._unsent.append(_encode(message) + b"\n")
@@ -149,13 +150,13 @@ class Stdio:
     def _read_line(self, line: bytes | bytearray) -> None:
         if found := messages.read_messages(line):
             for message in found:
-                self._receiver.receive(message)
+                self._connection.receive(message)
         elif b'"jsonrpc"' in line and (replies := replies_amid(line)):
             if not self._embedded:
                 self._loop.call_later(EMBEDDED_SEC, self._pass_on_embedded)
             self._embedded += replies
         elif b'"jsonrpc"' in line and b'"method"' not in line and (id := reply_id(line, line)) is not None:
-            self._receiver.end(id, Failed("Its reply is not valid JSON on a line of its own. The call may have run."))
+            self._connection.end(id, Failed("Its reply is not valid JSON on a line of its own. The call may have run."))
         elif line.strip() and self._strays < STRAY_LINES_LOGGED:
             self._strays += 1
             text = self._launch.redact(line[:STDERR_KEPT].decode(errors="replace"))[:500]
@@ -164,11 +165,11 @@ class Stdio:
     def _pass_on_embedded(self) -> None:
         replies, self._embedded = self._embedded, []
         for reply in replies:
-            self._receiver.receive(reply)
+            self._connection.receive(reply)
 
     def _skip_overlong(self, head: bytes, tail: bytes) -> None:
         if (id := reply_id(head, tail)) is not None:
-            self._receiver.end(id, Failed(TOO_LARGE))
+            self._connection.end(id, Failed(TOO_LARGE))
 
     async def _watch(self, stdout: asyncio.Future[None], stderr: asyncio.Future[None]) -> None:
         ended: asyncio.Future[Any] = self._process.ended
@@ -185,4 +186,4 @@ class Stdio:
             self._embedded += replies_amid(self._lines.unfinished)
             self._pass_on_embedded()
         finally:
-            self._receiver.lose(f"It {how}{self.stderr_tail()}")
+            self._connection.lose(f"It {how}{self.stderr_tail()}")

@@ -13,8 +13,7 @@ from services.lib.config.servers import Server
 from services.lib.runtime.backoff import Backoff
 from services.lib.runtime.tasks import Tasks
 from services.lib.secrets.redact import redact_text
-from services.lib.tools import Failed, NotStarted
-from services.lib.tools.call import digest
+from services.lib.tools import Failed, NotStarted, digest
 from services.lib.upstreams.connection import Connection
 from services.lib.upstreams.dial import dial
 from services.lib.upstreams.launch import Launch, prepare

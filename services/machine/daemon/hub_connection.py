@@ -109,8 +109,7 @@ class HubConnection:
     async def _talk(self, socket: ClientConnection) -> None:
         offer = self._offer()
         await socket.send(encode(link.Hello(self._machine.name, offer, self._journal.id)))
-        async with asyncio.timeout(OPEN_SEC):
-            first = decode_frame(await socket.recv(decode=False))
+        first = decode_frame(await asyncio.wait_for(socket.recv(decode=False), OPEN_SEC))
         self._outbox = asyncio.Queue()
         try:
             async with Tasks() as tasks:
@@ -163,16 +162,13 @@ class HubConnection:
     def _offer(self) -> Offer:
         self._machine.toolbox.changed.clear()
         offer = self._machine.toolbox.offer(machine_target(self._machine.name))
-        withheld = {grant for grant, capability in link.CAPABILITY_OF_GRANT.items() if not self._offers(capability)}
+        withheld = {grant for grant, needed in link.CAPABILITY_OF_GRANT.items() if needed not in self.capabilities}
         self._withheld = {spec.name for spec in offer.tools if spec.grant in withheld}
         offer.tools = [spec for spec in offer.tools if spec.name not in self._withheld]
         return offer
 
-    def _offers(self, capability: str | None) -> bool:
-        return not capability or capability in self.capabilities
-
     def _refusal(self, request: Request[Any]) -> Failure | None:
         is_withheld = type(request) is ToolCall and request.tool in self._withheld
-        if self._offers(link.capability_for(request)) and not is_withheld:
+        if link.capability_for(request) in ("", *self.capabilities) and not is_withheld:
             return None
         return Failure("refused", f"This machine offers only its {' and '.join(self.capabilities)}. See get_status.")

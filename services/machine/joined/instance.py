@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+lazy import psutil
 
 from services.lib.config.home import home_dir, write_private
 
@@ -67,8 +68,6 @@ def read_state() -> dict[str, Any]:
 
 def stop() -> bool:
     """Stops the daemon, and returns whether one was running."""
-    import psutil
-
     if pid := supervisor_pid():
         with suppress(psutil.NoSuchProcess):
             psutil.Process(pid).terminate()

@@ -32,7 +32,7 @@ class Login(msgspec.Struct):
     trusted_network: bool = False
     version: int = LOGIN_VERSION
 
-    def agent(self) -> GatewayClient:
+    def client(self) -> GatewayClient:
         return GatewayClient(self.gateway, self.key, ASK_SEC)
 
     def save(self) -> None:
@@ -92,7 +92,7 @@ def hub_address(gateway: str, url: str, port: int) -> str:
 
 def find_hub(login: Login) -> str:
     try:
-        answer = login.agent().rest("GET", "/api/hub")
+        answer = login.client().rest("GET", "/api/hub")
         return hub_address(login.gateway, str(answer["url"]), int(answer["port"]))
     except ValueError, KeyError, TypeError:
         raise GatewayError(f"What answers at {login.gateway} is not the bridge.") from None

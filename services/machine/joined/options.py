@@ -3,6 +3,9 @@
 import argparse
 import os
 
+lazy from services.lib.tools import Invalid
+lazy from services.machine.joined.login import check_address, machine_name, serving_login
+
 
 def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -14,9 +17,6 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
 
 def daemon_flags(args: argparse.Namespace) -> list[str]:
     """Turns the options back into flags, once it is clear that a daemon could start on them."""
-    from services.lib.tools import Invalid
-    from services.machine.joined.login import check_address, machine_name, serving_login
-
     login = serving_login()
     check_address(login.gateway, login.trusted_network or args.trust_network)
     flags = [f"--name={machine_name(args.name, login.label)}"]

@@ -14,6 +14,8 @@ from services.machine.daemon.assembly import VERSION
 from services.machine.daemon.hub_connection import HubConnection
 from services.machine.joined.login import Login
 from services.machine.tools.context import Machine
+lazy from services.lib.releases.signed import MAX_RELEASE, verify
+lazy from services.lib.releases.wheel import read_wheel
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +56,9 @@ class _Updater:
     """The release with this ETag needs nothing more of this daemon, so the bridge does not send it again."""
 
     def stage(self) -> str:
-        from services.lib.releases.signed import MAX_RELEASE, verify
-        from services.lib.releases.wheel import read_wheel
-
         headers = {"If-None-Match": self._settled_tag}
         try:
-            with self._login.agent().open("GET", "/api/release", None, headers) as response:
+            with self._login.client().open("GET", "/api/release", None, headers) as response:
                 data = response.read(MAX_RELEASE + 1)
                 tag = response.headers.get("etag", "")
         except GatewayError as error:

@@ -139,9 +139,8 @@ class Maintenance:
 
     async def clear_old(self) -> None:
         """Removes finished tasks and messages past their time. Unfinished tasks are never removed."""
-        more = True
-        while more:
-            more = await self._board.maintain(self._clear_batch)
+        while await self._board.maintain(self._clear_batch):
+            pass
 
     async def _clear_batch(self, change: Change) -> bool:
         """Says whether more may be left."""

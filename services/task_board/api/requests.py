@@ -37,10 +37,6 @@ async def change_task(board: Board, asked: ChangeTask, call: Delivery, result: s
     return await board.answer(call, decide)
 
 
-async def post_mail(board: Board, asked: PostMail, call: Delivery) -> MailPage:
-    return await messages.post(board, call, asked.to, asked.text)
-
-
 def install(board: Board, toolbox: Toolbox) -> None:
     async def list_tasks(asked: ListTasks, call: Delivery) -> TaskPage:
         board.require_enabled()
@@ -59,4 +55,4 @@ def install(board: Board, toolbox: Toolbox) -> None:
     toolbox.on(ListMail, list_mail)
     toolbox.on(AddTask, partial(add_task, board))
     toolbox.on(ChangeTask, partial(change_task, board))
-    toolbox.on(PostMail, partial(post_mail, board))
+    toolbox.on(PostMail, partial(messages.post, board))

@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated
 
 from bus_schema.base import Reply
-from bus_schema.board import AddTask, ChangeTask, MailPage, Status, TaskShown
+from bus_schema.board import AddTask, ChangeTask, MailPage, PostMail, Status, TaskShown
 from bus_schema.calls import Text
 from services.lib.bus import Delivery
 from services.lib.tools import Args, about, tool
@@ -98,7 +98,7 @@ class SendMessage(Named):
 @tool("board")
 async def send_message(args: SendMessage, call: Delivery, board: Board) -> MailPage:
     """Sends a message on the board. It waits for an agent that is not there yet."""
-    return await messages.post(board, call, args.to, args.text, args.agent)
+    return await messages.post(board, PostMail(args.to, args.text), call, args.agent)
 
 
 class ReadMessages(Named):

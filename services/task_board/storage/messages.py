@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bus_schema.board import EVERYONE, Mail, MailPage
+from bus_schema.board import EVERYONE, Mail, MailPage, PostMail
 from services.lib.bus import Delivery
 from services.lib.tools.paging import fill_page
 from services.task_board.model import render
@@ -14,11 +14,11 @@ from services.task_board.storage.store import Store
 PAGE_MESSAGES = 50
 
 
-async def post(board: Board, call: Delivery, to: str, text: str, agent: str = "") -> MailPage:
-    checked("addressee", to, required=True)
+async def post(board: Board, asked: PostMail, call: Delivery, agent: str = "") -> MailPage:
+    checked("addressee", asked.to, required=True)
     actor = await board.actor(call, agent)
-    to = addressee(to)
-    checked("message", text, MAX_MESSAGE_BYTES, required=True)
+    to = addressee(asked.to)
+    text = checked("message", asked.text, MAX_MESSAGE_BYTES, required=True)
     hint = await board.names.hint(to)
 
     async def decide(change: Change) -> MailPage:

@@ -23,8 +23,7 @@ class Waiter:
     async def wait(self, seconds: float) -> list[Task]:
         """Returns the tasks that were offered since the last wait, once it is woken or `seconds` have passed."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._woken.wait()
+            await asyncio.wait_for(self._woken.wait(), seconds)
         self._woken.clear()
         offered, self._offered = self._offered, []
         return offered

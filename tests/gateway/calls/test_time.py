@@ -105,7 +105,7 @@ async def world(tmp_path):
     toolbox.on(McpRequest, never_answer)
     try:
         async with server.bus(GATEWAY) as bus:
-            gateway = await Gateway.open(bus, LiveSettings(), ManualClock())
+            gateway = await Gateway(bus, LiveSettings(), ManualClock()).open()
             jobs.install(gateway)
             bus.spawn(serve_toolbox(bus, GATEWAY, gateway.toolbox))
             bus.spawn(serve_toolbox(bus, "errands", toolbox, atomic=False))

@@ -83,9 +83,8 @@ class Session:
 
     async def aclose(self) -> None:
         with suppress(httpx2.TransportError, GatewayError, _SessionLost, TimeoutError):
-            async with asyncio.timeout(1):
-                if SESSION_ID in self._session:
-                    await anext(self._exchange("DELETE", None, self._session), None)
+            if SESSION_ID in self._session:
+                await asyncio.wait_for(anext(self._exchange("DELETE", None, self._session), None), 1)
         await self._http.aclose()
 
     async def _find_bridge(self, start_after: float | None, forever: bool) -> None:

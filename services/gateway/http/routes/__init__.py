@@ -1,4 +1,4 @@
-"""REST routes, and what they share. Each module has `router(gateway) -> APIRouter`."""
+"""REST routes, and what they share. Each module has `add_routes(app, gateway)`."""
 
 from fastapi import Request
 

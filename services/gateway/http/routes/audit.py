@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import FastAPI, Header, Query, Request, Response
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from msgspec.json import encode
 
@@ -25,8 +25,7 @@ GONE = "Entries after this one may have left the stream. The audit files have th
 After = Annotated[str, Query(description="An entry's id, or 0 for all that the stream still has")]
 
 
-def router(gateway: Gateway) -> APIRouter:
-    routes = APIRouter()
+def add_routes(app: FastAPI, gateway: Gateway) -> None:
     feeds = Counter[str]()
 
     async def counted(key: str, after: str) -> AsyncIterator[bytes]:
@@ -40,7 +39,7 @@ def router(gateway: Gateway) -> APIRouter:
         finally:
             feeds[key] -= 1
 
-    @routes.get("/api/audit/stream", response_class=Response)
+    @app.get("/api/audit/stream", response_class=Response)
     async def stream(request: Request, last_event_id: Annotated[str, Header()] = "", after: After = "") -> Response:
         """Each audit record as it is made. A `gap` event says that entries are gone. Needs the grant `audit`."""
         key = key_of(request, "audit")
@@ -50,12 +49,10 @@ def router(gateway: Gateway) -> APIRouter:
         # FastAPI's own loop would send each record by itself, which is too slow for a busy bridge.
         return EventSourceResponse(counted(key.id, start), headers=HEADERS)
 
-    @routes.get("/api/audit/schema")
+    @app.get("/api/audit/schema")
     async def schema() -> dict[str, Any]:
         """The JSON Schema of an audit record."""
         return record_schema()
-
-    return routes
 
 
 async def _starting_point(bus: Bus, asked: str) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, Literal
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import FastAPI, Request, Response
 
 from bus_schema.base import Reply
 from bus_schema.board import BoardReply
@@ -58,33 +58,29 @@ async def finished(gateway: Gateway, request: Request, tool: str, args: dict[str
     return as_json(reply, 200 if isinstance(reply, BoardReply) else 202)
 
 
-def router(gateway: Gateway) -> APIRouter:
-    routes = APIRouter(prefix="/api/board")
-
-    @routes.get("")
+def add_routes(app: FastAPI, gateway: Gateway) -> None:
+    @app.get("/api/board")
     async def get_tasks(request: Request) -> Response:
         """The counts and a page of tasks, or with `id` one task. The query takes the arguments of `get_tasks`."""
         return await finished(gateway, request, "get_tasks", dict(request.query_params))
 
-    @routes.post("/task")
+    @app.post("/api/board/task")
     async def delegate_task(request: Request) -> Response:
         """Adds a task. The body takes the arguments of `delegate_task`."""
         return await finished(gateway, request, "delegate_task", body_of(request))
 
-    @routes.post("/task/{id}")
+    @app.post("/api/board/task/{id}")
     async def update_task(request: Request, id: str) -> Response:
         """Adds a note or changes the status. The body takes the arguments of `update_task`."""
         return await finished(gateway, request, "update_task", body_of(request) | {"id": id})
 
-    @routes.post("/message")
+    @app.post("/api/board/message")
     async def send_message(request: Request) -> Response:
         """Sends a message. The body takes the arguments of `send_message`."""
         return await finished(gateway, request, "send_message", body_of(request))
 
-    @routes.post("/work/{action}", include_in_schema=False)
+    @app.post("/api/board/work/{action}", include_in_schema=False)
     async def work(request: Request, action: Literal["take", "watch", "report"]) -> Response:
         """`hawser work` calls this."""
         run = run_tool if action == "report" else wait_in_tool
         return as_json(await run(gateway, request, f"work_{action}", body_of(request)))
-
-    return routes

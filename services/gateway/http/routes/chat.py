@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, cast
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from bus_schema.board import FINISHED, ChatProgress
@@ -20,9 +20,7 @@ def event(name: str, **data: object) -> ServerSentEvent:
     return ServerSentEvent(event=name, data=data)
 
 
-def router(gateway: Gateway) -> APIRouter:
-    routes = APIRouter(prefix="/agent/chat")
-
+def add_routes(app: FastAPI, gateway: Gateway) -> None:
     async def ask(request: Request) -> ChatProgress:
         key_of(request, "chat")
         reply = await run_tool(gateway, request, "chat_ask", body_of(request))
@@ -30,7 +28,7 @@ def router(gateway: Gateway) -> APIRouter:
             raise OutcomeUnknown("The board did not answer in time. Send it again with the same request_id.")
         return reply
 
-    @routes.post("/stream", response_class=EventSourceResponse)
+    @app.post("/agent/chat/stream", response_class=EventSourceResponse)
     async def stream(request: Request, asked: Annotated[ChatProgress, Depends(ask)]) -> AsyncIterator[ServerSentEvent]:
         """Asks `{prompt, to?, thread?, wait?, request_id?}`. The events are `start`, `answer`, and `end` or `error`."""
         yield event("start", id=asked.id, thread=asked.thread, notice=asked.notice)
@@ -45,20 +43,18 @@ def router(gateway: Gateway) -> APIRouter:
                 yield event("answer", text=asked.answer, next_offset=asked.next_offset)
         yield event("end", status=asked.status, agent=asked.holder, notice=asked.notice)
 
-    @routes.post("")
+    @app.post("/agent/chat")
     async def begin(request: Request) -> Response:
         """Asks the same, and returns the question's id at once."""
         return as_json(await ask(request))
 
-    @routes.get("/{id}")
+    @app.get("/agent/chat/{id}")
     async def follow(request: Request, id: str) -> Response:
         """The answer from the byte `offset` on, as soon as there is more of it or after `timeout_sec`."""
         args = {"timeout_sec": QUIET_SEC, **request.query_params, "id": id}
         return as_json(await wait_in_tool(gateway, request, "chat_follow", args))
 
-    @routes.delete("/{id}")
+    @app.delete("/agent/chat/{id}")
     async def cancel(request: Request, id: str) -> Response:
         """Withdraws a question."""
         return as_json(await run_tool(gateway, request, "chat_cancel", {"id": id}))
-
-    return routes

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from fastapi import APIRouter, Request
+from fastapi import FastAPI, Request
 from fastapi.responses import PlainTextResponse
 
 from bus_schema.audit import AUDIT, DURATION_BOUNDS_MS, AuditCounts, CountAudit
@@ -20,10 +20,8 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 type Sample = tuple[dict[str, str], float]
 
 
-def router(gateway: Gateway) -> APIRouter:
-    routes = APIRouter()
-
-    @routes.get("/metrics", response_class=PlainTextResponse)
+def add_routes(app: FastAPI, gateway: Gateway) -> None:
+    @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics(request: Request) -> PlainTextResponse:
         """Calls, latency, stream lag and machines. Needs the grant `audit`."""
         key_of(request, "audit")
@@ -45,8 +43,6 @@ def router(gateway: Gateway) -> APIRouter:
             _family("paused", "gauge", "Whether the owner has paused the bridge.", [({}, gateway.pause.paused)]),
         )
         return PlainTextResponse("\n".join(lines) + "\n", media_type="text/plain; version=0.0.4")
-
-    return routes
 
 
 def _counted(counts: AuditCounts) -> Iterator[str]:

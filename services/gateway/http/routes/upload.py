@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import JSONResponse
 from msgspec.structs import asdict
 from starlette.requests import ClientDisconnect
@@ -34,15 +34,13 @@ async def _push(name: FileName, size: ByteCount, sha256: Annotated[str, Query(ma
     return Push(name, size, sha256.lower())
 
 
-def router(gateway: Gateway) -> APIRouter:
-    routes = APIRouter()
-
+def add_routes(app: FastAPI, gateway: Gateway) -> None:
     async def pass_on(key: Key, piece: PushPiece) -> int:
         if gateway.pause.paused:
             raise Refused("The owner has paused this bridge. Push again after `hawser resume`.")
         return (await gateway.bus.call(TARGET, piece, key.caller, PIECE_SEC)).offset
 
-    @routes.put("/api/upload")
+    @app.put("/api/upload")
     async def upload(request: Request, push: Annotated[Any, Depends(_push)], offset: ByteCount = 0) -> dict[str, int]:
         """Takes the file's bytes from `offset` on, and says how many the bridge has. An empty body only asks."""
         key = key_of(request, "write")
@@ -67,7 +65,7 @@ def router(gateway: Gateway) -> APIRouter:
             gateway.usage.count(key.id, request.scope["origin"], len(data), uses=0)
             return {"offset": await pass_on(key, PushPiece(push, offset, bytes(data)))}
 
-    @routes.post("/api/upload/finish")
+    @app.post("/api/upload/finish")
     async def finish(request: Request, push: Annotated[Any, Depends(_push)], request_id: RequestId) -> Response:
         """Checks the hash and lands the file. While it answers 202, ask again with the same `request_id`."""
         key = key_of(request, "write")
@@ -82,5 +80,3 @@ def router(gateway: Gateway) -> APIRouter:
                 news = PostMail(EVERYONE, f"I pushed a file: {reply.path} on local ({push.size} bytes).")
                 await gateway.bus.call(BOARD, news, key.caller, ANNOUNCE_SEC)
         return JSONResponse({"path": reply.path})
-
-    return routes

@@ -7,9 +7,8 @@ from typing import Annotated
 
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, NotFound, Part, about, bind, tool
-from services.lib.tools.paging import PAGE_BYTES
+from services.lib.tools.paging import PAGE_BYTES, excerpt
 from services.machine.tools.context import Machine
-from services.machine.tools.excerpts import excerpt
 from services.machine.tools.skills.discovery import Skill, describe_files, find_skills, read_text
 
 Offset = Annotated[int, about("In characters", ge=0)]

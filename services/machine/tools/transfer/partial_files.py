@@ -12,8 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from services.lib.tools import Failed, Invalid
-from services.lib.tools.call import digest
+from services.lib.tools import Failed, Invalid, digest
 from services.machine.fs.errors import explained, size_text
 from services.machine.tools.context import Machine
 from services.machine.tools.transfer.sending import check_size

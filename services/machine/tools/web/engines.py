@@ -2,10 +2,11 @@
 
 import html
 import re
-from dataclasses import dataclass, field
 from urllib.parse import parse_qs, quote
+lazy from xml.etree import ElementTree
 
 import msgspec
+lazy from selectolax.lexbor import LexborHTMLParser
 
 from services.lib.config.settings import Search
 from services.lib.net.safe_http import Fetched
@@ -19,17 +20,15 @@ ADDRESSES = {
 }
 
 
-@dataclass(frozen=True)
-class Hit:
+class Hit(msgspec.Struct, frozen=True):
     title: str
     url: str
     snippet: str
 
 
-@dataclass(frozen=True)
-class SearchRequest:
+class SearchRequest(msgspec.Struct, frozen=True):
     url: str
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
     json: object = None
 
 
@@ -81,8 +80,6 @@ def hits_in(answer: Fetched, engine: str) -> list[Hit]:
 
 
 def _rss(body: bytes) -> list[Hit] | None:
-    from xml.etree import ElementTree
-
     try:
         channel = ElementTree.fromstring(body.strip()).find("channel")
     except ElementTree.ParseError, ValueError, LookupError:
@@ -94,8 +91,6 @@ def _rss(body: bytes) -> list[Hit] | None:
 
 
 def _duckduckgo(body: bytes) -> list[Hit] | None:
-    from selectolax.lexbor import LexborHTMLParser
-
     page = LexborHTMLParser(body)
     hits = []
     for result in page.css(".result:not(.result--ad)"):

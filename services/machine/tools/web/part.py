@@ -8,8 +8,8 @@ from bus_schema.calls import Image
 from services.lib.net.safe_http import AddressRules, fetch
 from services.lib.runtime.text import one_line
 from services.lib.tools import Args, Call, Failed, Invalid, Part, about, bind, tool
+from services.lib.tools.paging import excerpt
 from services.machine.tools.context import Machine
-from services.machine.tools.excerpts import excerpt
 from services.machine.tools.web.engines import build_request, engine_of, hits_in
 from services.machine.tools.web.pages import media_type, text_of
 
