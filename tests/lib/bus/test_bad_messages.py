@@ -18,7 +18,7 @@ from services.lib.tools import NotStarted, OutcomeUnknown
 from tests.lib.bus.test_promises import records
 from tests.support.system import eventually
 
-OWN_KEYS = ["count"]
+OWN_KEYS = ["count", "text"]
 
 AGENT = Caller("k_1", "agent")
 
