@@ -16,6 +16,7 @@ from bus_schema.codec import encode
 from bus_schema.keys import CreateKey, Key, KeyCreated, KeysChanged
 from services.gateway.access.key_rules import MAX_DAYS, plan_key
 from services.lib.bus import Bus, Conflict, Step
+from services.lib.bus.bus import decode_stored
 from services.lib.config.home import home_dir, home_secret, write_private
 from services.lib.runtime.text import moment
 from services.lib.secrets.redact import redact_text
@@ -38,9 +39,6 @@ class UnknownKey(Refused):
 class _Stored(msgspec.Struct):
     key: Key
     hash: str
-
-
-_decode = msgspec.msgpack.Decoder(_Stored).decode
 
 
 class Keys:
@@ -73,7 +71,7 @@ class Keys:
     async def load(self, *ids: str) -> None:
         """Reads these keys again, or all."""
         command = ("HMGET", self._table, *ids) if ids else ("HVALS", self._table)
-        stored = [_decode(each) for each in await self._bus.read(*command, patience=math.inf) if each]
+        stored = decode_stored(_Stored, filter(None, await self._bus.read(*command, patience=math.inf)))
         if not ids:
             self._by_id.clear()
             self._by_hash.clear()

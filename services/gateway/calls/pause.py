@@ -18,7 +18,7 @@ class Pause:
     async def install(self, toolbox: Toolbox) -> None:
         toolbox.on(SetPaused, self._set)
         for kind in (PauseChanged, Resync):
-            self._bus.on(kind, lambda _: self._bus.spawn(self._load()))
+            self._bus.on(kind, lambda _: self._bus.supervise(self._load()))
         await self._load()
 
     async def _load(self) -> None:

@@ -48,7 +48,8 @@ def from_id(client_id: str) -> Client | None:
     if not client_id.startswith(ID_PREFIX) or len(client_id) > MAX_ID:
         return None
     try:
-        return msgspec.msgpack.decode(base64.urlsafe_b64decode(client_id.removeprefix(ID_PREFIX)), type=Client)
+        data = base64.b64decode(client_id.removeprefix(ID_PREFIX), b"-_", padded=False, ignorechars=b"")
+        return msgspec.msgpack.decode(data, type=Client)
     except ValueError, RecursionError:
         return None
 

@@ -220,3 +220,15 @@ def test_replacing_the_owners_own_key_ends_the_old_one(new_bridge):
     (bridge.home / "secrets" / "agent").unlink()
     with httpx2.Client(base_url=bridge.start().url, trust_env=False) as http:
         assert (hello(http, old).status_code, hello(http, bridge.own_key).status_code) == (401, 200)
+
+
+async def test_a_damaged_key_record_takes_no_other_key_with_it(bridge):
+    damaged = bridge.key()
+    whole = bridge.key()
+    async with bridge.bus("gateway") as bus:
+        await bus.read("HSET", bus.key("keys"), damaged["id"], b"\xc1")
+        keys = Keys(bus)
+        await keys.load()
+        await bus.read("HDEL", bus.key("keys"), damaged["id"])
+    assert whole["id"] in keys
+    assert damaged["id"] not in keys
