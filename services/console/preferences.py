@@ -10,6 +10,7 @@ import msgspec
 from bus_schema.base import OWNER
 from services.console.context import Console
 from services.lib.config.home import config_path
+from services.lib.config.root_changes import forget_change
 from services.lib.config.roots import check_roots
 from services.lib.tools import Invalid
 
@@ -47,6 +48,8 @@ async def save(console: Console, edit: Edit) -> dict[str, Any]:
             raise Invalid(f"{name} is set by a flag or by {variable}, which the file can't override.")
     check = check_roots if "files.roots" in edit.values or "files.access" in edit.values else lambda _: None
     await asyncio.to_thread(set_values, edit.values, check)
+    if "files.roots" in edit.values:
+        forget_change()
     console.settings.refresh()
     changed = {name: "[redacted]" if name in SECRET else value for name, value in edit.values.items()}
     await console.bus.record("settings", OWNER, outcome="changed", detail=", ".join(changed), args=changed)

@@ -15,6 +15,7 @@ from services.launcher.workers import REDIS, run_worker, worker_module, worker_n
 from services.lib.config.addresses import dialable, listening_ports, save_addresses
 from services.lib.config.home import home_dir
 from services.lib.config.live import LiveSettings
+from services.lib.config.root_changes import forget_change
 from services.lib.config.roots import check_roots
 from services.lib.config.settings import Settings
 from services.lib.net.http_server import listen
@@ -32,6 +33,8 @@ def launch(settings: LiveSettings, detach: bool) -> None:
     # Workers inherit this one, so it is free only when those of a killed launcher are gone too.
     if wait_for_lock(home / "run" / "workers.lock", STOP_SEC + 2) is None:
         raise Failed(f"Workers of an earlier bridge still run on {home}. `hawser status` lists them.")
+    forget_change()
+    settings.refresh()
     _check(settings.now)
     (home / crashes.FILE).unlink(missing_ok=True)
     gateway = settings.now.gateway

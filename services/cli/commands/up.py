@@ -1,6 +1,7 @@
 """Run the bridge: Redis, the workers and this machine.
 
-The folder that you start in is the one that agents may work in.
+The folder that you start in is the one that agents may work in. If a bridge is already running, this offers
+to add the folder to it.
 
 example: hawser up --root ~/code/shop --detach
 """
@@ -8,7 +9,9 @@ example: hawser up --root ~/code/shop --detach
 import argparse
 import json
 import os
+import shlex
 import sys
+from pathlib import Path
 
 _SETTINGS = {
     "host": "GATEWAY__HOST",
@@ -49,6 +52,8 @@ def run(args: argparse.Namespace) -> None:
 
     if args.public and running():
         raise OSError("A bridge is already running. `hawser tunnel start` gives it a public address.")
+    if running() and _offer_roots(args):
+        return
     for flag, setting in _SETTINGS.items():
         if (value := getattr(args, flag)) is not None:
             os.environ[f"HAWSER_{setting}"] = str(value)
@@ -66,3 +71,27 @@ def run(args: argparse.Namespace) -> None:
             raise ConfigError(f"--{given[origin].replace('_', '-')}:{problem}") from None
         raise
     launch(settings, args.detach)
+
+
+def _offer_roots(args: argparse.Namespace) -> bool:
+    """Offers to add the folders to the running bridge. Returns False if there are none to add."""
+    from services.cli.client.roots import add_root
+    from services.lib.config.roots import last_roots
+    from services.lib.runtime.text import visible
+
+    roots = last_roots()
+    folders = [Path(os.path.expanduser(root)).resolve() for root in args.root or ["."]]
+    new = [str(folder) for folder in folders if not any(map(folder.is_relative_to, roots))]
+    if not roots or not new or (not args.root and Path.home().resolve().is_relative_to(folders[0])):
+        return False
+    state = f"A bridge is already running, in {', '.join(map(str, roots))}."
+    # Such a flag as --read-only would not hold for the new folder.
+    has_flags = args.config or any(getattr(args, flag) is not None for flag in _SETTINGS)
+    if sys.stdin.isatty() and not has_flags:
+        print(visible(f"{state} Let its agents work in {', '.join(new)} too? [y/N] "), end="", flush=True)
+        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+            for folder in new:
+                print(visible(add_root(folder)))
+            return True
+    adding = " && ".join(f"hawser roots add {shlex.quote(folder)}" for folder in new)
+    raise OSError(f"{state} Add to it with `{adding}`, or stop it with `hawser down`.")

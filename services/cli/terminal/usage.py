@@ -9,7 +9,7 @@ lazy from difflib import get_close_matches
 lazy from services.lib.runtime.text import visible
 
 GROUPS = {
-    "Run the bridge": "up down status doctor tunnel servers",
+    "Run the bridge": "up down status roots doctor tunnel servers",
     "Let agents in": "connect key stdio",
     "Watch and decide": "console approvals approve deny diff undo audit pause resume policy",
     "Work with agents": "chat board work push tools call",

@@ -5,6 +5,7 @@ from pathlib import Path
 from services.lib.config.addresses import saved_addresses
 from services.lib.config.home import config_path, home_dir
 from services.lib.config.layers import load, parse
+from services.lib.config.root_changes import with_changed_roots
 from services.lib.config.settings import Settings
 
 
@@ -15,6 +16,11 @@ def last_config_path() -> Path:
 
 
 def last_settings() -> Settings:
+    return with_changed_roots(given_settings(), saved_addresses().get("cwd", ""))
+
+
+def given_settings() -> Settings:
+    """Leaves out what `hawser roots` has changed."""
     if not (saved := saved_addresses()):
         return load()
     path = last_config_path()

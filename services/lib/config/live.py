@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from services.lib.config.home import config_path
 from services.lib.config.layers import ConfigError, load
+from services.lib.config.root_changes import change_path, with_changed_roots
 from services.lib.config.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -19,10 +21,10 @@ class LiveSettings:
 
     def __init__(self, defaults: Mapping[str, Any] | None = None) -> None:
         self._defaults = defaults
-        self._path = config_path()
+        self._paths = config_path(), change_path()
         self._seen = self._stamp()
         self._listeners: list[Callable[[], object]] = []
-        self.now: Settings = load(defaults)
+        self.now: Settings = with_changed_roots(load(defaults))
         self.problem = ""
 
     def on_change(self, listener: Callable[[], object]) -> None:
@@ -32,7 +34,7 @@ class LiveSettings:
     def reload(self) -> None:
         before = self.now, self.problem
         try:
-            self.now = load(self._defaults)
+            self.now = with_changed_roots(load(self._defaults))
             self.problem = ""
         except ConfigError as error:
             self.problem = str(error)
@@ -58,9 +60,13 @@ class LiveSettings:
                 if self._stamp() == stamp:
                     self.refresh()
 
-    def _stamp(self) -> tuple[int, ...]:
-        try:
-            stat = self._path.stat()
-        except OSError:
-            return ()
-        return stat.st_ino, stat.st_size, stat.st_mtime_ns
+    def _stamp(self) -> list[tuple[int, ...]]:
+        return [*map(_stamp_of, self._paths)]
+
+
+def _stamp_of(path: Path) -> tuple[int, ...]:
+    try:
+        stat = path.stat()
+    except OSError:
+        return ()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns

@@ -1,5 +1,6 @@
 """Finds the bridge, and starts it where none runs."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from contextlib import suppress
 from services.lib.config.addresses import saved_addresses
 from services.lib.config.home import home_dir
 from services.lib.net.gateway_client import LOGIN_FILE, GatewayClient, GatewayError, is_healthy
+lazy from services.lib.config.last_run import given_settings, last_settings
 lazy from services.lib.config.layers import load
 
 WAIT_SEC = 60
@@ -40,6 +42,8 @@ def start_bridge() -> None:
     if saved := saved_addresses():
         folder = saved["cwd"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("HAWSER_")} | saved["env"]
+        if (roots := last_settings().files.roots) != given_settings().files.roots:  # A removed root must stay away.
+            env["HAWSER_FILES__ROOTS"] = json.dumps(roots, ensure_ascii=False)
     else:
         folder = os.sep
         env = dict(os.environ)
