@@ -75,7 +75,7 @@ def test_many_files_and_long_diffs_come_in_pages(bridge, tab, agent):
     show(tab, agent)
     tab.press("Show more files")
     expect(tab.page.locator(".file")).to_have_count(121)
-    for _ in range(3):
+    for _ in range(4):
         expect(tab.page.locator("[aria-busy=true]")).to_have_count(0)
         tab.press("Show more lines")
     expect(tab.page.locator(".added").last).to_have_text("+" + "-".join(map(str, range(1, 20_001))))

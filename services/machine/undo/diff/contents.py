@@ -5,16 +5,17 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from services.lib.tools import Failed
 from services.machine.fs.access import open_file
-from services.machine.fs.states import CHUNK, State, chunk_name, state_at
+from services.machine.fs.states import CHUNK, State, chunk_name, is_same, state_at
 from services.machine.undo.store import Store
 
 MAX_WHOLE = 4 << 20
 """A larger file is never in memory all at once. A longer line makes a file count as binary."""
+MAX_CACHED = 6
 LINK_MODE = 0o120000
 
 
@@ -63,6 +64,8 @@ class StoreReader:
     def __init__(self, store: Store, run: Callable[[Callable[[], object]], object]) -> None:
         self._store = store
         self._run = run
+        # A file can have any number of versions, so only the latest few stay in memory.
+        self.read_whole = lru_cache(MAX_CACHED)(self._read_whole)
 
     def ask[T](self, question: Callable[[Store], T]) -> T:
         answers: list[T] = []
@@ -79,6 +82,9 @@ class StoreReader:
             left -= len(piece)
             yield piece
         yield version.extra
+
+    def _read_whole(self, blob: Blob) -> bytes:
+        return b"".join(self.read(blob.version))
 
     def _pieces(self, version: Version, start: int) -> Iterator[bytes]:
         if version.is_present:
@@ -115,7 +121,7 @@ def _from_disk(version: Version, start: int) -> Iterator[bytes]:
         return
 
 
-@dataclass
+@dataclass(eq=False)
 class Blob:
     """A version's content. Whatever reads it may raise `NotKept`."""
 
@@ -125,10 +131,10 @@ class Blob:
     def holding(self, data: bytes) -> Blob:
         return Blob(Version(self.version.state, 0, extra=data), self.reader)
 
-    @cached_property
+    @property
     def whole(self) -> bytes | None:
         """Returns None for a large one."""
-        return b"".join(self.reader.read(self.version)) if self.version.size <= MAX_WHOLE else None
+        return self.reader.read_whole(self) if self.version.size <= MAX_WHOLE else None
 
     def chunks(self) -> Iterator[bytes]:
         return self.reader.read(self.version) if self.whole is None else iter([self.whole])
@@ -167,4 +173,6 @@ class Blob:
         if mine.size != theirs.size:
             return False
         alike = mine.state == theirs.state or (mine.state.chunks and mine.state.chunks == theirs.state.chunks)
+        # To read a large file takes long, and the store may have nothing but its size and time.
+        alike = alike or (mine.size > MAX_WHOLE and is_same(mine.state, theirs.state))
         return bool(alike and mine.extra == theirs.extra) or self.id == other.id
