@@ -86,3 +86,8 @@ def stopped(bridge, job):
     """`stop_job` waits only a moment for the result."""
     bridge.call("stop_job", id=job)
     return bridge.call("get_job", id=job, timeout_sec=60)
+
+
+def without_changes(result):
+    """A result without the note that names the changed files."""
+    return re.sub(r"; changed [^;\n]*(?=[];][^\n]*\Z)", "", result)
