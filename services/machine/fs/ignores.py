@@ -12,6 +12,7 @@ from services.machine.fs.platforms import open_exactly
 
 MAX_RULES_BYTES = 1 << 20
 MAX_INDEX_BYTES = 128 << 20
+_GIT_OBJECT = re.compile(r"/\.git/(.+/)?objects/(pack/pack-|(\w\w/){1,2})[0-9a-f]{38,64}(\.pack|\.idx)?$")
 
 
 class _Layer(NamedTuple):
@@ -90,6 +91,16 @@ def is_ignored(root: str, path: str, folder: bool) -> bool:
     return is_ignored(root, parent, True) or matches(rules_from(root, parent), path, folder)
 
 
+def is_in_git(path: str) -> bool:
+    """Says whether it is a `.git`, or lies in one."""
+    return f"{os.sep}.git{os.sep}" in path.lower() + os.sep
+
+
+def is_git_object(path: str) -> bool:
+    """Says whether git names it after its content, and so never writes it in place."""
+    return bool(_GIT_OBJECT.search(path.replace(os.sep, "/")))
+
+
 def git_folder(folder: str) -> str:
     """Returns where the repository that starts here keeps its index."""
     git = os.path.join(folder, ".git")
@@ -102,7 +113,7 @@ def tracked_in(folder: str) -> set[str]:
     data = _read(os.path.join(git_folder(folder), "index"), MAX_INDEX_BYTES)
     tracked = set()
     with suppress(ValueError, IndexError, struct.error):
-        for name in _index_names(data):
+        for name, _ in _index_entries(data):
             path = os.path.join(folder, os.fsdecode(name).replace("/", os.sep))
             while len(path) > len(folder) and path not in tracked:
                 tracked.add(path)
@@ -110,14 +121,22 @@ def tracked_in(folder: str) -> set[str]:
     return tracked
 
 
-def _index_names(data: bytes) -> list[bytes]:
-    """Reads versions 2 to 4 of gitformat-index, with SHA-1 object names."""
+def stages_the_same(index: bytes, other: bytes) -> bool:
+    """Says whether two indexes differ only in the times and sizes that git notes to be quick."""
+    with suppress(ValueError, IndexError, struct.error):
+        return _index_entries(index) == _index_entries(other)
+    return False
+
+
+def _index_entries(data: bytes) -> list[tuple[bytes, bytes]]:
+    """Returns each name, with its mode, object and flags. It reads versions 2 to 4 of gitformat-index, with SHA-1."""
     _, version, count = struct.unpack_from(">4sII", data)
-    names = []
+    entries = []
     name = b""
     at = 12
     for _ in range(count):
         start = at + (64 if data[at + 60] & 0x40 else 62)
+        staged = data[at + 24 : at + 28] + data[at + 40 : start]
         if version == 4:  # A name is the one before, less so many bytes, plus the rest.
             dropped = data[start] & 0x7F
             while data[start] & 0x80 and dropped < len(name):
@@ -130,5 +149,5 @@ def _index_names(data: bytes) -> list[bytes]:
             end = data.index(0, start)
             name = data[start:end][:4096]
             at += (end - at + 8) // 8 * 8
-        names.append(name)
-    return names
+        entries.append((name, staged))
+    return entries

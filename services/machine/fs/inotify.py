@@ -15,6 +15,7 @@ _ATTRIBUTES = 0x4
 _NAMES = 0x40 | 0x80 | 0x100 | 0x200  # moved out, moved in, created, deleted
 _ITSELF = 0x400 | 0x800  # deleted, moved
 _REAL_FOLDER_ONLY = 0x1000000 | 0x2000000 | 0x4000000
+SAVED = 0x8 | 0x80  # closed after writing, moved in
 _OVERFLOW = 0x4000
 _WATCH_ENDED = 0x8000
 _HEAD = struct.Struct("iIII")

@@ -12,6 +12,8 @@ import msgspec
 from services.machine.fs.platforms import Attributes, Folder, attributes_of, open_exactly
 
 CHUNK = 1 << 20
+IMMUTABLE = -1
+"""This stands for the time of a file whose name says what it holds. Git touches its objects when it finds them again."""
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
 
 type PutChunk = Callable[[bytes], bytes]
@@ -27,10 +29,11 @@ class State(msgspec.Struct, frozen=True, array_like=True, gc=False):
     chunks: tuple[bytes, ...] | None = None  # a file's content; None if it was not read
     target: bytes = b""  # of a link
     attributes: Attributes | None = None  # None if they were not read, or the file is new
+    held: str = ""  # the name under which the undo store has the file itself, in place of its chunks
 
     @property
     def is_restorable(self) -> bool:
-        return self.kind in ("folder", "link") or self.chunks is not None
+        return self.kind in ("folder", "link") or self.chunks is not None or bool(self.held)
 
 
 class Tail(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -84,7 +87,9 @@ def is_same(a: State | None, b: State | None) -> bool:
         return a is b
     if (a.kind, a.mode, a.size, a.target) != (b.kind, b.mode, b.size, b.target):
         return False
-    return a.modified == b.modified if a.chunks is None or b.chunks is None else a.chunks == b.chunks
+    if a.chunks is None or b.chunks is None:
+        return a.modified == b.modified or IMMUTABLE in (a.modified, b.modified)
+    return a.chunks == b.chunks
 
 
 def state_of(path: str, found: os.stat_result) -> State:

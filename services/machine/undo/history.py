@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,15 @@ from services.machine.fs.errors import explain
 from services.machine.fs.operations import Update, Writer, apply, write_chunks
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_among
-from services.machine.fs.states import Step, paths_of, with_content
+from services.machine.fs.platforms import Folder
+from services.machine.fs.states import State, Step, paths_of, with_content
 from services.machine.undo.store import Change, Store
 
 log = logging.getLogger(__name__)
 
 YIELD_SEC = 0.05
+LARGE_BYTES = 64 << 20
+"""A larger file is kept by a link where that can be done."""
 MAX_SYNCED = 100
 """An undo of more files leaves it to the system when they reach the disk. The store still has them."""
 
@@ -161,16 +165,35 @@ class History:
         except sqlite3.OperationalError as error:
             log.warning("The undo store could not be trimmed: %s", error)
 
+    def bytes_to_copy(self, steps: list[Step]) -> int:
+        """Returns how much of `max_change_bytes` it takes to keep what the steps replace."""
+        return sum(step.before.size for step in self._hold_large(steps) if step.before and not step.before.held)
+
+    def _hold_large(self, steps: list[Step]) -> list[Step]:
+        """Keeps by a link each file that is large, or that there is no room to copy."""
+        room = self.max_change_bytes
+        held = []
+        for step in steps:
+            before = step.before
+            if before and before.kind == "file" and not before.is_restorable:
+                if before.size <= min(room, LARGE_BYTES):
+                    room -= before.size
+                else:
+                    step = replace(step, before=self.store.held.hold(step.path, before))
+            held.append(step)
+        return held
+
     def save(self, steps: list[Step], pass_unreadable: bool = False) -> list[Step]:
         """Returns the same steps, with what they replace in the store, as far as there is room for one change."""
         room = self.max_change_bytes
+        steps = self._hold_large(steps)
         tolerated = (PermissionError,) if pass_unreadable else ()
         saved = []
         self.reserve(paths_of(steps))
         for step in steps:
             self.yield_to_small()
             before = step.before
-            if before and before.kind == "file" and before.chunks is None and before.size <= room:
+            if before and before.kind == "file" and not before.is_restorable and before.size <= room:
                 with suppress(*tolerated):
                     size = before.size
                     before = with_content(step.path, before, self.store.put_chunk)
@@ -189,7 +212,7 @@ class History:
         seq = store.add(change, steps)
         store.commit()
         sync = not change.reverts or len(steps) <= MAX_SYNCED
-        write = write or (lambda folder, name, state: write_chunks(store.content(state), folder, name, state, sync))
+        write = write or partial(self._restore, sync)
         done = 0
         try:
             for step in steps:
@@ -211,6 +234,12 @@ class History:
                 if self.is_watched():
                     self.scan(paths)
         self.trim()
+
+    def _restore(self, sync: bool, folder: Folder, name: str, state: State) -> None:
+        if state.held and self.store.has(state):
+            self.store.held.restore(folder, name, state)
+        else:
+            write_chunks(self.store.content(state), folder, name, state, sync)
 
     async def close(self) -> None:
         if self._store:

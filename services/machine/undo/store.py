@@ -9,11 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from services.lib.tools import Failed
-from services.machine.fs.states import CHUNK, State, Step, chunk_name
+from services.machine.fs.states import CHUNK, State, Step, chunk_name, state_at, walk_states
+from services.machine.undo.held import HeldFiles
 
-VERSION = 1
+VERSION = 2
+"""Version 2 added the table `held`, and fields at the ends of states and entries. Version 1 needs only that table."""
+OUTSIDE = "outside"
+"""This key has what changed while a command ran, but not by its doing."""
 TRIM_TO = 0.8
 CHUNK_OVERHEAD = 100
 SPARE_BYTES = 128 << 20
@@ -31,7 +36,7 @@ class Change(msgspec.Struct):
     title: str
     reverts: str = ""  # the call that this one undid
     overlaps: bool = False  # other commands were running too
-    unsure: bool = False  # the command ran so long that somebody else may have saved these files meanwhile
+    unsure: bool = False  # somebody else may have saved these files while the command ran
     began: float = 0
     time: float = 0
     paths: int = 0
@@ -44,6 +49,8 @@ class CheckpointEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     state: State
     stamp: int = 0  # changes whenever the file does; 0 if it can't be trusted
+    identity: int = 0  # stays the same when it is renamed
+    rank: int = 0  # a `scope.Rank`
 
 
 _ENTRY = msgspec.msgpack.Decoder(CheckpointEntry)
@@ -58,6 +65,8 @@ class Store:
         self._uncommitted = self._unchecked = 0
         try:
             self._prepare(path)
+            self.held = HeldFiles(self._db, path.parent)
+            self._db.commit()
         except BaseException:
             self._db.close()
             raise
@@ -79,6 +88,7 @@ class Store:
                 seq INTEGER PRIMARY KEY AUTOINCREMENT,
                 call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, steps
             );
+            CREATE TABLE IF NOT EXISTS held (name TEXT PRIMARY KEY, needed REAL) WITHOUT ROWID;
             CREATE INDEX IF NOT EXISTS by_call ON changes (call);
         """)
 
@@ -113,7 +123,15 @@ class Store:
                 raise sqlite3.OperationalError(f"it would leave less than {spare >> 20} MiB of its disk free")
             self._unchecked = 0
 
+    def has(self, state: State) -> bool:
+        """Says whether the state can be put back."""
+        return self.held.has(state) if state.held else state.is_restorable
+
     def content(self, state: State) -> Iterator[bytes]:
+        if state.held:
+            if not self.held.has(state):
+                raise Failed("The undo store no longer has a large file. Restore that file from a backup.")
+            yield from self.held.content(state)
         for name in state.chunks or ():
             row = self._db.execute("SELECT data FROM chunks WHERE name = ?", (name,)).fetchone()
             if not row or chunk_name(row[0]) != name:
@@ -122,6 +140,8 @@ class Store:
 
     def add(self, change: Change, steps: list[Step]) -> int:
         now = time.time()
+        self.held.need(step.before.held for step in steps if step.before and step.before.held)
+        self.held.need(self.held.name_of(step.path) for step in steps if step.raw_source and self._is_held(step))
         row = (*msgspec.structs.astuple(change)[:7], change.began or now, now, len(steps), False)
         query = "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         return self._db.execute(query, (*row, msgspec.msgpack.encode(steps))).lastrowid or 0
@@ -131,17 +151,48 @@ class Store:
 
     def changes(self, call: str = "", key: str = "", since: float | None = None) -> Iterator[Change]:
         """The newest change comes first."""
-        of_call = "AND call = :call" if call else ""
+        of_call = "AND call = :call" if call else "" if key else f"AND key != '{OUTSIDE}'"
         query = f"SELECT {_COLUMNS} FROM changes WHERE :key IN ('', key) AND time >= :since {of_call} ORDER BY seq DESC"
         return (Change(*row) for row in self._db.execute(query, {"call": call, "key": key, "since": since or 0}))
 
     def steps(self, change: Change) -> list[Step]:
-        return _STEPS.decode(self._db.execute("SELECT steps FROM changes WHERE seq = ?", (change.seq,)).fetchone()[0])
+        """A file that the store no longer holds as it was is not `is_restorable`."""
+        data = self._db.execute("SELECT steps FROM changes WHERE seq = ?", (change.seq,)).fetchone()[0]
+        return [self._checked(step) for step in _STEPS.decode(data)]
+
+    def _checked(self, step: Step) -> Step:
+        if step.before and step.before.held and not self.held.has(step.before):
+            step = replace(step, before=replace(step.before, held=""))
+        if step.after and step.after.held and not self.held.has(step.after):
+            step = replace(step, after=replace(step.after, held=""))
+        return step
+
+    def _is_held(self, step: Step) -> bool:
+        return self.held.contains(step.path)
+
+    def expand(self, steps: list[Step]) -> list[Step]:
+        """Spells out each move of a folder into the store, or out of it, as the deletion or making of its entries."""
+        expanded = []
+        for step in steps:
+            if step.raw_source and self._is_held(step):
+                expanded += [Step.at(path, state, None) for path, state in self._tree(step.path, step.source)][::-1]
+            elif step.raw_source and self.held.contains(step.source):
+                expanded += [Step.at(path, None, state) for path, state in self._tree(step.source, step.path)]
+            else:
+                expanded.append(step)
+        return expanded
+
+    def _tree(self, held: str, was: str) -> Iterator[tuple[str, State]]:
+        """Yields only the folder itself once it has left the store."""
+        top = state_at(held)
+        for path, state in walk_states(held, top) if top else [(held, State("folder", 0o755))]:
+            name = self.held.name_of(path) if state.kind == "file" else ""
+            yield was + path[len(held) :], replace(state, held=name)
 
     def mark_undone(self, call: str, undone: bool) -> None:
         """To undo an undo puts the first change in force again."""
         self._db.execute("UPDATE changes SET undone = ? WHERE call = ?", (undone, call))
-        for reverted in {change.reverts for change in self.changes(call)} - {"", call}:
+        for reverted in {*change.reverts.split() for change in self.changes(call)} - {call}:
             self.mark_undone(reverted, not undone)
 
     def checkpoint(self, root: str) -> Iterator[tuple[str, CheckpointEntry]]:
@@ -168,6 +219,10 @@ class Store:
 
     def trim(self, limit: int, oldest: float) -> None:
         """Drops changes that are too old, and the oldest of the rest if the store is too large."""
+        self._trim_changes(limit, oldest)
+        self.held.sweep(limit - self.size(), oldest)
+
+    def _trim_changes(self, limit: int, oldest: float) -> None:
         first = self._db.execute("SELECT time FROM changes ORDER BY seq LIMIT 1").fetchone()
         if self.size() <= limit and not (first and first[0] < oldest - 3600):
             return
@@ -178,7 +233,7 @@ class Store:
         for seq, call, data in self._db.execute("SELECT seq, call, steps FROM changes ORDER BY seq DESC"):
             newest = newest or call
             more: set[bytes] = set()
-            states = [step.before for step in _STEPS.decode(data) if step.before]
+            states = [state for step in _STEPS.decode(data) for state in (step.before, step.after) if state]
             used += len(data) + 200 + sum(_cost(state, more, live) for state in states)
             if used > limit * TRIM_TO and (call != newest or used > limit):
                 # A call is undone whole or not at all.

@@ -1,16 +1,16 @@
-"""Guesses which of the running commands made a change, since the system does not say."""
+"""Decides which of the running commands made a change, if any did, and whether that is sure."""
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.states import Step
+from services.machine.fs.write_log import WriteLog
 from services.machine.undo.store import Change
-
-BRIEF_SEC = 1
-"""What changes during so short a command, or so shortly before a longer one ends, is taken to be its doing."""
 
 
 @dataclass(eq=False)
@@ -20,6 +20,8 @@ class Run:
     text: str
     ended: float = 0  # This is the time at which it ended, if it has.
     steps: list[Step] = field(default_factory=list)  # These were recorded as its changes.
+    writes: WriteLog = field(default_factory=WriteLog)  # Only the Linux sandbox fills it.
+    saves: Counter[str] = field(default_factory=Counter)  # how often anybody saved each file that it wrote
 
     @cached_property
     def words(self) -> set[str]:
@@ -27,17 +29,35 @@ class Run:
 
     @cached_property
     def outputs(self) -> set[str]:
-        """Returns the names of the files that it redirects to."""
-        return {os.path.basename(path) for path in re.findall(r""">\|?\s*["']?([\w./@+-]+)""", self.text)}
+        return outputs_of(self.text)
 
 
-def is_unsure(run: Run, step: Step, now: float) -> bool:
-    """Says whether it could be something that the owner saved meanwhile."""
-    written = max(run.change.began, step.after.modified / 1e9 if step.after and run.ended else 0)
-    return (run.ended or now) - written > BRIEF_SEC and os.path.basename(step.path) not in run.outputs
+class Author(NamedTuple):
+    run: Run | None  # None means that it was no command.
+    unsure: bool = False
+    shared: bool = False  # Another command could have made it.
 
 
-def likeliest(runs: list[Run], relative: str) -> Run:
+def outputs_of(line: str) -> set[str]:
+    """Returns the names of the files that a command line redirects to."""
+    return {os.path.basename(path) for path in re.findall(r""">\|?\s*["']?([\w./@+-]+)""", line)}
+
+
+def author_of(path: str, relative: str, runs: list[Run], saves: int) -> Author:
+    """`saves` is how often the system saw the file saved since the last look. It is added to the runs that wrote it."""
+    if writers := [run for run in runs if run.writes.names(path)]:
+        for run in writers:
+            run.saves[path] += saves
+        run = _likeliest(writers, relative)
+        others_too = run.saves[path] > sum(each.writes.saves[path] for each in writers)
+        return Author(run, others_too, len(writers) > 1)
+    if able := [run for run in runs if not run.writes.is_complete and run.path_rules.includes(path, write=True)]:
+        run = _likeliest(able, relative)
+        return Author(run, os.path.basename(path) not in run.outputs, len(able) > 1)
+    return Author(None)
+
+
+def _likeliest(runs: list[Run], relative: str) -> Run:
     """Picks the one that names most of the path; else one that just ended; else the youngest."""
     if len(runs) == 1:
         return runs[0]

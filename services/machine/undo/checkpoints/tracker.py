@@ -1,9 +1,13 @@
 """Brings the checkpoints up to date around each command, and records what changed meanwhile as that command's."""
 
+import asyncio
 import logging
+import os
+import secrets
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
+from itertools import groupby
 
 import msgspec
 
@@ -11,20 +15,19 @@ from bus_schema.base import OWNER
 from services.lib.runtime.text import one_line
 from services.lib.secrets.redact import redact_text
 from services.lib.tools import Call, Failed, Part, Toolbox
-from services.machine.fs.errors import size_text
+from services.machine.fs.ignores import is_in_git, stages_the_same
 from services.machine.fs.path_rules import PathRules, PathRulesCache
 from services.machine.fs.paths import is_among, overlap
 from services.machine.fs.states import Step
-from services.machine.undo.checkpoints.attribution import Run, is_unsure, likeliest
+from services.machine.undo.checkpoints import gaps
+from services.machine.undo.checkpoints.attribution import Run, author_of, outputs_of
 from services.machine.undo.checkpoints.tree import Tree
-from services.machine.undo.file_changes import MAX_ENTRIES
 from services.machine.undo.history import History, change_by
-from services.machine.undo.store import Change
+from services.machine.undo.store import OUTSIDE, Change, Store
 
 log = logging.getLogger(__name__)
 
-SHARE_OF_STORE = 0.4
-"""A command may replace all of it, and then the store holds both versions."""
+TIDY_SEC = 60
 
 
 class Checkpoints:
@@ -41,7 +44,11 @@ class Checkpoints:
         self._updated = self._scanned_at = 0.0
         self._tool_changes = 0
         self._too_large: dict[str, str] = {}
+        self._exposed: list[str] = []
+        self._gaps: list[str] = []
         self._warned: list[str] = []
+        self._is_saved = False  # This says whether the present trees have been saved once.
+        self._wanted = asyncio.Event()
         # This file names a running command, so that what it did is known even if this process is killed.
         path = history.home / "undo.running"
         path.touch(0o600)
@@ -56,27 +63,34 @@ class Checkpoints:
         self._drop_trees()
         self._running.close()
 
-    async def why_not_undoable(self, path_rules: PathRules) -> str:
+    async def why_not_undoable(self, path_rules: PathRules, line: str = "") -> str:
         """Says why a command under these rules could not be undone, or returns ""."""
         if not self._is_current():
             await self._catch_up()
+        outputs = outputs_of(line) if self._exposed else ()
+        for path in self._exposed if outputs else ():
+            if os.path.basename(path) in outputs and path_rules.includes(path, write=True):
+                return f"It writes into {path_rules.show(path)}, which is too large to copy for undo"
         reasons = self._too_large.items()
         return next((why for root, why in reasons if any(overlap(root, each) for each in path_rules.roots)), "")
 
     @asynccontextmanager
-    async def around(self, call: Call, path_rules: PathRules) -> AsyncIterator[Run]:
+    async def around(self, call: Call, path_rules: PathRules, only_reads: bool = False) -> AsyncIterator[Run]:
         """Raises `Failed`, before the command, if the roots can't be saved."""
         tool, args = call.envelope.body.describe()
         text = str(args.get("command") or " ".join(map(str, args.values())))
         run = Run(change_by(call, f"{tool} {text[:400]}"), path_rules, text)
         try:
-            if self._is_current():
+            if only_reads and not self._is_saved:  # It need not wait for the first copy, which is made meanwhile.
+                self._wanted.set()
+            elif self._is_current():
                 self._begin(run)
             else:
                 await self._catch_up(run)
             yield run
         finally:
             run.ended = time.time()
+            run.writes.close()
             if self._is_current():
                 self._runs = [each for each in self._runs if not each.ended]
                 self._write_running()
@@ -95,10 +109,33 @@ class Checkpoints:
                 self._update()
             elif settings.shell.enabled or settings.tools:
                 self._scan()
+                self._measure()
+            else:
+                self._drop_trees()
+                self._history.store.held.set_live(())
             self._history.trim()
 
         await self._history.run(measure)
         self._warn()
+
+    async def keep_tidy(self) -> None:
+        """Makes the first copy when it is wanted, and lets go of large files that the owner has deleted."""
+
+        def tidy() -> None:
+            has_events = self._is_saved and any(tree.uncopied and tree.may_have_changed(0) for tree in self._trees)
+            if has_events or self._history.store.held.has_orphans():
+                self._update()
+            self._history.trim()
+
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), TIDY_SEC)
+            with suppress(Failed):  # The next command says what is wrong.
+                if self._wanted.is_set():
+                    await self._catch_up()
+                else:
+                    await self._history.run(tidy)
+            self._wanted.clear()
 
     def _is_current(self) -> bool:
         if self._history.busy or self._trees_rules is not self._path_rules.get(OWNER):
@@ -135,8 +172,8 @@ class Checkpoints:
             self._trees = [Tree(root, owner.is_protected, self._history) for root in roots]
             self._trees_rules = owner
         for tree in self._trees:
+            tree.room.store_bytes = self._history.max_bytes // len(self._trees)
             tree.scan()
-        self._measure()
 
     def _update(self, changed_by_tool: Collection[str] = ()) -> None:
         began = time.monotonic()
@@ -147,39 +184,51 @@ class Checkpoints:
             self._scan()
             self._scanned_at = time.time()
             for tree in self._trees:
-                steps = tree.save(self._room)
-                self._record(tree.root, [step for step in steps if not is_among(step.path, changed_by_tool)])
+                steps = [step for step in tree.save() if not is_among(step.path, changed_by_tool)]
+                if steps and (self._runs or self._interrupted):
+                    self._record(tree, [step for step in steps if not _only_refreshes_index(step, store)])
+                tree.saves.clear()
                 if len(ended) == len(self._runs):
-                    tree.forget_ignored()
+                    tree.forget_left_out()
             store.commit()
         except BaseException:
             store.rollback()
             self._drop_trees()  # They are ahead of the store now, and are read from it again.
             raise
         self._updated = began
+        self._is_saved = True
+        store.held.set_live({entry.state.held for tree in self._trees for entry in tree.uncopied.values()} - {""})
         self._interrupted = None
         self._runs = [run for run in self._runs if run not in ended]
         self._write_running()
         self._measure()
         self._history.trim()
 
-    def _record(self, root: str, steps: list[Step]) -> None:
+    def _record(self, tree: Tree, steps: list[Step]) -> None:
         store = self._history.store
         if self._interrupted and steps:
             title = f"{_title(self._interrupted)} (and all else until Hawser started again)"
             store.add(msgspec.structs.replace(self._interrupted, title=title, unsure=True), steps)
             return
-        by_run: dict[tuple[Run, bool], list[Step]] = {}
-        shared = False
-        for step in steps:
-            if runs := [run for run in self._runs if run.path_rules.includes(step.path, write=True)]:
-                run = likeliest(runs, step.path[len(root) :])
-                by_run.setdefault((run, is_unsure(run, step, self._scanned_at)), []).append(step)
-                shared = shared or len(runs) > 1
-        for (run, unsure), its_steps in by_run.items():
-            change = msgspec.structs.replace(run.change, title=_title(run.change), overlaps=shared, unsure=unsure)
-            store.add(change, its_steps)
-            run.steps += its_steps
+        for run in self._runs:
+            run.writes.refresh()
+        outside = Change(secrets.token_hex(6), OUTSIDE, OUTSIDE, "saved by somebody else while a command ran")
+        # What comes before a rename and what comes after it are stored apart, so that their order holds.
+        for _, stage in groupby(steps, lambda step: bool(step.raw_source)):
+            by_author: dict[tuple[Run | None, bool], list[Step]] = {}
+            shared = False
+            for step in stage:
+                path = step.path
+                author = author_of(path, path[len(tree.root) :], self._runs, tree.saves[path])
+                by_author.setdefault((author.run, author.unsure), []).append(step)
+                shared = shared or author.shared
+            for (run, unsure), its_steps in by_author.items():
+                if run:
+                    title = _title(run.change)
+                    store.add(msgspec.structs.replace(run.change, title=title, overlaps=shared, unsure=unsure), its_steps)
+                    run.steps += its_steps
+                else:
+                    store.add(outside, its_steps)
 
     def _begin(self, run: Run) -> None:
         run.change.began = time.time()
@@ -196,29 +245,30 @@ class Checkpoints:
             tree.close()
         self._trees = []
         self._trees_rules = None
-
-    @property
-    def _room(self) -> int:
-        return int(self._history.max_bytes * SHARE_OF_STORE / max(len(self._trees), 1))
+        self._is_saved = False
 
     def _measure(self) -> None:
-        too_large = {}
-        for tree in self._trees:
-            start = f"The root {tree.root} is too large to keep for undo"
-            limit = f"{MAX_ENTRIES:,} entries" if tree.is_partial else size_text(self._room)
-            if tree.is_partial or tree.size > self._room:
-                too_large[tree.root] = f"{start} (over {limit} that git would not ignore)"
-        self._too_large = too_large
+        exposed = [gaps.exposed_files(tree, self._history.store.held) for tree in self._trees]
+        self._too_large = {tree.root: why for tree in self._trees if (why := gaps.why_too_large(tree))}
+        self._gaps = [*gaps.warnings_for(tree, paths) for tree, paths in zip(self._trees, exposed, strict=True)]
+        self._exposed = [*paths for paths in exposed]
 
     def _warn(self) -> None:
-        step = "so commands there ask. Add its large parts to .gitignore, or raise files.undo_max_mb."
-        warnings = [f"{why}, {step}" for why in self._too_large.values()]
+        warnings = self._gaps.copy()
         settings = self._settings.now
         if settings.shell.enabled and (self._path_rules.yolo or settings.files.write_allow):
             warnings.append("What commands change outside the roots can't be undone.")
         if warnings != self._warned:
             self._warned = warnings
             self._toolbox.put("checkpoints", Part(warnings=warnings))
+
+
+def _only_refreshes_index(step: Step, store: Store) -> bool:
+    """Even `git status` writes the index again."""
+    if not (os.path.basename(step.raw_path) == b"index" and is_in_git(step.path)):
+        return False
+    indexes = [b"".join(store.content(state)) for state in (step.before, step.after) if state and state.chunks]
+    return len(indexes) == 2 and stages_the_same(*indexes)
 
 
 def _title(change: Change) -> str:

@@ -2,14 +2,20 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from services.machine.fs.ignores import git_folder
-from services.machine.fs.inotify import Inotify, sees_all_changes
+from services.machine.fs.inodes import identity_of
+from services.machine.fs.inotify import SAVED, Inotify, sees_all_changes
 from services.machine.fs.paths import split
-from services.machine.fs.states import State, Step, is_same, state_of, with_content
-from services.machine.undo.checkpoints.scope import Scope
+from services.machine.fs.states import State, Step, state_of, with_content
+from services.machine.undo.checkpoints.renames import steps_between
+from services.machine.undo.checkpoints.room import SHARES, Room, may_link, prefers_link
+from services.machine.undo.checkpoints.scope import MARKERS, Rank, Scope
 from services.machine.undo.file_changes import MAX_ENTRIES
 from services.machine.undo.history import History
 from services.machine.undo.store import CheckpointEntry
@@ -27,22 +33,24 @@ def stamp_of(found: os.stat_result) -> int:
 
 
 class Tree:
+    """An entry that is left out is known by name and identity, so that its rename can be undone. It is not entered."""
+
     def __init__(self, root: str, is_protected: Callable[[str], bool], history: History) -> None:
         self.root = root
+        self.room = Room()
+        self.partial: set[Rank] = set()  # These have too many entries to keep them all.
+        self.uncopied: dict[str, CheckpointEntry] = {}  # These files are held by a link, or not at all.
+        self.saves: Counter[str] = Counter()  # how often each file was saved, until the caller clears it
         self._scope = Scope(root, is_protected)
         self._store = history.store
         self._yield_to_small = history.yield_to_small
-        self.size = self._unread_size = self._count = 0
-        self.is_partial = False  # This is set when there are too many entries to keep them all.
-        self._folders: dict[str, dict[str, CheckpointEntry | None]] = {
-            root: {}
-        }  # None marks what is there but not kept.
+        self._folders: dict[str, dict[str, CheckpointEntry]] = {root: {}}
         self._unread: set[str] = set()
-        self._too_large: set[str] = set()
         self._unsaved: set[str] = set()
-        self._now_ignored: set[str] = set()
-        self._was: dict[str, State | None] = {}
+        self._now_left_out: set[str] = set()
+        self._was: dict[str, CheckpointEntry | None] = {}
         self._git_folders: dict[str, str] = {}
+        self._free: dict[int, int] = {}  # the room that each rank had left after the last save
         self._walked = False
         self._watcher: Inotify | None = None
         with suppress(OSError):
@@ -54,10 +62,15 @@ class Tree:
 
     def is_current(self) -> bool:
         """Says whether `scan` and `save` have nothing to do, if that is known without touching the disk."""
-        return bool(self._watcher and self._walked and not self._unsaved and not self._watcher.pending())
+        return bool(self._watcher and self._walked and not (self._unsaved or self._was or self._watcher.pending()))
 
     def may_have_changed(self, seconds_since_scan: float) -> bool:
         return self._watcher.pending() if self._watcher else seconds_since_scan > STALE_SEC
+
+    def too_large_to_copy(self) -> list[tuple[str, CheckpointEntry]]:
+        """Returns the files that have no copy, and those not yet read that can't get one."""
+        large = [each for each in self._entries(self._unread) if each[1].state.size > self.room.limit(each[1].rank)]
+        return [*self.uncopied.items(), *large]
 
     def close(self) -> None:
         if self._watcher:
@@ -68,15 +81,16 @@ class Tree:
         """Finds what differs, reading no content."""
         events = self._watcher.events() if self._watcher else None
         changed = {(folder, name) for folder, name, _ in events or ()}
+        self.saves.update(os.path.join(folder, name) for folder, name, mask in events or () if mask & SAVED)
         if events is None or not self._walked or (self.root, "") in changed:
             self._walk_all()
         else:
             self._follow(changed)
-        if self.is_partial and self._count < MAX_ENTRIES * 0.9:
+        if any(self.room.entries[rank] < MAX_ENTRIES * 0.9 for rank in self.partial):
             self._walk_all()
 
     def _walk_all(self) -> None:
-        self.is_partial = False
+        self.partial.clear()
         self._walk(self.root, is_change=self._walked)
         self._walked = os.path.isdir(self.root)
 
@@ -85,160 +99,184 @@ class Tree:
             if repository := self._git_folders.get(folder):
                 if repository in self._folders:
                     self._follow_git(repository, name)
-            elif name in (".gitignore", ".git") and folder in self._folders:
+            elif name in (".gitignore", ".git", *MARKERS) and folder in self._folders:
                 self._walk(folder, True)
         for folder, name in sorted(changed):
             if name and folder in self._folders:
                 self._visit(folder, name, True, written=True)
 
-    def save(self, room: int) -> list[Step]:
+    def save(self) -> list[Step]:
         """Stores what `scan` found, the smallest files first, and returns the differences."""
-        if self._too_large and self.size <= room:
-            self._unread |= self._too_large
-            self._too_large.clear()
+        if self.uncopied and any(free > self._free.get(rank, 0) for rank, free in self._room_left().items()):
+            self._unread.update(path for path, entry in self.uncopied.items() if self.room.fits(entry))
+        # A file in a folder that was renamed has the stamp that it had, and need not be read again.
+        known = {was.stamp: was.state for was in self._was.values() if was and was.stamp and was.state.chunks}
         for path, entry in sorted(self._entries(self._unread), key=lambda each: (each[1].state.size, each[0])):
             self._yield_to_small()
-            if self.size - self._unread_size + entry.state.size > room:
-                self._too_large.add(path)
-                continue
-            try:
-                state = with_content(path, entry.state, self._store.put_chunk)
-            except OSError:  # If it was removed or replaced meanwhile, the next scan says so.
-                continue
-            folder, name = split(path)
-            self._folders[folder][name] = CheckpointEntry(state, entry.stamp)
-            self.size += state.size - entry.state.size
-            self._unread_size -= entry.state.size
-            self._unsaved.add(path)
+            with suppress(OSError):  # If it was removed or replaced meanwhile, the next scan says so.
+                self._set(path, replace(entry, state=known.get(entry.stamp) or self._keep(path, entry)), is_read=True)
         self._unread.clear()
+        for rank in filter(self.room.is_overfull, SHARES):
+            self._make_room(rank)
+        self._free = self._room_left()
         unsaved = sorted(self._unsaved)
         for at in range(0, len(unsaved), SAVED_AT_ONCE):
             self._yield_to_small()
-            self._store.save_entries([(path, self._entry(path)) for path in unsaved[at : at + SAVED_AT_ONCE]])
-        steps = [Step.at(path, was, self._state(path)) for path, was in self._was.items()]
+            self._store.save_entries([(path, self._kept(path)) for path in unsaved[at : at + SAVED_AT_ONCE]])
+        steps = steps_between(self._was, {path: self._entry(path) for path in self._was})
         self._unsaved.clear()
         self._was.clear()
-        return [step for step in steps if not is_same(step.before, step.after)]
+        return steps
 
-    def forget_ignored(self) -> None:
-        """Never call it while a command runs, which could have a folder ignored, and then destroy it."""
-        for path, entry in self._entries(self._now_ignored):
-            if self._entry(path) and self._scope.is_ignored(path, entry.state.kind == "folder"):
+    def _keep(self, path: str, entry: CheckpointEntry) -> State:
+        state = replace(entry.state, held="")
+        fits = self.room.fits(entry)
+        if prefers_link(path, entry) or (not fits and may_link(path, entry)):
+            state = self._store.held.hold(path, state)
+        return with_content(path, state, self._store.put_chunk) if fits and not state.held else state
+
+    def _room_left(self) -> dict[int, int]:
+        return {rank: self.room.limit(rank) - self.room.copied[rank] for rank in SHARES}
+
+    def _make_room(self, rank: int) -> None:
+        """Gives up the copies of the largest files."""
+        paths = (os.path.join(folder, name) for folder, entries in self._folders.items() for name in entries)
+        for path, entry in sorted(self._entries(paths), key=lambda each: -each[1].state.size):
+            if entry.rank == rank and entry.state.chunks and self.room.is_overfull(rank):
+                state = replace(entry.state, chunks=None)
+                state = self._store.held.hold(path, state) if may_link(path, entry) else state
+                self._set(path, replace(entry, state=state), is_read=True)
+
+    def forget_left_out(self) -> None:
+        """Never call it while a command runs, which could have a folder left out, and then destroy it."""
+        for path, entry in self._entries(self._now_left_out):
+            folder, name = split(path)
+            is_folder = entry.state.kind == "folder"
+            if self._entry(path) and self._scope.rank(folder, path, name, is_folder) == Rank.LEFT_OUT:
                 self._remove(path, False)
-                self._folders[os.path.dirname(path)][os.path.basename(path)] = None
-        self._now_ignored.clear()
+                self._set(path, CheckpointEntry(State(entry.state.kind), 0, entry.identity, Rank.LEFT_OUT))
+        self._now_left_out.clear()
 
     def _follow_git(self, repository: str, name: str) -> None:
         if name == "exclude":
             self._walk(repository, True)
         elif name == "index":
             for path in sorted(self._scope.read_index(repository)):
-                folder, name = os.path.split(path)
-                if self._folders.get(folder, {}).get(name, True) is None:
-                    self._visit(folder, name, False)
+                if (entry := self._entry(path)) and entry.rank != Rank.PROJECT:
+                    self._visit(*split(path), True)
 
     def _walk(self, top: str, is_change: bool) -> None:
-        waiting = [(top, is_change)]
+        waiting = [top]
         while waiting:
-            folder, is_change = waiting.pop()
+            folder = waiting.pop()
             self._watch(folder)
             try:
                 names = os.listdir(folder)
             except FileNotFoundError, NotADirectoryError:
                 names = []
             except OSError:
-                self._scope.enter(folder, False)
+                self._scope.enter(folder, ())
                 continue
             if ".git" in names:
                 git = git_folder(folder)
                 for each in (git, os.path.join(git, "info")):
                     self._git_folders[each] = folder
                     self._watch(each)
-            self._scope.enter(folder, ".git" in names)
+            self._scope.enter(folder, names)
             for name in self._folders[folder].keys() | names:
-                waiting += self._compare(folder, name, is_change, False)
+                if inner := self._compare(folder, name, is_change, False):
+                    waiting.append(inner)
 
     def _visit(self, folder: str, name: str, is_change: bool, written: bool = False) -> None:
-        for inner in self._compare(folder, name, is_change, written):
-            self._walk(*inner)
+        if inner := self._compare(folder, name, is_change, written):
+            self._walk(inner, is_change)
 
-    def _compare(self, folder: str, name: str, is_change: bool, written: bool) -> list[tuple[str, bool]]:
-        """Brings one entry up to date. Returns it if it is a folder to enter, with the `is_change` for its entries."""
+    def _compare(self, folder: str, name: str, is_change: bool, written: bool) -> str:
+        """Brings one entry up to date. Returns its path if it is a folder to enter."""
         self._yield_to_small()
         path = folder.rstrip(os.sep) + os.sep + name
-        entries = self._folders[folder]
-        known = entries.get(name)
+        known = self._folders[folder].get(name)
         try:
             found = os.lstat(path)
             state = state_of(path, found)
         except FileNotFoundError, NotADirectoryError:
             self._remove(path, True)
-            return []
+            return ""
         except OSError:
-            return []
-        if state.kind == "special" or self._scope.is_off_limits(path, name):
+            return ""
+        if state.kind == "special" or self._scope.is_off_limits(folder, path, name):
             self._remove(path, True)
-            return []
+            return ""
         is_folder = state.kind == "folder"
-        if self._scope.is_ignored(path, is_folder):
-            if not known:
-                entries[name] = None
-                return []
-            self._now_ignored.add(path)
-        if not known and self._count >= MAX_ENTRIES:
-            entries[name] = None
-            self.is_partial = True
-            return []
-        # What was there all along and merely stopped being ignored was not made by anybody, and no undo removes it.
-        is_change = is_change and (bool(known) or name not in entries)
-        stamp = stamp_of(found) if state.kind == "file" else 0
-        is_stale = state.kind == "file" and (written or not stamp)
-        if not known or is_stale or (stamp != known.stamp if state.kind == "file" else state != known.state):
+        rank = self._rank(path, self._scope.rank(folder, path, name, is_folder), known)
+        stamp = stamp_of(found) if state.kind == "file" and rank != Rank.LEFT_OUT else 0
+        if known and known.identity and stamp and stamp == known.stamp and not written:
+            if rank != known.rank:
+                self._set(path, replace(known, rank=rank))
+            return ""
+        entry = CheckpointEntry(state, stamp, identity_of(path, found), rank)
+        if entry != known or (state.kind == "file" and rank != Rank.LEFT_OUT):
             if known or is_change:
-                self._was.setdefault(path, self._state(path))
-            if known and known.state.kind == "folder" and not is_folder:
+                self._was.setdefault(path, known)
+            if not is_folder and path in self._folders:
                 self._remove(path, True)
-            self._set(path, CheckpointEntry(state, stamp))
-        return [(path, is_change)] if is_folder else []
+            self._set(path, entry)
+        return path if is_folder and rank != Rank.LEFT_OUT else ""
+
+    def _rank(self, path: str, rank: Rank, known: CheckpointEntry | None) -> int:
+        """What is kept stays so until `forget_left_out`."""
+        if known and known.rank != Rank.LEFT_OUT:
+            if rank == Rank.LEFT_OUT:
+                self._now_left_out.add(path)
+                return known.rank
+        elif rank != Rank.LEFT_OUT and self.room.entries[rank] >= MAX_ENTRIES:
+            self.partial.add(rank)
+            return Rank.LEFT_OUT
+        return rank
 
     def _remove(self, top: str, is_change: bool) -> None:
         paths = [top]
         for path in paths:
-            paths += [os.path.join(path, name) for name in self._folders.get(path, ())]
+            if entries := self._folders.get(path):
+                paths += [f"{path}{os.sep}{name}" for name in entries]
         for path in reversed(paths):
             self._yield_to_small()
-            if is_change and (entry := self._entry(path)):
-                self._was.setdefault(path, entry.state)
-            self._set(path, None)
+            if (entry := self._set(path, None)) and is_change:
+                self._was.setdefault(path, entry)
 
-    def _set(self, path: str, entry: CheckpointEntry | None) -> None:
+    def _set(self, path: str, entry: CheckpointEntry | None, is_read: bool = False) -> CheckpointEntry | None:
+        """Returns the entry that was there."""
         folder, name = split(path)
-        old = self._folders[folder].pop(name, None)
-        for each, sign in ((old, -1), (entry, 1)):
-            if each:
-                self._count += sign
-                self.size += sign * each.state.size
-                self._unread_size += 0 if each.state.is_restorable else sign * each.state.size
-                self._unsaved.add(path)
-        self._too_large.discard(path)
-        self._unread.discard(path)
+        entries = self._folders[folder]
+        if old := entries.pop(name, None):
+            self.room.count(old, -1)
+            self.uncopied.pop(path, None)
+            self._unread.discard(path)
         if entry:
-            self._folders[folder][name] = entry
-            if not entry.state.is_restorable:
-                self._unread.add(path)
-        if entry and entry.state.kind == "folder":
+            entries[name] = entry
+            self.room.count(entry, 1)
+        is_kept = entry is not None and entry.rank != Rank.LEFT_OUT
+        if is_kept or (old and old.rank != Rank.LEFT_OUT):
+            self._unsaved.add(path)
+        if entry and is_kept and entry.state.kind == "folder":
             self._folders.setdefault(path, {})
         elif self._folders.pop(path, None) is not None:
             self._scope.leave(path)
+        if entry and is_kept and entry.state.kind == "file" and entry.state.chunks is None:
+            if is_read or entry.state.held:
+                self.uncopied[path] = entry
+            if not is_read:
+                self._unread.add(path)
+        return old
 
     def _entry(self, path: str) -> CheckpointEntry | None:
         folder, name = split(path)
-        return self._folders.get(folder, {}).get(name)
+        return entries.get(name) if (entries := self._folders.get(folder)) else None
 
-    def _state(self, path: str) -> State | None:
-        return entry.state if (entry := self._entry(path)) else None
+    def _kept(self, path: str) -> CheckpointEntry | None:
+        return entry if (entry := self._entry(path)) and entry.rank != Rank.LEFT_OUT else None
 
-    def _entries(self, paths: set[str]) -> list[tuple[str, CheckpointEntry]]:
+    def _entries(self, paths: Iterable[str]) -> list[tuple[str, CheckpointEntry]]:
         return [(path, entry) for path in paths if (entry := self._entry(path))]
 
     def _watch(self, folder: str) -> None:

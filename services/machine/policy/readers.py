@@ -1,0 +1,31 @@
+"""Knows the lines that change no file. Whatever is in doubt counts as writing."""
+
+import re
+
+from services.machine.policy.syntax import HOLE
+from services.machine.policy.trace import Step, Trace
+
+_READERS = frozenset(
+    """ls cat head tail wc grep egrep fgrep pwd cd echo printf true false test [ stat du df which nl cut tr cmp diff jq
+    basename dirname realpath readlink uname whoami id sleep""".split()
+)
+_GIT_READERS = frozenset("status log diff show blame ls-files rev-parse".split())
+_WRITING_OPTIONS = {
+    "find": re.compile("-(delete|exec|ok|fprint|fls)"),
+    "rg": re.compile("--(pre|hostname-bin)"),
+    "git": re.compile("--(ou|ext)"),
+}
+
+
+def only_reads(trace: Trace) -> bool:
+    writes = trace.assigned or trace.written.keys() - {"/dev/null"}
+    return bool(trace.steps) and not writes and all(map(_reads, trace.steps))
+
+
+def _reads(step: Step) -> bool:
+    program, *arguments = step.words
+    if step.danger or program not in _WRITING_OPTIONS:
+        return not step.danger and program in _READERS
+    if program == "git" and not (arguments and arguments[0] in _GIT_READERS):
+        return False
+    return not any(HOLE in word or _WRITING_OPTIONS[program].match(word) for word in arguments)
