@@ -1,10 +1,12 @@
 """A machine in this process, on the real disk, with the file tools and checkpoints."""
 
 import asyncio
+import math
 import os
 import secrets
 import stat
 import subprocess
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -17,13 +19,21 @@ from bus_schema.files import Undo
 from services.lib.config.home import home_dir
 from services.lib.config.live import LiveSettings
 from services.lib.tools import Call
+from services.machine.fs import write_log
 from services.machine.tools.checkpoints import part as checkpoints
 from services.machine.tools.context import Machine
 from services.machine.tools.files import part as files
-from services.machine.undo.checkpoints import attribution
 from tests.support.system import need
 
 AGENT = Caller("k_one", "one", AGENT_GRANTS)
+EVERYTHING = object()
+
+
+class _Often(dict):
+    """However often a file was saved, the command did it."""
+
+    def __missing__(self, path):
+        return math.inf
 
 
 class Result(str):
@@ -86,14 +96,25 @@ class Project:
     async def undo(self, *args, **options):
         return await self.send(Undo(*args, **options), OWNER)
 
-    def running(self, text="", caller=AGENT):
-        """A command's id, and the context that it runs in."""
+    def running(self, text="", caller=AGENT, wrote=EVERYTHING):
+        """A command's id, and the context that it runs in. `wrote` is what its sandbox reports; None is no sandbox."""
         call = self.new_call(ToolCall("local_shell", {"command": text}), caller)
-        return call.id, self.machine.checkpoints.around(call, self.machine.path_rules(caller))
 
-    async def command(self, work):
+        @asynccontextmanager
+        async def around():
+            async with self.machine.checkpoints.around(call, path_rules := self.machine.path_rules(caller)) as run:
+                if wrote is not None:
+                    run.writes.add(write_log.STARTED)
+                    run.writes.saves = _Often()
+                    for name in path_rules.roots if wrote is EVERYTHING else wrote:
+                        run.writes.add(write_log.MOVED, str(self.root / name))
+                yield run
+
+        return call.id, around()
+
+    async def command(self, work, wrote=EVERYTHING):
         """`work` changes the root as a command would."""
-        id, around = self.running()
+        id, around = self.running(wrote=wrote)
         async with around:
             await asyncio.to_thread(work)
         return id
@@ -114,8 +135,7 @@ class Project:
 
 
 @pytest.fixture
-async def project(tmp_path, monkeypatch):
-    monkeypatch.setattr(attribution, "BRIEF_SEC", 1000)  # However busy this machine is.
+async def project(tmp_path):
     project = Project(tmp_path.resolve())
     yield await project.start()
     await project.stop()

@@ -1,4 +1,4 @@
-"""Knows a file under any name, and gives it a second name or a copy without moving its bytes."""
+"""The system calls on files that Python lacks: a file's identity, a reflink, and a file in memory."""
 
 import ctypes
 import errno
@@ -12,7 +12,7 @@ if sys.platform == "linux":
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX = struct.Struct("I76xqI164x")  # the mask of what is filled in, and the time of birth
-_FICLONE = 0x40049409
+_FICLONE, _MFD_CLOEXEC = 0x40049409, 1
 
 
 def identity_of(path: str, found: os.stat_result) -> int:
@@ -34,7 +34,15 @@ def _birth(path: str, found: os.stat_result) -> float:
 
 @cache
 def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def file_in_memory() -> int:
+    """Returns the descriptor of a new file without a name. Not every build of Python has `os.memfd_create`."""
+    descriptor = int(_libc().memfd_create(b"hawser", _MFD_CLOEXEC))
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def reflink(source: int, target: int) -> None:

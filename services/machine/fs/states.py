@@ -13,7 +13,7 @@ from services.machine.fs.platforms import Attributes, Folder, attributes_of, ope
 
 CHUNK = 1 << 20
 IMMUTABLE = -1
-"""This stands for the time of a file whose name says what it holds. Git touches its objects when it finds them again."""
+"""This stands for the time of a git object, whose name says what it holds. Git changes that time now and then."""
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
 
 type PutChunk = Callable[[bytes], bytes]

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import Counter
 
+from services.machine.fs.inodes import file_in_memory
 from services.machine.fs.paths import is_among
 
 STARTED, LOST = "+", "?"  # These two have no path.
@@ -48,8 +49,7 @@ class WriteLog:
 
     def open(self) -> int:
         """Returns the descriptor that the sandbox appends to. It stays open until `close`."""
-        assert sys.platform == "linux"
-        self._descriptor = os.memfd_create("writes")
+        self._descriptor = file_in_memory()
         return self._descriptor
 
     def refresh(self) -> None:

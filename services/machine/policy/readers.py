@@ -5,11 +5,29 @@ import re
 from services.machine.policy.syntax import HOLE
 from services.machine.policy.trace import Step, Trace
 
-_READERS = frozenset(
-    """ls cat head tail wc grep egrep fgrep pwd cd echo printf true false test [ stat du df which nl cut tr cmp diff jq
-    basename dirname realpath readlink uname whoami id sleep""".split()
-)
-_GIT_READERS = frozenset("status log diff show blame ls-files rev-parse".split())
+_READERS = {
+    *(
+        "ls",
+        "cat",
+        "head",
+        "tail",
+        "wc",
+        "grep",
+        "egrep",
+        "fgrep",
+        "nl",
+        "cut",
+        "tr",
+        "cmp",
+        "diff",
+        "jq",
+        "stat",
+        "du",
+    ),
+    *("df", "pwd", "cd", "echo", "printf", "true", "false", "test", "[", "which", "sleep", "uname", "whoami", "id"),
+    *("basename", "dirname", "realpath", "readlink"),
+}
+_GIT_READERS = {"status", "log", "diff", "show", "blame", "ls-files", "rev-parse"}
 _WRITING_OPTIONS = {
     "find": re.compile("-(delete|exec|ok|fprint|fls)"),
     "rg": re.compile("--(pre|hostname-bin)"),

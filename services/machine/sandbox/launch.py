@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from services.machine.fs.path_rules import PathRules
+from services.machine.fs.write_log import WriteLog
 
 INSIDE = Path(__file__).resolve().with_name("inside")
 BARE_PYTHON = (os.path.realpath(sys.executable), "-I", "-S")
@@ -25,14 +26,16 @@ class Command:
     takes_input: bool = False
     declared: bool = False  # It may reach more than its key's own commands, so it shares no folder with them.
     variables: dict[str, str] = field(default_factory=dict)
+    only_reads: bool = False
 
 
 @dataclass(frozen=True)
 class WriteGate:
-    """The arguments of `install_gate` in `inside/runner.py`."""
+    """The arguments of `Gate.begin` in `inside/runner.py`."""
 
-    socket: int  # The caller closes it.
-    seccomp: tuple[int, bytes]  # the number of that system call, and the filter
+    seccomp: tuple[object, ...]
+    roots: list[str]
+    socket: int | None = None  # The caller closes it.
 
 
 @dataclass(eq=False)
@@ -44,6 +47,8 @@ class Launch:
     variables: dict[str, str] = field(default_factory=dict)
     long_running: bool = False  # It may run for hours, beside the owner's own work.
     gate: WriteGate | None = None
+    writes: WriteLog = field(default_factory=WriteLog)
+    """The Linux sandbox fills it."""
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to end the command and all that it started."""
     notes: list[str] = field(default_factory=list)

@@ -90,12 +90,13 @@ class RunnerClient:
         try:
             await _send(shim, launch, self._environment, writers)
             status = await _receive(shim)
-            reusable = not (launch.stop.is_set() or launch.gate or status.left_behind or self._closed)
+            reusable = not (launch.stop.is_set() or status.left_behind or self._closed)
             return status
         except ConnectionError:
             return ExitStatus(137)
         finally:
             stopping.cancel()
+            launch.writes.close()
             for stream, reader in enumerate(readers):
                 for _ in range(16):  # A pipe holds at most this many chunks.
                     if not _forward(reader, stream, launch):
@@ -159,10 +160,12 @@ def _forward(reader: int, stream: int, launch: Launch) -> bool:
 async def _send(shim: socket.socket, launch: Launch, environment: dict[str, str], outputs: Sequence[int]) -> None:
     stdin = os.open(os.devnull, os.O_RDONLY) if launch.stdin is None else os.dup(launch.stdin)
     try:
-        seccomp = launch.gate.seccomp if launch.gate else None
-        request = marshal.dumps((launch.argv, launch.folder, environment | launch.variables, seccomp))
+        gate = launch.gate
+        gated = gate and (gate.seccomp, gate.roots)
+        for_gate = [each for each in (launch.writes.open(), gate.socket) if each is not None] if gate else []
+        request = marshal.dumps((launch.argv, launch.folder, environment | launch.variables, gated))
         request = LENGTH.pack(len(request)) + request
-        sent = socket.send_fds(shim, [request], [stdin, *outputs, *([launch.gate.socket] if launch.gate else [])])
+        sent = socket.send_fds(shim, [request], [stdin, *outputs, *for_gate])
     finally:
         for descriptor in (stdin, *outputs):
             os.close(descriptor)

@@ -134,7 +134,8 @@ class Changer:
         before = states.state_of(real, found)
         if not os.access(real, os.W_OK):
             raise Refused(f"{typed} is read-only (mode {before.mode:04o}). {_CHANGE_MODE}")
-        return Target(typed, real, before, stamp_of(found), found.st_nlink - 1)
+        ours = self.history.store.held.links_to(found) if found.st_nlink > 1 else 0
+        return Target(typed, real, before, stamp_of(found), found.st_nlink - 1 - ours)
 
     def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
         """Returns if the change may go ahead."""
@@ -150,7 +151,7 @@ class Changer:
                 self.path_rules.check(path, write=True, folder=True)
             guarded = guarded or self.path_rules.asks_to_write(path)
         limit = self.history.max_change_bytes
-        if sum(step.before.size for step in steps if step.before) > limit:
+        if self.history.bytes_to_copy(steps) > limit:
             reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
             self.call.require_approval(reason, preview, "a file change that can't be undone")
         elif guarded:

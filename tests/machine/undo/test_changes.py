@@ -123,7 +123,7 @@ async def test_an_approval_is_for_the_diff_that_was_shown(project):
     assert file.read_text() == "newer"
 
 
-async def test_a_change_too_large_to_keep_asks_first(project):
+async def test_a_change_too_large_to_keep_asks_first(project, home_on_another_disk):
     await project.start(undo_max_mb=1)
     file = project.put("big", os.urandom(300_000))
     asked = await project("delete_file", path="big")

@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import threading
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +12,7 @@ from bus_schema.base import AGENT_GRANTS, OWNER, Caller
 from services.machine.fs import ignores
 from services.machine.fs.states import with_content
 from services.machine.undo import history
-from services.machine.undo.checkpoints import attribution, tree
+from services.machine.undo.checkpoints import tree
 
 
 @pytest.fixture(autouse=True, params=["notified", "walked"])
@@ -137,12 +136,11 @@ async def test_the_owners_own_edits_are_not_attributed_to_a_command(project):
     assert {name: content for name, (_, content) in project.snapshot().items()} == {"a": b"2", "b": b"mine"}
 
 
-async def test_what_may_be_the_owners_edit_during_a_long_command_is_never_discarded_unasked(project, monkeypatch):
-    monkeypatch.setattr(attribution, "BRIEF_SEC", -1)
+async def test_what_may_be_the_owners_edit_where_the_system_cannot_say_is_never_discarded_unasked(project):
     mine, built, gone = project.put("mine", "1"), project.put("built", "1"), project.put("gone", "1")
-    await project.command(lambda: [gone.unlink(), built.write_text("")])
+    await project.command(lambda: [gone.unlink(), built.write_text("")], wrote=None)
     assert (await project.undo()).outcome == "ok", "nothing is lost by putting these back"
-    await project.command(lambda: [gone.unlink(), built.write_text("2"), mine.write_text("2"), project.put("new", "2")])
+    await project.command(lambda: [gone.unlink(), *(project.put(each, "2") for each in (built, mine, "new"))], None)
     after = project.snapshot()
     assert (asked := await project("undo_change")).outcome == "asks"
     assert "built, mine, new" in asked.reply.preview
@@ -151,14 +149,6 @@ async def test_what_may_be_the_owners_edit_during_a_long_command_is_never_discar
     assert project.snapshot() == after
     await project.undo(keep=("mine", "new"))
     assert [each.read_text() for each in (gone, built, mine, project.root / "new")] == ["1", "1", "2", "2"]
-
-
-@pytest.mark.parametrize(("written", "ended", "unsure"), [(129.5, 130, False), (110, 130, True), (130, 0, True)])
-def test_only_what_a_long_command_wrote_as_it_ended_is_surely_its_own(monkeypatch, written, ended, unsure):
-    monkeypatch.setattr(attribution, "BRIEF_SEC", 1)
-    run = attribution.Run(SimpleNamespace(began=100), None, "npm run format", ended)
-    step = SimpleNamespace(path="/src/a.js", after=SimpleNamespace(modified=written * 1e9))
-    assert attribution.is_unsure(run, step, 130.2) == unsure
 
 
 async def test_a_write_overtakes_the_first_checkpoint_and_is_not_attributed_to_the_command(project, monkeypatch):
@@ -222,7 +212,7 @@ async def test_a_tracked_file_is_kept_though_a_rule_names_it(project, version):
     assert [file.read_text() for file in files] == ["1", "1"] and not output.exists()
 
 
-async def test_what_is_covered_is_what_git_would_not_ignore(project):
+async def test_ignore_rules_are_read_as_git_does_and_ignored_files_are_kept_too(project):
     project.git("init")
     project.put(
         ".gitignore", "\ufeff*.log\r\n!keep.log\n/top\nout/\ndocs/**/*.tmp\nlib/*\n!lib/src\n[ab].o\nall/**\n!all/x\n"
@@ -236,7 +226,7 @@ async def test_what_is_covered_is_what_git_would_not_ignore(project):
     assert {name for name in files if not ignores.is_ignored(str(project.root), str(files[name]), False)} == wanted
     await project.command(lambda: [file.unlink() for file in files.values()])
     await project.undo()
-    assert {name for name, file in files.items() if file.exists()} == wanted
+    assert {name for name, file in files.items() if file.exists()} == set(files) - {"out/a", "x/out/b"}
 
 
 async def test_a_tool_used_during_a_command_keeps_its_own_change(project):
@@ -288,7 +278,8 @@ async def test_a_stopped_command_can_be_undone(project):
 
 async def test_a_root_that_is_too_large_says_so_until_it_is_not(project):
     small = project.put("small", "1")
-    project.put("big", os.urandom(600_000))
+    for number in range(6):
+        project.put(f"big/{number}", os.urandom(100_000))
     await project.start(undo_max_mb=1)
     assert "too large" in await why_not_undoable(project)
     assert "too large" in project.machine.toolbox.offer("").warnings[0]
@@ -296,10 +287,11 @@ async def test_a_root_that_is_too_large_says_so_until_it_is_not(project):
     await project.undo()
     assert small.read_text() == "1"
     project.put(".gitignore", "big")
-    assert await why_not_undoable(project) == "" and not project.machine.toolbox.offer("").warnings
+    assert await why_not_undoable(project) == ""
+    assert not any("commands there ask" in each for each in project.machine.toolbox.offer("").warnings)
 
 
-async def test_what_was_not_kept_is_named(project):
+async def test_what_was_not_kept_is_named(project, home_on_another_disk):
     big = project.put("big", os.urandom(600_000))
     await project.start(undo_max_mb=1)
     await project.command(big.unlink)

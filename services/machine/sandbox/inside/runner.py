@@ -4,7 +4,6 @@ Each byte on standard input brings a socket, for which a shim process is forked.
 adopts all its orphans. The end of its socket's input, which the daemon's death also is, ends the command.
 """
 
-import _thread
 import ctypes
 import marshal
 import os
@@ -26,7 +25,15 @@ LANDLOCK_CREATE, LANDLOCK_RESTRICT = 444, 446
 FILTER_MODE, NEW_LISTENER, WAIT_KILLABLE, CONTINUE = 1, 0x8, 0x20, 1
 NOTICE_RECEIVE, NOTICE_ANSWER, NOTICE_FLAGS, WAKE_ON_THIS_CORE = 0xC0502100, 0xC0182101, 0x40082104, 1
 WRITING, QUIET, QUIET_SEC = b"w", b"q", 0.02
+NOTICE = struct.Struct("QI4xi12x6Q")  # its number, the thread, the call and its arguments
+OPENAT2, OPENS_TO_WRITE, O_PATH, AT_FDCWD, PATH_MAX = 437, 0o1103, 0o10000000, -100, 4096
+LOG_STARTED, LOG_LOST, MAX_LOG_BYTES = b"+\0", b"?\0", 64 << 20
+NO_FILES = (b"/dev/null", b"/dev/tty", b"/dev/fd/%d" % FOLDER_FD)
+OWN_FILES = {b"/proc/self/": b"", b"/dev/fd/": b"fd/", b"/dev/stdout": b"fd/1", b"/dev/stderr": b"fd/2"}
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
+
+type Seccomp = tuple[int, bytes, dict[int, list[tuple[int, int, bytes]]]]
+"""What `linux.seccomp.gate_filter` returns."""
 
 libc = ctypes.CDLL(None)
 
@@ -52,40 +59,126 @@ def shut_out_abstract_sockets() -> None:
     os.close(rules)
 
 
-def install_gate(daemon: int, call: int, rules: bytes) -> None:
-    """Tells the daemon when the command stops changing files, and holds up its next change until the daemon agrees.
+class Gate:
+    """Holds up each call that begins a change to a file, and appends its path to the command's log (`fs.write_log`).
 
-    What appears in between is then known to be the owner's. Where the kernel refuses, the command is never quiet.
+    It also tells the daemon when the command stops changing files, and holds up its next change until the daemon
+    agrees. What appears in between is then known to be the owner's. Where the kernel refuses, it says nothing.
     """
-    program = ctypes.create_string_buffer(rules)
-    described = struct.pack("HP", len(rules) // 8, ctypes.addressof(program))
-    listener = libc.syscall(call, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, described)
-    if listener >= 0:
-        libc.ioctl(listener, ctypes.c_ulong(NOTICE_FLAGS), ctypes.c_ulong(WAKE_ON_THIS_CORE))
-        _thread.start_new_thread(answer_gate, (listener, daemon))
+
+    def __init__(self) -> None:
+        self._listener: int | None = None
+        self._paths: dict[int, list[tuple[int, int, bytes]]] = {}
+        self._roots: tuple[bytes, ...] = ()
+        self._log = self._daemon = -1
+        self._room = 0
+        self._quiet = False
+        self._callers: set[int] = set()
+
+    def begin(self, seccomp: Seccomp, roots: list[str], log: int, daemon: int = -1) -> None:
+        """The filter stays on this process, and so serves its later commands too."""
+        call, rules, self._paths = seccomp
+        if self._listener is None:
+            program = ctypes.create_string_buffer(rules)
+            described = struct.pack("HP", len(rules) // 8, ctypes.addressof(program))
+            self._listener = libc.syscall(call, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, described)
+            libc.ioctl(self._listener, ctypes.c_ulong(NOTICE_FLAGS), ctypes.c_ulong(WAKE_ON_THIS_CORE))
+        self._roots = tuple(os.fsencode(os.path.join(root, "")) for root in roots)
+        self._log, self._daemon, self._room, self._quiet = log, daemon, MAX_LOG_BYTES, False
+        self._callers.clear()
+        if self._listener >= 0:
+            os.write(log, LOG_STARTED)
+
+    def end(self) -> None:
+        for descriptor in (self._log, self._daemon):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self._log = self._daemon = -1
+
+    def select(self, descriptors: list[int], seconds: float | None = None) -> list[int]:
+        """Works like `select.select`, and answers the command's calls meanwhile. It may return early, with nothing."""
+        listener = self._listener
+        if listener is None or listener < 0:
+            return select.select(descriptors, [], [], seconds)[0]
+        may_fall_quiet = self._daemon >= 0 and not self._quiet and seconds is None
+        ready = select.select([listener, *descriptors], [], [], QUIET_SEC if may_fall_quiet else seconds)[0]
+        if listener in ready:
+            ready.remove(listener)
+            self._answer(listener)
+        elif may_fall_quiet and not ready:
+            self._callers = {each for each in self._callers if process_status(each)[0] in (b"R", b"D")}  # in a call?
+            self._quiet = not self._callers and self._tell(QUIET)
+        return ready
+
+    def _tell(self, word: bytes) -> bool:
+        try:
+            os.write(self._daemon, word)
+            return word == QUIET or bool(os.read(self._daemon, 1))
+        except OSError:
+            return False
+
+    def _answer(self, listener: int) -> None:
+        notice = ctypes.create_string_buffer(NOTICE.size)
+        if libc.ioctl(listener, ctypes.c_ulong(NOTICE_RECEIVE), notice):
+            return
+        number, thread, call, *arguments = NOTICE.unpack(notice)
+        if self._quiet and not self._tell(WRITING):
+            return
+        self._quiet = False
+        if self._daemon >= 0:
+            self._callers.add(thread)
+        if self._room > 0:
+            try:
+                records = self._records(thread, call, arguments)
+            except OSError, OverflowError, struct.error:  # Its memory can't be read.
+                records = LOG_LOST
+            self._room -= len(records)
+            if records:
+                os.write(self._log, records if self._room > 0 else LOG_LOST)
+        libc.ioctl(listener, ctypes.c_ulong(NOTICE_ANSWER), struct.pack("QqiI", number, 0, 0, CONTINUE))
+
+    def _records(self, thread: int, call: int, arguments: list[int]) -> bytes:
+        records = b""
+        memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
+        try:
+            if call == OPENAT2 and not struct.unpack("Q", os.pread(memory, 8, arguments[2]))[0] & OPENS_TO_WRITE:
+                return b""
+            for folder_at, path_at, kind in self._paths[call]:
+                typed = os.pread(memory, PATH_MAX, arguments[path_at]).partition(b"\0")[0]
+                if typed not in NO_FILES:
+                    folder = ctypes.c_int(arguments[folder_at]).value if folder_at >= 0 else AT_FDCWD
+                    path = resolve(thread, folder, typed, follow=kind in (b"w", b"f"))
+                    if path.startswith(self._roots):
+                        records += (b"n" if kind == b"f" else kind) + path + b"\0"
+        finally:
+            os.close(memory)
+        return records
 
 
-def answer_gate(listener: int, daemon: int) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    receive, answer = ctypes.c_ulong(NOTICE_RECEIVE), ctypes.c_ulong(NOTICE_ANSWER)
-    quiet = False
-    callers: set[int] = set()
-    while True:
-        notice = ctypes.create_string_buffer(80)
-        if not select.select([listener], [], [], None if quiet else QUIET_SEC)[0]:
-            callers = {thread for thread in callers if process_status(thread)[0] in (b"R", b"D")}  # may be in a call
-            quiet = not callers
-            if quiet:
-                os.write(daemon, QUIET)
-        elif libc.ioctl(listener, receive, notice) == 0:
-            if quiet:
-                os.write(daemon, WRITING)
-                if not os.read(daemon, 1):
-                    return
-            number, thread = struct.unpack_from("QI", notice)
-            quiet = False
-            callers.add(thread)
-            libc.ioctl(listener, answer, ctypes.create_string_buffer(struct.pack("QqiI", number, 0, 0, CONTINUE)))
+def resolve(thread: int, folder: int, typed: bytes, follow: bool) -> bytes:
+    """Returns the real path that another process means, or nothing if its call is about to fail."""
+    own = b"/proc/%d/" % thread
+    for alias, meant in OWN_FILES.items():
+        if typed.startswith(alias):
+            typed = own + meant + typed[len(alias) :]
+    start = own + (b"cwd" if folder == AT_FDCWD else b"fd/%d" % folder)
+    parent, slash, name = typed.rstrip(b"/").rpartition(b"/")
+    try:
+        if slash:
+            opened = os.open(parent + slash if typed.startswith(b"/") else start + slash + parent, O_PATH)
+            try:
+                path = os.readlink(b"/proc/self/fd/%d" % opened)
+            finally:
+                os.close(opened)
+        else:
+            path = os.readlink(start)
+        path = path.rstrip(b"/") + b"/" + name
+        return os.path.realpath(path) if name in (b"", b".", b"..") or (follow and os.path.islink(path)) else path
+    except OSError:
+        return b""
+
+
+gate = Gate()
 
 
 def process_status(pid: int | str) -> tuple[bytes, int]:
@@ -141,16 +234,17 @@ class ProcessTree:
         self.ended: dict[int, int] = {}
 
     def wait(self, daemon: int) -> None:
-        while self.pid not in self.ended and daemon not in select.select([daemon, self.woken], [], [])[0]:
-            os.read(self.woken, 4096)
-            reap(self.ended)
+        while self.pid not in self.ended and daemon not in (ready := gate.select([daemon, self.woken])):
+            if ready:
+                os.read(self.woken, 4096)
+                reap(self.ended)
 
     def is_gone(self, seconds: float) -> bool:
         give_up = time.monotonic() + seconds
         while reap(self.ended) or send_signal([-self.pid], 0):
             if time.monotonic() > give_up:
                 return False
-            if select.select([self.woken], [], [], 0.02)[0]:
+            if gate.select([self.woken], 0.02):
                 os.read(self.woken, 4096)
         return True
 
@@ -168,9 +262,10 @@ class ProcessTree:
 
 
 def run(request: bytes, streams: list[int], daemon: socket.socket, woken: int) -> bytes:
-    argv, folder, environment, gate = marshal.loads(request)
-    if gate:
-        install_gate(streams.pop(), *gate)
+    argv, folder, environment, gated = marshal.loads(request)
+    if gated:
+        gate.begin(*gated, *streams[3:])
+        del streams[3:]
     reader, writer = os.pipe()
     os.set_blocking(reader, False)
     copies = [(os.POSIX_SPAWN_DUP2, *each) for each in zip([*streams, writer], (0, 1, 2, FOLDER_FD), strict=True)]
@@ -199,14 +294,16 @@ def run(request: bytes, streams: list[int], daemon: socket.socket, woken: int) -
 def serve_shim(daemon: socket.socket) -> None:
     woken = adopt_orphans()
     while True:
-        header, streams, _, _ = socket.recv_fds(daemon, LENGTH.size, 4)
+        header, streams, _, _ = socket.recv_fds(daemon, LENGTH.size, 5)
         if not header:
             return
         for stream in streams:
             os.set_inheritable(stream, False)
         with daemon.makefile("rb") as rest:  # Unlike MSG_WAITALL, this reads on after a signal.
             request = rest.read(LENGTH.unpack(header)[0])
-        daemon.sendall(run(request, streams, daemon, woken))
+        status = run(request, streams, daemon, woken)
+        gate.end()
+        daemon.sendall(status)
 
 
 def main() -> None:

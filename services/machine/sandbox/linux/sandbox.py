@@ -85,6 +85,8 @@ class Sandbox:
             index.writers[launch] = True
         if not self._rechecking:
             self._rechecking = asyncio.create_task(self._close_on_failure(self._recheck_while_running()))
+        if self._written:
+            launch.gate = WriteGate(gate_filter(), list(self._layout.writable))
         try:
             if launch.long_running and self._written and all(index.is_watched for index in self._written):
                 return await self._run_behind_gate(launch)
@@ -104,7 +106,7 @@ class Sandbox:
         """Each file that it writes costs a little more, and what the owner makes meanwhile is known to be theirs."""
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        launch.gate = WriteGate(theirs.fileno(), gate_filter())
+        launch.gate = WriteGate(gate_filter(), list(self._layout.writable), theirs.fileno())
         following = asyncio.create_task(self._close_on_failure(self._follow_gate(ours, launch)))
         with ours, theirs:
             try:

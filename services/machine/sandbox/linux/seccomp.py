@@ -3,18 +3,44 @@
 import errno
 import platform
 import struct
+from functools import cache
+
+from services.machine.sandbox.inside.runner import OPENS_TO_WRITE, Seccomp
 
 # Each processor has its audit number, then socket, socketpair, clone, unshare, the kernel's keyring with userfaultfd.
 CALLS = {
     "x86_64": (0xC000003E, 41, 53, 56, 272, (248, 249, 250, 323)),
     "aarch64": (0xC00000B7, 198, 199, 220, 97, (217, 218, 219, 282)),
 }
-# Each processor has seccomp, the calls that make a name, and those that open a file with the place of their flags.
+SECCOMP = {"x86_64": 317, "aarch64": 277}
+# Each call that begins a change to a file has its numbers on x86_64 and aarch64, and the paths that it names. Each has
+# the places of its folder's descriptor and of its text, and its kind in `fs.write_log`. "f" is "n" with links followed.
 WRITING_CALLS = {
-    "x86_64": (317, (82, 83, 85, 86, 88, 133, 258, 259, 264, 265, 266, 316, 437), {2: 1, 257: 2}),
-    "aarch64": (277, (33, 34, 36, 37, 38, 276, 437), {56: 2}),
+    "open": (2, None, [(-1, 0, b"w")]),
+    "openat": (257, 56, [(0, 1, b"w")]),
+    "openat2": (437, 437, [(0, 1, b"w")]),
+    "creat": (85, None, [(-1, 0, b"w")]),
+    "truncate": (76, 45, [(-1, 0, b"f")]),
+    "rename": (82, None, [(-1, 0, b"m"), (-1, 1, b"m")]),
+    "renameat": (264, 38, [(0, 1, b"m"), (2, 3, b"m")]),
+    "renameat2": (316, 276, [(0, 1, b"m"), (2, 3, b"m")]),
+    "link": (86, None, [(-1, 1, b"n")]),
+    "linkat": (265, 37, [(2, 3, b"n")]),
+    "symlink": (88, None, [(-1, 1, b"n")]),
+    "symlinkat": (266, 36, [(1, 2, b"n")]),
+    "mkdir": (83, None, [(-1, 0, b"n")]),
+    "mkdirat": (258, 34, [(0, 1, b"n")]),
+    "mknod": (133, None, [(-1, 0, b"n")]),
+    "mknodat": (259, 33, [(0, 1, b"n")]),
+    "unlink": (87, None, [(-1, 0, b"n")]),
+    "unlinkat": (263, 35, [(0, 1, b"n")]),
+    "rmdir": (84, None, [(-1, 0, b"n")]),
+    "chmod": (90, None, [(-1, 0, b"f")]),
+    "fchmodat": (268, 53, [(0, 1, b"f")]),
+    "fchmodat2": (452, 452, [(0, 1, b"f")]),
 }
-OPENS_TO_WRITE, NEW_LISTENER, NOTIFY = 0o1103, 0x8, 0x7FC00000
+OPEN_FLAGS = {"open": 1, "openat": 2}  # These count only if the flags, in this place, say so.
+NEW_LISTENER, NOTIFY = 0x8, 0x7FC00000
 IO_URING_SETUP, CLONE3, OTHER_ABI = 425, 435, 0x40000000
 AF_UNIX, AF_VSOCK, SOCK_DGRAM, SOCK_RAW, CLONE_NEWUSER = 1, 40, 2, 3, 0x10000000
 LOAD, AND, IF_EQUAL, IF_SET, RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
@@ -42,16 +68,21 @@ def system_call_filter(unix_sockets: bool) -> bytes:
     return _program(code)
 
 
-def gate_filter() -> tuple[int, bytes]:
-    """Returns the number of the seccomp call, and a filter that holds up every call that begins a change to a file."""
-    seccomp, naming, opening = WRITING_CALLS[platform.machine()]
-    code = [(LOAD, 0, 0, NUMBER)]
-    for number in naming:
-        code += [(IF_EQUAL, 0, 1, number), (RETURN, 0, 0, NOTIFY)]
-    for number, flags in opening.items():
-        code += _refuse(number, FIRST_ARGUMENT + 8 * flags, IF_SET, OPENS_TO_WRITE, answer=NOTIFY)
+@cache
+def gate_filter() -> Seccomp:
+    """Returns the number of the seccomp call, a filter that holds up the writing calls, and the paths of each."""
+    seccomp = SECCOMP[platform.machine()]
+    code: list[Instruction] = []
+    paths_by_number = {}
+    for name, (on_x86, on_arm, paths) in WRITING_CALLS.items():
+        if number := on_x86 if platform.machine() == "x86_64" else on_arm:
+            paths_by_number[number] = paths
+            if name in OPEN_FLAGS:
+                code += _refuse(number, FIRST_ARGUMENT + 8 * OPEN_FLAGS[name], IF_SET, OPENS_TO_WRITE, answer=NOTIFY)
+            else:
+                code += [(LOAD, 0, 0, NUMBER), (IF_EQUAL, 0, 1, number), (RETURN, 0, 0, NOTIFY)]
     code += _refuse(seccomp, SECOND_ARGUMENT, IF_SET, NEW_LISTENER)  # A command must not answer for itself.
-    return seccomp, _program(code)
+    return seccomp, _program(code), paths_by_number
 
 
 def _program(code: list[Instruction]) -> bytes:

@@ -10,5 +10,4 @@ START_WAIT_SEC = 0.3
 async def install(machine: Machine) -> None:
     checkpoints = machine.checkpoints
     machine.settings.on_change(lambda: machine.tasks.spawn(checkpoints.follow_settings()))
-    machine.tasks.supervise(checkpoints.keep_tidy())
     await asyncio.wait([machine.tasks.spawn(checkpoints.follow_settings())], timeout=START_WAIT_SEC)

@@ -41,6 +41,7 @@ class Commands:
         machine.settings.on_change(self._find_roots)
         machine.cleanup.callback(self._pool.close)
         machine.tasks.supervise(self._clean_up())
+        machine.tasks.supervise(machine.checkpoints.keep_tidy())
 
     async def why_no_sandbox(self) -> str:
         """Returns "" where a sandbox is in force."""
@@ -58,7 +59,8 @@ class Commands:
         try:
             stdin = job.input.reader if job.input else None
             launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables, command.takes_input)
-            async with self._machine.checkpoints.around(call, command.path_rules) as run:
+            async with self._machine.checkpoints.around(call, command.path_rules, command.only_reads) as run:
+                launch.writes = run.writes
                 running = self._pool.run(await self._spec(command, call) if command.confined else None, launch)
                 status = await job.wait_for(launch, running, command.timeout_sec)
             result = job.result(launch, status)

@@ -8,14 +8,14 @@ from enum import IntEnum
 from services.machine.fs import ignores
 from services.machine.fs.paths import ancestors
 
-CACHES = frozenset("__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis .coverage .DS_Store".split())
+CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage", ".DS_Store"}
 """These are left out even where git would not ignore them."""
-REBUILT = frozenset(
-    """node_modules bower_components .pnpm-store .venv venv .tox .nox .eggs __pypackages__ Pods .dart_tool .stack-work
-    dist build target out obj .build _build .gradle DerivedData dist-newstyle zig-out .zig-cache CMakeFiles
-    .next .nuxt .svelte-kit .angular .docusaurus .turbo .parcel-cache .vite .cache htmlcov coverage .nyc_output
-    """.split()
-)
+REBUILT = {
+    *("node_modules", "bower_components", ".pnpm-store", ".venv", "venv", ".tox", ".nox", ".eggs", "Pods"),
+    *("dist", "build", "target", "out", "obj", ".build", "_build", ".gradle", "DerivedData", "CMakeFiles"),
+    *("dist-newstyle", ".stack-work", ".dart_tool", "zig-out", ".zig-cache", "htmlcov", "coverage"),
+    *(".next", ".nuxt", ".svelte-kit", ".angular", ".turbo", ".parcel-cache", ".vite", ".cache", ".nyc_output"),
+}
 MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 """A folder that holds one of these is a cache or a virtual environment, whatever its name."""
 _TEMPORARY = re.compile(r"\.hawser-[0-9a-f]{12}\.tmp")

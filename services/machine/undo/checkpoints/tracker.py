@@ -90,7 +90,6 @@ class Checkpoints:
             yield run
         finally:
             run.ended = time.time()
-            run.writes.close()
             if self._is_current():
                 self._runs = [each for each in self._runs if not each.ended]
                 self._write_running()
@@ -225,7 +224,9 @@ class Checkpoints:
             for (run, unsure), its_steps in by_author.items():
                 if run:
                     title = _title(run.change)
-                    store.add(msgspec.structs.replace(run.change, title=title, overlaps=shared, unsure=unsure), its_steps)
+                    store.add(
+                        msgspec.structs.replace(run.change, title=title, overlaps=shared, unsure=unsure), its_steps
+                    )
                     run.steps += its_steps
                 else:
                     store.add(outside, its_steps)
