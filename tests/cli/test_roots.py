@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 
 import pytest
 
@@ -37,7 +38,10 @@ def test_a_root_is_added_and_removed_although_a_flag_gave_the_first(bridge):
         ("remove", bridge.user, "not a root"),
     ):
         assert why in bridge.cli("roots", action, folder, check=False).stderr
+    job = re.search(r"job_\w+", bridge.call("local_shell", command="touch began; sleep 600", background=True))[0]
+    wait_until((bridge.root / "began").exists)
     bridge.cli("roots", "remove", bridge.second)
+    wait_until(lambda: "out of the roots" in bridge.call("get_job", id=job))
     assert not reaches(bridge)
     assert "the only root" in bridge.cli("roots", "remove", ".", check=False).stderr
     assert [each["detail"].split()[1] for each in bridge.records(kind="settings")] == ["add", "remove"]

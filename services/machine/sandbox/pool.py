@@ -13,6 +13,7 @@ from pathlib import Path
 from services.lib.runtime.tasks import Tasks
 from services.lib.tools import Failed, NotStarted
 from services.machine.fs.path_rules import PathRules
+from services.machine.fs.paths import overlap
 from services.machine.sandbox import platforms as platforms
 from services.machine.sandbox.launch import Executor, ExitStatus, Launch
 from services.machine.sandbox.layout import SandboxSpec, plan_layout
@@ -70,6 +71,14 @@ class SandboxPool:
         for entry in [each for each in self._retired if not each.running]:
             self._retired.remove(entry)
             entry.executor.close()
+
+    def stop_reaching(self, folder: str) -> None:
+        """Ends the commands that could still reach a folder that is no longer a root."""
+        for entry in self._all:
+            if entry.spec and any(overlap(root, folder) for root in entry.spec.path_rules.roots):
+                for launch in entry.running:
+                    launch.notes.append(f"it was ended, since the owner took {folder} out of the roots. Start it again")
+                    launch.stop.set()
 
     def close(self) -> None:
         for entry in self._all:

@@ -10,7 +10,7 @@ from services.lib.tools import Call, Invalid, NotStarted
 from services.lib.tools.call import digest
 from services.machine.fs import guarded
 from services.machine.fs.path_rules import PathRules
-from services.machine.fs.paths import real_path
+from services.machine.fs.paths import is_among, real_path
 from services.machine.sandbox.launch import Command, Launch
 from services.machine.sandbox.layout import SandboxSpec
 from services.machine.sandbox.pool import SandboxPool, probe
@@ -99,7 +99,11 @@ class Commands:
 
     def _find_roots(self) -> None:
         roots = self._machine.settings.now.files.roots
+        before = self.every_root
         self.every_root = tuple(real_path(os.path.abspath(os.path.expanduser(root))) for root in roots)
+        for root in before:
+            if not is_among(root, self.every_root):
+                self._pool.stop_reaching(root)
 
     async def _spec(self, command: Command, call: Call) -> SandboxSpec:
         shell = self._machine.settings.now.shell
