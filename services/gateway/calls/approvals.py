@@ -106,7 +106,7 @@ class Approvals:
             step.tell(call, Progress(0, message=_waiting_text(approval)))
             step.publish(ApprovalsChanged())
             _record(step, approval, "asked", need.reason)
-            if await delivery.settle(ApprovalList()):
+            if await delivery.settle(ApprovalList()):  # Only the replica that commits may announce it.
                 self._bus.spawn(announce_request(approval, self._settings.now.approvals))
         return ""
 

@@ -48,7 +48,7 @@ class Client(msgspec.Struct):
 async def call_tool(gateway: Gateway, key: Key, name: str, args: dict[str, Any], client: Client) -> Reply:
     async def send() -> Reply:
         route = gateway.router.route(key, name, args)
-        if unwrap := gateway.unwrappers.get(name):
+        if unwrap := gateway.unwrappers.get(name):  # The tool only passes a call on to an MCP server.
             route = unwrap(gateway, key, route)
         if client.origin.via and route.spec.waits:
             route = Route(route.target, route.spec, shorten_wait(route.args))

@@ -76,7 +76,7 @@ class CallRunner:
         envelope = call.envelope
         changes = not self._machine.toolbox.is_repeatable(envelope.body)
         earlier = self._journal.find(call.id) if changes or again else None
-        if earlier is not None:
+        if earlier is not None:  # It is empty for a call that began and never ended.
             return earlier or encode(INTERRUPTED)
         known_since = max(self._journal.complete_since - self.clock_lead, self.journal_since)
         if changes and again and envelope.sent < known_since:
