@@ -121,6 +121,14 @@ async def test_a_random_day_goes_back_and_forth(project, seed):
     assert (await both_ways(project, before, key="one", size=chance.choice([40, 1 << 20]))).notes == []
 
 
+async def test_a_link_moves_into_a_folder_that_takes_its_name(project):
+    (project.root / "a").symlink_to("nowhere")
+    before = files_in(project.root)
+    await project.ok("move_path", src="a", dst="b")
+    await project.ok("move_path", src="b", dst="a/a")
+    await both_ways(project, before, key="one")
+
+
 async def test_what_others_changed_between_and_since_is_left_out(project):
     def save(old, new):
         file.write_text(file.read_text().replace(old, new))
@@ -255,3 +263,11 @@ async def test_a_bad_request_is_explained(project, request_, words):
     await part.install(project.machine)
     await project.ok("write_file", path="f", content="1")
     assert words in await project.send(request_, OWNER)
+
+
+async def test_a_large_deleted_folder_is_listed_file_by_file(project):
+    for number in range(1100):
+        project.put(f"big/{number % 10}/{number}", f"{number}\n")
+    before = files_in(project.root)
+    deleted = await project.ok("delete_file", path="big", recursive=True)
+    assert len((await both_ways(project, before, call=deleted.call)).files) == 1100

@@ -63,7 +63,10 @@ def test_git_takes_back_one_agents_work_and_leaves_the_owners(bridge):
 
 def test_a_result_and_its_record_name_the_files(bridge):
     result = bridge.call("local_shell", command="mkdir made; touch made/{1..3} {a..f}.txt; echo >> setup.cfg")
-    assert result == "[exit 0; changed a.txt (new), b.txt (new), c.txt (new), d.txt (new), e.txt (new) and 3 more]"
+    assert (
+        result == "[exit 0; changed made (new, with 3 inside), "
+        "a.txt (new), b.txt (new), c.txt (new), d.txt (new) and 3 more]"
+    )
     data = bridge.records(kind="result")[-1]["data"]
     assert data["undo"] and data["paths"][-3:] == ["made/2", "made/3", "setup.cfg"]
     result = bridge.call("local_shell", command="mv a.txt z.txt; mkdir more; touch more/{1..3}")

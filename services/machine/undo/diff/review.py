@@ -13,6 +13,7 @@ from bus_schema.diff import DiffFiles, DiffPage, FileChange, ListDiff, ReadDiff,
 from services.lib.runtime.text import one_line
 from services.lib.tools import Invalid, NotFound
 from services.lib.tools.call import digest
+from services.machine.fs.ignores import is_in_git
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_among
 from services.machine.fs.states import Step
@@ -20,7 +21,6 @@ from services.machine.fs.text import CONTINUING
 from services.machine.undo.diff.contents import NotKept, StoreReader
 from services.machine.undo.diff.net_change import is_same, net_change
 from services.machine.undo.diff.patch import Section, as_readable, count_lines, split_by_kind, write_section
-from services.machine.undo.diff.summary import is_git_data
 from services.machine.undo.diff.tracing import FileHistory, Tracer
 from services.machine.undo.store import Change, Store
 
@@ -30,6 +30,8 @@ PAGE_SEC = 1
 """A page ends early once it has taken this long."""
 NOT_KEPT = "is left out, since its content was not kept"
 WITHHELD = "is left out, since this machine's rules let nobody on the bridge read it"
+CHANGES_GIT = "Git's own data changed too (commits, branches or the index), which no diff shows."
+FOLDER_GONE = "The files of a large deleted folder are not listed, since it was put back or is no longer kept."
 UNSURE = "may also hold what somebody else saved while the command ran"
 
 
@@ -54,7 +56,8 @@ class Review:
         self.is_withheld: Callable[[str], bool] = lambda path: False
         chosen = reader.ask(lambda store: _choose(store, selection))
         self._calls = list(dict.fromkeys(change.call for change in chosen))
-        histories, self._changes_git = self._trace(chosen)
+        self._notes: set[str] = set()
+        histories = self._trace(chosen)
         wanted = {entry_path(absolute(typed, next(iter(path_rules.roots), os.sep))) for typed in selection.paths}
         self._files = [each for each in histories if not wanted or any(is_among(path, wanted) for path in _ends(each))]
         self._base = _base([*_ends(each) for each in self._files], path_rules)
@@ -65,8 +68,7 @@ class Review:
             self._part.data.close()
             self._part = None
 
-    def _trace(self, chosen: list[Change]) -> tuple[list[FileHistory], bool]:
-        """Also says whether a repository's own data changed."""
+    def _trace(self, chosen: list[Change]) -> list[FileHistory]:
         numbers = {change.seq for change in chosen}
         first = min(numbers)
         changes = chosen
@@ -74,19 +76,28 @@ class Review:
         if self._to_present or any(step.source or step.tail for change in chosen for step in self._steps(change)):
             changes = self._reader.ask(lambda store: [each for each in store.changes() if each.seq >= first])
         tracer = Tracer(self._reader, self._to_present)
-        changes_git = False
         for change in changes:
-            for step in reversed(self._steps(change)):
-                if is_git_data(step.raw_path) and (not step.raw_source or is_git_data(step.raw_source)):
-                    changes_git |= change.seq in numbers
-                else:
-                    tracer.step_back(step, change.seq in numbers, bool(change.unsure))
-        histories = tracer.histories()
-        plain = [each for each in histories if not any(is_git_data(os.fsencode(path)) for path in _ends(each))]
-        return plain, changes_git or len(plain) < len(histories)
+            is_chosen = change.seq in numbers
+            for step in reversed(self._expanded(change, is_chosen)):
+                if is_chosen and (is_in_git(step.path) or is_in_git(step.source)):
+                    self._notes.add(CHANGES_GIT)
+                if step.source or not is_in_git(step.path):
+                    tracer.step_back(step, is_chosen, bool(change.unsure))
+        return [history for history in tracer.histories() if not any(map(is_in_git, _ends(history)))]
 
     def _steps(self, change: Change) -> list[Step]:
         return self._reader.ask(lambda store: store.steps(change))
+
+    def _expanded(self, change: Change, is_chosen: bool) -> list[Step]:
+        """A large folder that was deleted is one step, and only the store's copy of it names its files."""
+        steps = self._steps(change)
+        ends = (end for step in steps if step.source for end in (step.source, step.path))
+        gone = self._reader.ask(
+            lambda store: any(store.held.contains(end) and not os.path.lexists(end) for end in ends)
+        )
+        if gone and is_chosen:
+            self._notes.add(FOLDER_GONE)
+        return self._reader.ask(lambda store: store.expand(steps))
 
     def list_files(self, request: ListDiff) -> DiffFiles:
         self._require_file(request.start)
@@ -98,8 +109,7 @@ class Review:
                 break
         if not request.start:
             page.calls = self._calls
-            if self._changes_git:
-                page.notes.append("Git's own data changed too (commits, branches or the index), which no diff shows.")
+            page.notes = sorted(self._notes)
         return page
 
     def _describe(self, history: FileHistory) -> FileChange:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from services.machine.fs.states import State, Step, Tail, state_at, walk_states
 from services.machine.undo.diff.contents import Blob, NotKept, StoreReader, Version
@@ -131,8 +132,13 @@ class Tracer:
 
 
 def _by_path(histories: list[FileHistory]) -> list[FileHistory]:
-    """A rename to or from a name that another file also had becomes a deletion and a creation, which git can order."""
+    """A rename to or from a name that another file or a folder also had becomes a deletion and a creation.
+
+    Only those does git apply in the right order.
+    """
     uses = Counter(path for history in histories for path in {history.old_path, history.new_path})
+    folders = {os.path.dirname(path) for path in uses}
+    uses.update({str(above) for folder in folders for above in (Path(folder), *Path(folder).parents)})
     parts: defaultdict[str, list[FileHistory]] = defaultdict(list)
     for history in histories:
         old_path, new_path = history.old_path, history.new_path
