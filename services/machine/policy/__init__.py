@@ -32,9 +32,10 @@ def describe_rules(settings: Shell, *, sandboxed: bool) -> str:
     risky = "ask the owner" if settings.mode in ("auto", "ask") else "are refused"
     unchecked = settings.mode == "blocklist" or (settings.mode == "auto" and sandboxed)
     others = "run" if unchecked else f"{risky}, unless a rule allows them"
+    spared = "ignored build folders" + (" and your own work" if settings.mode == "auto" and sandboxed else "")
     text = (
         f"Commands ({settings.mode} mode): those that act on the whole system (sudo) or need a terminal (vim) are "
-        f"refused. Those that delete (but for ignored build folders) or hide what they run (curl | sh) {risky}. "
+        f"refused. Those that delete (but for {spared}) or hide what they run (curl | sh) {risky}. "
         f"All others {others}."
     )
     lists = {

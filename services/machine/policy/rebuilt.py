@@ -2,22 +2,18 @@
 
 import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 from services.machine.policy.errors import NeedsProcess
+from services.machine.policy.git_query import query_git
 from services.machine.policy.options import split
 from services.machine.policy.programs import is_listed
 from services.machine.policy.trace import Step, Trace
 
 MAX_FOLDERS = 32
-GIT_SEC = 5
 
 _RELATIVE = re.compile(r"[\w.@][\w.@ /-]*")
 _FORCE = re.compile(r"-[a-z]*f[a-z]*|--force|-ea|-erroraction", re.IGNORECASE)
-# The whole of PATH may hold a folder that an agent can write to.
-_SYSTEM_PATH = None if os.name == "nt" else f"/opt/homebrew/bin:/usr/local/bin:{os.defpath}:/run/current-system/sw/bin"
 
 
 def exempt_rebuilt(trace: Trace, cwd: Path) -> None:
@@ -78,22 +74,9 @@ def _is_rebuilt(path: Path, as_it_is: bool) -> bool:
         return False
     folder = next(each for each in path.parents if each.is_dir())
     name = path.relative_to(folder).as_posix()
-    if _git(folder, "ls-files", "--cached", "--others", "--exclude-standard", "--", f":(literal,icase){name}") != b"":
+    if (
+        query_git(folder, "ls-files", "--cached", "--others", "--exclude-standard", "--", f":(literal,icase){name}")
+        != b""
+    ):
         return False
-    return as_it_is or bool(_git(folder, "check-ignore", "--no-index", "--", f"{name}/"))
-
-
-def _git(folder: Path, *arguments: str) -> bytes | None:
-    """Returns None on failure. The project's config can name a file monitor, a pager or a transport, but none runs."""
-    git = shutil.which("git", path=_SYSTEM_PATH)
-    if not git:
-        return None
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    variables |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
-    command = [git, "--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null", *arguments]
-    try:
-        return subprocess.check_output(
-            command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=GIT_SEC
-        )
-    except OSError, subprocess.SubprocessError:
-        return None
+    return as_it_is or bool(query_git(folder, "check-ignore", "--no-index", "--", f"{name}/"))

@@ -17,6 +17,7 @@ from services.machine.tools.context import Machine
 from services.machine.tools.shell.commands import Commands, check_argument, start_folder
 from services.machine.tools.shell.folders import Folders
 from services.machine.tools.shell.jobs import NoFolder
+from services.machine.tools.shell.own_work import discards_only_own_work
 from services.machine.tools.shell.shells import invocation
 
 TIMEOUT_SEC = 600
@@ -83,8 +84,11 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
         _check_may_leave_sandbox(machine, path_rules)
     may_destroy = path_rules.may_write and verdict.ssh_argv is None
     why_not_undoable = await machine.checkpoints.why_not_undoable(path_rules) if may_destroy else ""
+    asks = verdict.verdict == "ask"
+    if asks and confined and kind == "bash" and settings.mode == "auto":
+        asks = not await discards_only_own_work(machine, call.caller, args.command, folder)
     reasons = {
-        verdict.reason: verdict.verdict == "ask",
+        verdict.reason: asks,
         "It runs outside the sandbox, with all that you can reach.": leaves_sandbox,
         "It may use the network. Its files stay confined.": online,
         f"{why_not_undoable}.": bool(why_not_undoable),
