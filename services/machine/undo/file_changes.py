@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -164,7 +164,7 @@ class Changer:
         if self.call.stop_reason:  # To prepare a large change takes long.
             raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
         self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.path_rules, write)
-        if self._is_scratch(steps):
+        if self.is_scratch(states.paths_of(steps)):
             for change in list(self.history.store.changes(self.call.id)):
                 self.history.store.remove(change.seq)
             self.history.store.commit()
@@ -172,7 +172,7 @@ class Changer:
             self.last_read.forget(self.call.caller.key, states.paths_of(steps))
 
     def reply(self, message: str, real: str, diff: str, steps: list[Step]) -> Changed:
-        if self._is_scratch(steps):
+        if self.is_scratch(states.paths_of(steps)):
             return Changed(message, self.path_rules.show(real), diff, undoable=False)
         whole = all(step.before.is_restorable for step in steps if step.before)
         message += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
@@ -217,10 +217,10 @@ class Changer:
         message = f"Appended to {shown} ({size_text(tail.start + len(tail.data))})."
         return self.reply(message, real, self._diff_for_audit(real, preview), steps)
 
-    def _is_scratch(self, steps: list[Step]) -> bool:
+    def is_scratch(self, paths: Iterable[str]) -> bool:
         """Commands change the key's own /tmp unrecorded, so a record of it would only stand in an undo's way."""
         view = self.path_rules
-        return isinstance(view, View) and all(map(view.is_in_own_tmp, states.paths_of(steps)))
+        return isinstance(view, View) and all(map(view.is_in_own_tmp, paths))
 
     def _require_root(self, new_folder: str) -> None:
         """A root that was renamed or unmounted must not come back empty."""

@@ -99,8 +99,8 @@ def move(changer: Changer, src: str, typed: str, overwrite: bool) -> Changed:
 
 
 def _move_steps(changer: Changer, source: str, real: str, top: State) -> list[Step]:
-    """Between disks the files go through the undo store."""
-    if _is_one_disk(source, real):
+    """Between disks the files go through the undo store. The key's own /tmp counts as one, since nothing keeps it."""
+    if _is_one_disk(source, real) and changer.is_scratch([source]) == changer.is_scratch([real]):
         return [Step.move(source, real)]
     leaving = changer.history.save([Step.at(path, state, None) for path, state in walk_states(source, top)])
     if not all(step.before and step.before.is_restorable for step in leaving):

@@ -48,6 +48,14 @@ def test_g18_file_tools_see_the_keys_own_tmp(bridge, call):
     assert call("delete_file", path="/tmp", recursive=True).failed
 
 
+def test_g18_a_file_that_was_moved_to_tmp_and_deleted_there_comes_back(bridge, call):
+    (notes := bridge.root / "notes.txt").write_text("the owner's")
+    assert not call("move_path", src="notes.txt", dst="/tmp/notes.txt").failed
+    assert not call("delete_file", path="/tmp/notes.txt").failed
+    assert not call("undo_change").failed
+    assert notes.read_text() == "the owner's"
+
+
 def test_g18_opens_neither_the_machines_tmp_nor_another_keys(bridge, call):
     bridge.call("write_file", path="/tmp/theirs", content="private")
     (theirs,) = bridge.home.glob("shell/private/*/tmp/theirs")

@@ -191,6 +191,8 @@ async def test_g17_git_discards_only_the_keys_own_edits_unasked(work):
         """,
     )
     work.by_owner("git restore b.py")
+    await work.project.ok("write_file", path=".gitignore", content="notes.txt\n", append=True)
+    await work.check(runs="git clean -fd", asks="git checkout . && git clean -fd")
     await work.by_key("git add a.py mine.txt")
     await work.check(runs="git reset --hard\n git restore -SW .\n git rm -f mine.txt", asks="git reset --hard ahead")
 
