@@ -3,6 +3,9 @@
 from bus_schema.base import Event, Record, RepeatableRequest, Reply, Request
 from bus_schema.calls import Text
 
+ALWAYS = "always:"
+"""In a call's `approved`, this goes before the digest of an answer that is to be saved."""
+
 
 class Approval(Record):
     id: str
@@ -16,6 +19,7 @@ class Approval(Record):
     kind: str
     asked: float
     expires: float
+    lasting: str = ""  # what `always` would save
 
 
 class Allowance(Record):
@@ -41,6 +45,7 @@ class ListApprovals(RepeatableRequest[ApprovalList]):
 class Approve(Request[Text]):
     id: str
     for_sec: float = 0
+    always: bool = False  # The machine that asked also saves the answer as a setting.
 
 
 class Deny(Request[Text]):

@@ -53,6 +53,7 @@ class NeedsApproval(Reply):
     preview: str  # the exact command, or a diff
     digest: str
     kind: str  # calls with an equal kind are what "allow the same for a while" covers
+    lasting: str = ""  # what `approve --always` would save, if the request has a lasting form
 
     def forwarding(self, call: bytes) -> tuple[str, Hold]:
         return GATEWAY, Hold(call, self)

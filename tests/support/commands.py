@@ -61,10 +61,10 @@ def napping(command):
 
 
 @contextmanager
-def waiting(bridge, tool, /, **arguments):
+def waiting(bridge, tool, key=None, /, **arguments):
     """Sends a call that must ask, and gives the owner's request and the future result."""
     with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(bridge.call, tool, **arguments)
+        result = pool.submit(bridge.call, tool, key, **arguments)
         requests = wait_until(lambda: result.done() or bridge.json("approvals"), 60)
         assert requests is not True, f"it did not ask: {result.result()}"
         yield requests[0], result

@@ -28,6 +28,8 @@ def run(args: argparse.Namespace) -> None:
             left = span(each.expires - now)
             print(f"{each.id}  {each.label} ({each.key}) on {each.machine}: {each.tool}, {left} left")
             print(f"  {one_line(each.reason, 1000)}")
+            if each.lasting:
+                print(f"  With --always, this saves {one_line(each.lasting, 300)}.")
             print("".join(f"  | {line}\n" for line in visible(each.preview).split("\n")))
         advice = "Answer with `hawser approve ID` or `hawser deny ID`."
         print(advice if found.waiting else "Nothing waits for approval.")

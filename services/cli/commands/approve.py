@@ -16,7 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="from `hawser approvals`")
     lasting = "also allow this kind of call from that key for so long"
     parser.add_argument("--for", dest="seconds", type=duration, default=0, metavar="TIME", help=lasting)
+    parser.add_argument("--always", action="store_true", help="also save the answer as a setting, where it has one")
 
 
 def run(args: argparse.Namespace) -> None:
-    print(visible(ask(GATEWAY, Approve(args.id, args.seconds)).text))
+    print(visible(ask(GATEWAY, Approve(args.id, args.seconds, args.always)).text))

@@ -20,6 +20,7 @@ from services.lib.config.settings import Settings
 from services.lib.net.gateway_client import LOGIN_FILE
 from services.lib.net.http_server import listen
 from services.lib.tools import Failed
+from services.machine.fs.git_layout import awaiting_consent, consent_notice
 from services.machine.joined.login import DEFAULTS
 
 LOW_DISK_BYTES = 500 << 20
@@ -38,13 +39,20 @@ async def examine() -> list[Finding]:
     if is_joined:
         return [config, _disk(), *examine_login(), await probe_sandbox(settings.shell), *_servers(settings)]
     if is_up:
-        return [config, _disk(), *_redis(saved_addresses().get("redis_url")), *await examine_running(settings)]
+        return [
+            config,
+            _disk(),
+            *_redis(saved_addresses().get("redis_url")),
+            *await examine_running(settings),
+            *_git(settings),
+        ]
     return [
         config,
         _disk(),
         *_redis(settings.redis_url),
         Finding("bridge", "ok", "not running; `hawser up` starts it"),
         *_roots(settings),
+        *_git(settings),
         *_ports(settings),
         await probe_sandbox(settings.shell),
         _tunnel(settings),
@@ -76,6 +84,13 @@ def _roots(settings: Settings) -> Iterator[Finding]:
     except ConfigError as error:
         # The default root is wherever `up` will be run, which need not be here.
         yield Finding("roots", "warning" if settings.files.roots == (".",) else "fault", str(error))
+
+
+def _git(settings: Settings) -> Iterator[Finding]:
+    roots = tuple(os.path.realpath(os.path.expanduser(root)) for root in settings.files.roots)
+    if settings.shell.enabled and settings.shell.sandbox != "none":
+        for repository in awaiting_consent(roots, settings.shell.repositories):
+            yield Finding("git", "warning", consent_notice(repository))
 
 
 def _ports(settings: Settings) -> Iterator[Finding]:

@@ -8,7 +8,16 @@ from typing import Any
 
 import msgspec
 
-from bus_schema.approvals import Allowance, Approval, ApprovalList, ApprovalsChanged, Approve, Deny, ListApprovals
+from bus_schema.approvals import (
+    ALWAYS,
+    Allowance,
+    Approval,
+    ApprovalList,
+    ApprovalsChanged,
+    Approve,
+    Deny,
+    ListApprovals,
+)
 from bus_schema.base import Caller, Envelope
 from bus_schema.calls import Failure, Halt, Hold, Progress, Resync
 from bus_schema.codec import decode_envelope, decode_message, encode
@@ -90,6 +99,7 @@ class Approvals:
             kind=need.kind,
             asked=now,
             expires=now + self._settings.now.approvals.timeout_sec,
+            lasting=need.lasting,
         )
         if need.digest in call.approved or len(call.approved) > MAX_APPROVALS_PER_CALL:
             step.end(call, Failure("error", "The call kept asking for approval, so it was ended. Send it again."))
@@ -131,8 +141,15 @@ class Approvals:
         approval, call, agreed = await self._take(request.id, step)
         if approval.expires <= self._clock.now():
             raise Refused(f"Request {approval.id} ran out. The agent must send the call again.")
-        _resend(step, call, agreed, self._clock.now())
         said = f"Approved {approval.id}."
+        if request.always:
+            if not approval.lasting:
+                raise Invalid(
+                    f"No setting stands for request {approval.id}. Approve it without --always, or with --for."
+                )
+            call = msgspec.structs.replace(call, approved=(*call.approved, ALWAYS + agreed))
+            said += f" As the call goes on, it saves {approval.lasting}."
+        _resend(step, call, agreed, self._clock.now())
         if request.for_sec:
             until = self._clock.now() + request.for_sec
             allowance = Allowance(

@@ -93,6 +93,7 @@ class Shell(Section, frozen=True):
     ssh_hosts: tuple[str, ...] = ()  # hosts that plain `ssh HOST COMMAND` may reach, with your keys
     env: tuple[str, ...] = ()  # more variables for confined commands
     read: tuple[str, ...] = ()  # more read-only paths for confined commands
+    repositories: tuple[str, ...] = ()  # repositories above the roots, such as a monorepo, that git may use unasked
     output_max_mb: Count = 64  # what is kept of one command's output
     output_keep_hours: Count = 24  # then a command's output is removed
     private_max_mb: Count = 20_480  # what one key's sandbox home, /tmp and cache may hold together

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from bus_schema.approvals import ALWAYS
 from bus_schema.base import Envelope, Note
 from bus_schema.calls import Failure, NeedsApproval, ToolCall
 from services.lib.tools.errors import Held
@@ -41,11 +42,13 @@ class Call:
         body = self.envelope.body
         return isinstance(body, ToolCall) and action in body.ask_for
 
-    def require_approval(self, reason: str, preview: str, kind: str) -> None:
+    def require_approval(self, reason: str, preview: str, kind: str, lasting: str = "") -> bool:
         """Returns only if the owner agreed to these very arguments and this preview. Call it before any change.
 
         Otherwise the handler ends here, and is run again from its start after the approval.
+        `lasting` names a setting that would spare the question. The result says whether the owner wants it saved.
         """
         wanted = digest(self.id, self.envelope.body.describe(), reason, preview)
         if wanted not in self.envelope.approved and not self.caller.is_owner:
-            raise Held(NeedsApproval(reason, preview, wanted, kind))
+            raise Held(NeedsApproval(reason, preview, wanted, kind, lasting))
+        return ALWAYS + wanted in self.envelope.approved

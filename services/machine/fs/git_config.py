@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -35,7 +36,15 @@ def is_git_control(path: str) -> bool:
     return inside[0] not in ("refs", "logs") and any(part in GIT_CONTROLS for part in inside)
 
 
-def _pointed_to(pointer: Path) -> Path:
+def as_dot_git(path: str, git_dirs: tuple[str, ...]) -> str:
+    """Spells a path in a repository of another name, such as a bare one, as if that were a `.git`."""
+    for git_dir in git_dirs:
+        if path.startswith(git_dir + os.sep):
+            return os.path.join(git_dir, ".git") + path[len(git_dir) :]
+    return path
+
+
+def pointed_to(pointer: Path) -> Path:
     """Follows a file in which git names a folder, such as a worktree's `.git`."""
     if not pointer.is_file():
         raise FileNotFoundError(pointer)
@@ -50,7 +59,7 @@ def git_controls(dot_git: str) -> list[str]:
     with suppress(OSError, ValueError):
         if folder.is_file():
             found.append(dot_git)
-            folder = _pointed_to(folder)
+            folder = pointed_to(folder)
         folders = [folder, *(head.parent for head in folder.glob("worktrees/*/HEAD"))]
         if folder.parent.name == "worktrees":
             folders.append(folder.parent.parent)
@@ -63,16 +72,6 @@ def git_controls(dot_git: str) -> list[str]:
         for config in configs.union(_owners_git_configs()):
             found += _named_in_config(config, Path(dot_git).parent)
     return found
-
-
-def repository_behind(worktree: str) -> str:
-    """Returns the `.git` folder that a linked worktree commits to, or "". Each must point to the other."""
-    dot_git = Path(worktree, ".git")
-    with suppress(OSError, ValueError):
-        own = _pointed_to(dot_git).resolve()
-        if own.parts[-3:-1] == (".git", "worktrees") and _pointed_to(own / "gitdir").resolve() == dot_git:
-            return str(own.parents[1])
-    return ""
 
 
 def is_named_by_git(path: str) -> bool:
@@ -108,21 +107,28 @@ def _owners_git_configs() -> list[Path]:
     return [Path.home() / ".gitconfig", Path.home() / ".config/git/config"]
 
 
-def _named_in_config(config: Path, work_tree: Path, depth: int = 0) -> list[str]:
-    """Returns the folder of `core.hooksPath` and the included files: each name, and where it leads."""
+def settings_in(config: Path) -> Iterator[tuple[str, str, str]]:
+    """Yields each section, name and value, without following includes."""
     text = section = ""
-    named: list[Path] = []
-    deeper: list[str] = []
     with suppress(OSError, ValueError):
-        if depth < len(MAX_INCLUDES) and config.is_file():
+        if config.is_file():
             with config.open("rb") as file:
                 text = os.fsdecode(file.read(1 << 18))
     for header, name, written in _CONFIG_ENTRY.findall(text.removeprefix("\ufeff").replace("\0", "")):
         section = header.lower() or section
-        value = os.path.expanduser(re.sub(r'\\\r?\n|\\(.)|"', r"\1", written.strip()))
-        if value and (section, name.lower()) == ("core", "hookspath"):
+        if name:
+            yield section, name.lower(), re.sub(r'\\\r?\n|\\(.)|"', r"\1", written.strip())
+
+
+def _named_in_config(config: Path, work_tree: Path, depth: int = 0) -> list[str]:
+    """Returns the folder of `core.hooksPath` and the included files: each name, and where it leads."""
+    named: list[Path] = []
+    deeper: list[str] = []
+    for section, name, written in settings_in(config) if depth < len(MAX_INCLUDES) else ():
+        value = os.path.expanduser(written)
+        if value and (section, name) == ("core", "hookspath"):
             named.append(work_tree / value)
-        elif value and section.startswith("include") and name.lower() == "path" and len(named) < MAX_INCLUDES[depth]:
+        elif value and section.startswith("include") and name == "path" and len(named) < MAX_INCLUDES[depth]:
             named.append(config.parent / value)
             deeper += _named_in_config(named[-1], work_tree, depth + 1)
     ends = [os.path.realpath(each) for each in named]

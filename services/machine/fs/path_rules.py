@@ -16,7 +16,7 @@ from services.lib.config.home import config_path
 from services.lib.config.live import LiveSettings
 from services.lib.config.settings import Files
 from services.lib.tools import Refused
-from services.machine.fs import git_config, guarded
+from services.machine.fs import git_config, git_layout, guarded
 from services.machine.fs.guarded import fold
 from services.machine.fs.paths import entry_path, is_within, overlap, real_path
 
@@ -66,6 +66,7 @@ class PathRules:
     sensitive: tuple[str, ...] = ()  # the owner's patterns, beside `guarded.is_sensitive_name`
     allow_sensitive: bool = False
     fixed: tuple[str, ...] = ()  # the machine's roots and the key's, which are never moved or deleted
+    git_dirs: tuple[str, ...] = ()  # the roots' repositories that lie in no folder called `.git`
 
     def root_of(self, path: str) -> str:
         """Returns the outermost root that holds it, or ""."""
@@ -75,7 +76,10 @@ class PathRules:
         return (fold(path) + os.sep).startswith(self._protected)
 
     def is_read_only(self, path: str) -> bool:
-        return git_config.is_git_control(path) or (fold(path) + os.sep).startswith(self._read_only)
+        return self.is_git_control(path) or (fold(path) + os.sep).startswith(self._read_only)
+
+    def is_git_control(self, path: str) -> bool:
+        return git_config.is_git_control(git_config.as_dot_git(path, self.git_dirs))
 
     def is_sensitive(self, path: str, folder: bool = False) -> bool:
         return not self.allow_sensitive and self.has_secret_name(path, folder)
@@ -180,7 +184,9 @@ def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False)
     protected += [os.path.join(user, os.path.normpath(name)) for name in guarded.PROTECTED_IN_HOME]
     protected += map(os.path.abspath, guarded.PROTECTED_IN_SYSTEM)
     read_only = guarded.own_code() + [os.path.join(user, os.path.normpath(name)) for name in guarded.READ_ONLY_IN_HOME]
-    read_only += [*git_config.git_controls(os.path.join(root, ".git")) for root in every_root]
+    repositories = git_layout.repositories_of(every_root)
+    tops = dict.fromkeys([*every_root, *(each.top for each in repositories)])
+    read_only += [*git_config.git_controls(os.path.join(top, ".git")) for top in tops]
     read_only += [*git_config.named_by_repositories_in(root) for root in every_root]
     return PathRules(
         roots,
@@ -195,6 +201,7 @@ def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False)
         sensitive=files.sensitive,
         allow_sensitive=files.allow_sensitive,
         fixed=every_root + roots,
+        git_dirs=tuple(each.git_dir for each in repositories if ".git" not in Path(each.git_dir).parts),
     )
 
 

@@ -3,8 +3,6 @@
 import configparser
 import os
 import re
-import shutil
-import subprocess
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -106,28 +104,3 @@ def _package_settings(user: Path) -> dict[str, str]:
         uv = tomllib.loads((user / ".config/uv/uv.toml").read_text("utf-8-sig"))
         found["UV_DEFAULT_INDEX"] = {bool(index.get("default")): index["url"] for index in uv["index"]}[True]
     return found
-
-
-def git_settings(roots: tuple[str, ...], ignore_file: str) -> str:
-    """Tells git in a sandbox who the owner is, and how to live with files that it can't read."""
-    # A mask has the size and time of the file that it hides, so git then takes a tracked one as unchanged.
-    settings = {"core.checkStat": "minimal", "core.trustctime": "false", "core.excludesFile": ignore_file}
-    settings |= {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
-    if git := shutil.which("git", path=search_path(roots)):
-        wanted = [git, "config", "-z", "--get-regexp", r"^(user\.(name|email)|init\.defaultbranch|core\.autocrlf)$"]
-        with suppress(OSError, subprocess.TimeoutExpired):
-            output = subprocess.run(wanted, cwd=roots[0] if roots else "/", capture_output=True, timeout=10).stdout
-            settings.update(each.partition("\n")[::2] for each in os.fsdecode(output).split("\0")[:-1])
-    return git_config_text(settings.items())
-
-
-def git_config_text(settings: Iterable[tuple[str, str]]) -> str:
-    def quoted(text: str) -> str:
-        return '"' + re.sub(r'(["\\])', r"\\\1", text).replace("\n", " ") + '"'
-
-    lines = []
-    for name, value in settings:
-        section, *between, key = name.split(".")
-        header = f"{section} {quoted('.'.join(between))}" if between else section
-        lines.append(f"[{header}]\n\t{key} = {quoted(value)}\n")
-    return "".join(lines)

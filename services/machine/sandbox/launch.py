@@ -35,6 +35,7 @@ class WriteGate:
 
     seccomp: tuple[object, ...]
     roots: list[str]
+    for_git: tuple[object, ...]
     socket: int | None = None  # The caller closes it.
 
 
@@ -45,7 +46,6 @@ class Launch:
     on_output: Callable[[int, bytes], object]  # 0 is stdout, 1 is stderr
     stdin: int | None = None  # The caller closes this descriptor.
     variables: dict[str, str] = field(default_factory=dict)
-    long_running: bool = False  # It may run for hours, beside the owner's own work.
     gate: WriteGate | None = None
     writes: WriteLog = field(default_factory=WriteLog)
     """The Linux sandbox fills it."""
@@ -53,6 +53,10 @@ class Launch:
     """Set it to end the command and all that it started."""
     notes: list[str] = field(default_factory=list)
     """The sandbox adds what the agent should know about this command."""
+
+    @property
+    def text(self) -> str:
+        return self.variables.get("HAWSER_COMMAND") or " ".join(self.argv)
 
 
 @dataclass(frozen=True)

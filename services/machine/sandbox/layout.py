@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from services.machine.fs import git_config, guarded
+from services.machine.fs import git_layout
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
-from services.machine.sandbox.environment import CERTIFICATES, IN_CACHE, clean_environment, git_settings
+from services.machine.sandbox.environment import CERTIFICATES, IN_CACHE, clean_environment
 from services.machine.sandbox.launch import BARE_PYTHON
 from services.machine.sandbox.package_managers import (
     PnpmStore,
@@ -19,6 +18,7 @@ from services.machine.sandbox.package_managers import (
     write_maven_settings,
 )
 from services.machine.sandbox.project_needs import Needs
+from services.machine.sandbox.ref_writes import RefWrites
 from services.machine.sandbox.toolchains import Toolchains, is_within_any
 
 
@@ -35,6 +35,8 @@ class SandboxSpec:
     needs: Needs = field(default_factory=Needs)
     profile: str = ""
     approved: set[str] = field(default_factory=set, compare=False)  # guarded paths that a file tool writes
+    repositories: tuple[str, ...] = ()  # the tops of those above the roots that the owner has agreed to
+    ref_writes: RefWrites = field(default_factory=RefWrites, compare=False)
     missing_roots: tuple[str, ...] = field(init=False)  # A sandbox that started without one can't show it later.
 
     def __post_init__(self) -> None:
@@ -82,10 +84,9 @@ def plan_layout(spec: SandboxSpec) -> Layout:
 
     written = [*path_rules.roots, *(each.base for each in path_rules.write_allow if not each.pattern)]
     read = [*written, *(each.base for each in path_rules.read_allow if not each.pattern)]
-    repositories = [] if path_rules.key_roots else [*filter(None, map(git_config.repository_behind, path_rules.roots))]
-    repositories = [path for path in repositories if not path_rules.is_protected(path)]
+    repositories, tops = _repositories(spec)
     writable = outermost([*granted(written, True), *(repositories if path_rules.may_write else ())])
-    shown = [*granted(read, False), *(repositories if path_rules.may_read else ())]
+    shown = [*granted(read, False), *(repositories + tops if path_rules.may_read else ())]
     agents = [*spec.every_root, *written, *repositories]
 
     def off_limits(path: str) -> bool:
@@ -99,7 +100,20 @@ def plan_layout(spec: SandboxSpec) -> Layout:
     readable = outermost([*shown, *(path for path in named if path in tools.paths)])
     readable = [path for path in readable if not is_within_any(path, writable)]
     programs = [path for path in outermost(tools.paths) if not is_within_any(path, writable + readable)]
-    return Layout(spec, writable, readable, programs, tools.links, environment, store)
+    # Git prunes a worktree whose `.git` is not there.
+    pointers = [*git_layout.worktree_pointers(each) for each in repositories if path_rules.may_write]
+    links = tools.links | dict.fromkeys(pointers, os.devnull)
+    return Layout(spec, writable, readable, programs, links, environment, store)
+
+
+def _repositories(spec: SandboxSpec) -> tuple[list[str], list[str]]:
+    """Returns the git folders of the roots, and their work trees, in which nothing may look deleted."""
+    rules = spec.path_rules
+    waiting = git_layout.awaiting_consent(rules.roots, spec.repositories)
+    used = [] if rules.key_roots else [each for each in git_layout.repositories_of(rules.roots) if each not in waiting]
+    used = [each for each in used if not rules.is_protected(each.git_dir) and not rules.is_protected(each.top)]
+    used = [each for each in used if rules.is_git_control(os.path.join(each.git_dir, "config"))]
+    return [each.git_dir for each in used], [each.top for each in used]
 
 
 def _show_programs(tools: Toolchains, environment: dict[str, str], needs: Needs) -> None:
@@ -115,19 +129,11 @@ def _show_programs(tools: Toolchains, environment: dict[str, str], needs: Needs)
         tools.add_path(path, trusted=True)
 
 
-def make_private_folders(spec: SandboxSpec, given: str) -> None:
-    """Makes the private folders. `given` is where that one appears to commands."""
+def make_private_folders(spec: SandboxSpec) -> None:
     for name in ("home", "tmp", "cache", "store", "given"):
         (spec.private / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     if spec.needs.java:
         write_maven_settings(spec.private / "cache")
-    # `git add -A` would fail on a file that it can't read.
-    hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *spec.path_rules.sensitive]
-    ignored = "" if spec.path_rules.allow_sensitive else "\n".join(hidden)
-    with suppress(OSError):
-        ignored += "\n" + (Path.home() / ".config/git/ignore").read_text(errors="replace")
-    write_given(spec.private / "given/gitignore", ignored)
-    write_given(spec.private / "given/gitconfig", git_settings(spec.every_root, f"{given}/gitignore"))
 
 
 def write_given(path: Path, text: str) -> None:

@@ -12,6 +12,8 @@ from pathlib import Path
 assert sys.platform != "win32"
 
 from services.lib.config.addresses import short_folder
+from services.machine.sandbox.git.executor import WithGitSettings
+from services.machine.sandbox.git.settings import given_settings
 from services.machine.sandbox.launch import Executor, ExitStatus, Launch
 from services.machine.sandbox.layout import Layout, make_private_folders, outermost
 from services.machine.sandbox.name_scan import NameScan
@@ -22,14 +24,14 @@ from services.machine.sandbox.seatbelt_profile import profile
 async def open_sandbox(layout: Layout) -> Executor:
     spec = layout.spec
     given = str(spec.private / "given")
-    await asyncio.to_thread(make_private_folders, spec, given)
+    await asyncio.to_thread(make_private_folders, spec)
     environment = variables(layout, short_name(spec.private))
 
     async def start(rules: str) -> Executor:
         option = ["-f", os.path.abspath(os.path.expanduser(spec.profile))] if spec.profile else ["-p", rules]
         return await RunnerClient(["/usr/bin/sandbox-exec", *option, *RUNNER_ARGV], environment).ready()
 
-    return await Sandbox(layout, start).ready()
+    return WithGitSettings(await Sandbox(layout, start).ready(), layout, given_settings(layout, given))
 
 
 def variables(layout: Layout, short: Path) -> dict[str, str]:

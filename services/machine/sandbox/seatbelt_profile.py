@@ -85,8 +85,10 @@ def _guarded_names(layout: Layout) -> list[str]:
     in_trees = _any(_under(trees))
     packages = _each("regex", (f"^{_escaped(tree.rstrip('/'))}/(.*/)?({'|'.join(PACKAGES)})/" for tree in trees))
     in_project = _all(in_trees, _none(packages))
-    git = f"/{_pattern('.git')}(/(.*/)?({'|'.join(map(_pattern, git_config.GIT_CONTROLS))})(/.*)?)?$"
-    unwritable = [_all(in_trees, *_each("regex", [git])), _all(in_project, _any(_names(guarded.ASK_TO_WRITE, "(/|$)")))]
+    controls = f"/(.*/)?({'|'.join(map(_pattern, git_config.GIT_CONTROLS))})(/.*)?"
+    git = [f"/{_pattern('.git')}({controls})?$", *(f"^{_escaped(each)}{controls}$" for each in path_rules.git_dirs)]
+    asking = _names(guarded.ASK_TO_WRITE, "(/|$)")
+    unwritable = [_all(in_trees, _any(_each("regex", git))), _all(in_project, _any(asking))]
     rules = [_rule("deny file-write*", unwritable)]
     if path_rules.allow_sensitive:
         return rules

@@ -2,7 +2,7 @@
 
 import pytest
 
-from services.machine.fs.git_config import repository_behind
+from services.machine.fs.git_layout import repository_of
 from tests.support.bridge import Bridge
 from tests.support.commands import git, script, sh
 
@@ -45,7 +45,7 @@ def test_the_repository_behind_it_stays_guarded(bridge):
 
 def test_a_pointer_alone_shows_no_repository(bridge, tmp_path):
     (tmp_path / ".git").write_bytes((bridge.root / ".git").read_bytes())
-    assert repository_behind(str(tmp_path)) == ""
+    assert repository_of(str(tmp_path)).needs_consent((str(tmp_path),))
 
 
 def test_a_copy_of_the_owners_settings_stays_until_it_differs(bridge):

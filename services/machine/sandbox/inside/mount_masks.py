@@ -41,7 +41,8 @@ def guard(path: str, inode: int, mask: str, read_only: bool) -> bool:
         found = os.fstat(target)
         frozen = os.fstatvfs(target).f_flag & os.ST_RDONLY
         if found.st_ino != inode:
-            return bool(frozen and not stat.S_IMODE(found.st_mode) & 0o666)  # It has a mask already.
+            is_covered = bool(mask) and os.path.samestat(found, os.stat(mask))
+            return is_covered or bool(frozen and not stat.S_IMODE(found.st_mode) & 0o666)  # It has a mask already.
         if mask:
             source = os.open(mask, os.O_PATH)
             mount(source, target, True)

@@ -7,6 +7,7 @@ adopts all its orphans. The end of its socket's input, which the daemon's death 
 import ctypes
 import marshal
 import os
+import re
 import select
 import signal
 import socket
@@ -30,10 +31,15 @@ OPENAT2, OPENS_TO_WRITE, O_PATH, AT_FDCWD, PATH_MAX = 437, 0o1103, 0o10000000, -
 LOG_STARTED, LOG_LOST, MAX_LOG_BYTES = b"+\0", b"?\0", 64 << 20
 NO_FILES = (b"/dev/null", b"/dev/tty", b"/dev/fd/%d" % FOLDER_FD)
 OWN_FILES = {b"/proc/self/": b"", b"/dev/fd/": b"fd/", b"/dev/stdout": b"fd/1", b"/dev/stderr": b"fd/2"}
+NOTICE_ADD_FD, AND_ANSWER, O_EXCL, MFD_CLOEXEC = 0x40182103, 0x2, 0o200, 0x1
+ANSWER = struct.Struct("i")
+GO_ON = -1  # The daemon answers this, or the error number that the call is to end with.
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
 
 type Seccomp = tuple[int, bytes, dict[int, list[tuple[int, int, bytes]]]]
 """What `linux.seccomp.gate_filter` returns."""
+type ForGit = tuple[bytes, dict[int, tuple[bytes, int]]]
+"""The paths for which the daemon acts in git's place, and each call's kind with the place of its flags."""
 
 libc = ctypes.CDLL(None)
 
@@ -74,10 +80,13 @@ class Gate:
         self._room = 0
         self._quiet = False
         self._callers: set[int] = set()
+        self._for_git: ForGit = b"", {}
+        self._drafts: dict[int, tuple[bytes, int, int]] = {}  # for each thread: a path, a mode and its content so far
 
-    def begin(self, seccomp: Seccomp, roots: list[str], log: int, daemon: int = -1) -> None:
+    def begin(self, seccomp: Seccomp, roots: list[str], for_git: ForGit, log: int, daemon: int = -1) -> None:
         """The filter stays on this process, and so serves its later commands too."""
         call, rules, self._paths = seccomp
+        self._for_git = for_git
         if self._listener is None:
             program = ctypes.create_string_buffer(rules)
             described = struct.pack("HP", len(rules) // 8, ctypes.addressof(program))
@@ -90,6 +99,7 @@ class Gate:
             os.write(log, LOG_STARTED)
 
     def end(self) -> None:
+        self._hand_in_drafts(list(self._drafts))
         for descriptor in (self._log, self._daemon):
             if descriptor >= 0:
                 os.close(descriptor)
@@ -127,15 +137,60 @@ class Gate:
         self._quiet = False
         if self._daemon >= 0:
             self._callers.add(thread)
+        self._hand_in_drafts([each for each in self._drafts if each == thread or not process_status(each)[0]])
+        try:
+            records = self._records(thread, call, arguments)
+        except OSError, OverflowError, struct.error:  # Its memory can't be read.
+            records = LOG_LOST
         if self._room > 0:
-            try:
-                records = self._records(thread, call, arguments)
-            except OSError, OverflowError, struct.error:  # Its memory can't be read.
-                records = LOG_LOST
             self._room -= len(records)
             if records:
                 os.write(self._log, records if self._room > 0 else LOG_LOST)
-        libc.ioctl(listener, ctypes.c_ulong(NOTICE_ANSWER), struct.pack("QqiI", number, 0, 0, CONTINUE))
+        paths = [record[1:] for record in records.split(b"\0")[:-1]]
+        error = self._ask_for_git(thread, call, arguments, paths)
+        if thread in self._drafts:
+            given = struct.pack("QIIII", number, AND_ANSWER, self._drafts[thread][2], 0, os.O_CLOEXEC)
+            if libc.ioctl(listener, ctypes.c_ulong(NOTICE_ADD_FD), given) >= 0:
+                return
+            os.close(self._drafts.pop(thread)[2])
+            error = GO_ON
+        answer = (number, 0, 0, CONTINUE) if error == GO_ON else (number, 0, -error, 0)
+        libc.ioctl(listener, ctypes.c_ulong(NOTICE_ANSWER), struct.pack("QqiI", *answer))
+
+    def _ask_for_git(self, thread: int, call: int, arguments: list[int], paths: list[bytes]) -> int:
+        """A mount would refuse git this call. The daemon may do it instead: see `linux/git_requests.py`."""
+        pattern, calls = self._for_git
+        if self._daemon < 0 or call not in calls or not paths or not re.search(pattern, paths[-1]):
+            return GO_ON
+        kind, flags_at = calls[call]
+        flags, mode = arguments[flags_at : flags_at + 2]
+        if kind == b"unlinkat":
+            kind = b"rmdir" if flags else b"unlink"
+        if kind == b"rename" and paths[0] != paths[-1] + b".lock":
+            return GO_ON
+        if (kind == b"open" and not flags & O_EXCL) or program_name(thread) != b"git":
+            return GO_ON
+        error = self._request(kind, paths[-1])
+        if kind == b"open" and not error:
+            draft = libc.memfd_create(b"draft", MFD_CLOEXEC)
+            if draft < 0:
+                return GO_ON
+            self._drafts[thread] = paths[-1], mode & 0o777, draft
+        return error
+
+    def _hand_in_drafts(self, threads: list[int]) -> None:
+        """Git writes one file at a time, so its next call shows that the last file is complete."""
+        for path, mode, draft in map(self._drafts.pop, threads):
+            self._request(b"write", path, mode, draft)
+            os.close(draft)
+
+    def _request(self, kind: bytes, path: bytes, mode: int = 0, *content: int) -> int:
+        try:
+            with socket.socket(fileno=os.dup(self._daemon)) as daemon:
+                socket.send_fds(daemon, [b"%s %d %s" % (kind, mode, path)], content)
+                return int(ANSWER.unpack(daemon.recv(ANSWER.size))[0])
+        except OSError, struct.error:
+            return GO_ON
 
     def _records(self, thread: int, call: int, arguments: list[int]) -> bytes:
         records = b""
@@ -179,6 +234,14 @@ def resolve(thread: int, folder: int, typed: bytes, follow: bool) -> bytes:
 
 
 gate = Gate()
+
+
+def program_name(thread: int) -> bytes:
+    try:
+        with open(f"/proc/{thread}/comm", "rb") as name:
+            return name.read().strip()
+    except OSError:
+        return b""
 
 
 def process_status(pid: int | str) -> tuple[bytes, int]:

@@ -87,7 +87,7 @@ def _mountable_store(layout: Layout) -> PnpmStore | None:
 def _prepare(layout: Layout) -> list[str]:
     """Makes the private folders, and returns bubblewrap's arguments for all mounts."""
     private = layout.spec.private
-    make_private_folders(layout.spec, GIVEN)
+    make_private_folders(layout.spec)
     name = "agent"
     with suppress(KeyError):
         name = pwd.getpwuid(os.getuid()).pw_name

@@ -83,7 +83,7 @@ class GuardedIndex:
         return self._inotify is not None
 
     @property
-    def _is_written(self) -> bool:
+    def is_written(self) -> bool:
         return True in list(self.writers.values())
 
     def leave(self, command: object) -> None:
@@ -111,7 +111,7 @@ class GuardedIndex:
                 elif (status.st_ino, status.st_ctime_ns) != (inode, changed_at):
                     # A quiet command can still write to a file that it has open.
                     closed = not self.writers or stat.S_ISDIR(status.st_mode) or inode not in (0, status.st_ino)
-                    changed[path] = closed and not self._is_written
+                    changed[path] = closed and not self.is_written
         return changed
 
     def originals_of(self, suspect: str) -> list[str]:
@@ -182,7 +182,7 @@ class GuardedIndex:
         suspects = set(self.suspects)
         if not self.found:
             suspects |= {path for path, each in found.items() if _identity(path, each) in self._made}
-        for path, each in found.items() if self._is_written else ():
+        for path, each in found.items() if self.is_written else ():
             # No command can replace a name that has a mount, and a link has none.
             old = before.get(path)
             replaced = old and old.parent == each.parent and not stat.S_ISLNK(old.stat.st_mode)

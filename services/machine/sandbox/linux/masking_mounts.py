@@ -6,6 +6,7 @@ import os
 import stat
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,11 +32,13 @@ def fixed_guards(layout: Layout) -> dict[str, GuardedPath]:
     return {path: GuardedPath(guard, os.lstat(path), 0) for path, guard in guards.items() if os.path.lexists(path)}
 
 
-def mount_guards(pid: int, layout: Layout, wanted: dict[str, GuardedPath]) -> set[str]:
-    """Returns the paths that changed before their mount was in place."""
+def mount_guards(
+    pid: int, layout: Layout, wanted: dict[str, GuardedPath], covers: Mapping[str, str] = frozendict()
+) -> set[str]:
+    """Returns the paths that changed before their mount was in place. `covers` has files to show in place of some."""
     mounts = []
-    for path, found, guard in sorted(_targets(layout, wanted), key=lambda each: each[0].split("/")):
-        mask = _mask(layout.spec.private / "given", found) if guard in HIDDEN else ""
+    for path, found, guard in sorted(_targets(layout, wanted, covers), key=lambda each: each[0].split("/")):
+        mask = _mask(layout.spec.private / "given", found) if guard in HIDDEN else covers.get(path, "")
         mounts.append((path, found.st_ino, mask, guard != "pinned"))
     hidden = tuple(f"{path}/" for path, _, mask, _ in mounts if mask)
     mounts = [each for each in mounts if not each[0].startswith(hidden)]
@@ -49,7 +52,9 @@ def mount_guards(pid: int, layout: Layout, wanted: dict[str, GuardedPath]) -> se
     return set(os.fsdecode(done.stdout).split("\0")[:-1])
 
 
-def _targets(layout: Layout, wanted: dict[str, GuardedPath]) -> list[tuple[str, os.stat_result, Guard]]:
+def _targets(
+    layout: Layout, wanted: dict[str, GuardedPath], covers: Mapping[str, str]
+) -> list[tuple[str, os.stat_result, Guard]]:
     targets: list[tuple[str, os.stat_result, Guard]] = []
     for path, found in wanted.items():
         status = found.stat
@@ -63,13 +68,13 @@ def _targets(layout: Layout, wanted: dict[str, GuardedPath]) -> list[tuple[str, 
                 with suppress(OSError):
                     os.mkdir(f"{path}/hooks")
                     targets.append((f"{path}/hooks", os.lstat(f"{path}/hooks"), "read-only"))
-            if layout.shows(path) if found.guard in HIDDEN else layout.lets_write(path):
+            if layout.shows(path) if found.guard in HIDDEN or path in covers else layout.lets_write(path):
                 targets.append((path, status, found.guard))
     return targets
 
 
 def _mask(given: Path, like: os.stat_result) -> str:
-    """A mask is empty and can't be opened. A file has the size and time of the one it hides: see `git_settings`."""
+    """A mask is empty and can't be opened. A file has the size and time of the one it hides: see `git/settings.py`."""
     runs = like.st_mode & stat.S_IXUSR
     name = "mask" if stat.S_ISDIR(like.st_mode) else f"mask-{like.st_size}-{like.st_mtime_ns}-{runs}"
     with suppress(FileExistsError):

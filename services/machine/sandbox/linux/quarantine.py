@@ -3,37 +3,30 @@
 import os
 import re
 import secrets
-import shutil
 import stat
-import subprocess
 from contextlib import suppress
-from functools import lru_cache
 
+from services.machine.fs.git_config import as_dot_git
 from services.machine.fs.guarded import fold
 from services.machine.fs.platforms import Folder, open_exactly
-from services.machine.sandbox.environment import git_config_text
+from services.machine.sandbox.git.program import Git, config_text
+from services.machine.sandbox.git.rules import is_plain
 
 SUFFIX = ".unapproved"
-PLAIN_GIT_SETTING = re.compile(
-    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf"
-    r"|sparsecheckout\w*)|extensions\.(objectformat|refstorage|partialclone)|user\.(name|email)"
-    r"|remote\..+\.(url|fetch|tagopt|promisor|partialclonefilter)|branch\..+\.(remote|merge|rebase)"
-    r"|submodule\.(.+\.)?(url|active)|(commit|tag)\.gpgsign|init\.defaultbranch|pull\.(rebase|ff)"
-    r"|core\.(quotepath|eol|safecrlf|longpaths|abbrev|compression|untrackedcache)|(advice|color|index|pack|status)\..+"
-    r"|(gc|maintenance)\.auto\w*|push\.(default|autosetupremote|followtags)|fetch\.prune|merge\.(ff|conflictstyle)"
-    r"|diff\.(renames|algorithm)|rebase\.auto(stash|squash)|receive\.deny(currentbranch|deletes|nonfastforwards)"
-    r"|lfs\.repositoryformatversion|branch\..+\.(description|vscode-merge-base)|remote\..+\.(pushurl|prune|gh-resolved)"
+LFS_HOOK = re.compile(
+    rb'#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ (echo >&2|printf >&2 "\\n%s\\n\\n") '
+    rb'"([\w ,.:/()\'-]|\\n)*"; exit 2; \}\ngit lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n?'
 )
-"""`git init`, `git clone` and their like write these settings. None of them names a program."""
+"""Git LFS puts these in each repository that it works in. Only their message differs between its versions."""
 MAX_BYTES = 1 << 20
 MAX_COPIED = 200
 
 
-def quarantine_if_unsafe(path: str, search_path: str) -> list[str]:
+def quarantine_if_unsafe(path: str, git: Git, git_dirs: tuple[str, ...] = ()) -> list[str]:
     """Returns the paths that were renamed. A plain new repository, submodule or worktree stays as it is."""
     renamed = []
     with suppress(OSError):
-        for each in _unsafe(path, search_path):
+        for each in _unsafe(path, git, git_dirs):
             parent, name = os.path.split(each)
             with Folder(parent) as folder:
                 quarantined = name + (f".{secrets.token_hex(3)}" if folder.stat(name + SUFFIX) else "") + SUFFIX
@@ -41,13 +34,13 @@ def quarantine_if_unsafe(path: str, search_path: str) -> list[str]:
                 os.rename(name, quarantined, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
                 renamed.append(each)
                 if each.endswith("/.git/config"):
-                    _keep_plain_settings(folder, os.path.join(parent, quarantined), search_path)
+                    _keep_plain_settings(folder, os.path.join(parent, quarantined), git)
     return renamed
 
 
-def is_unsafe(path: str, search_path: str) -> bool:
+def is_unsafe(path: str, git: Git, git_dirs: tuple[str, ...]) -> bool:
     with suppress(OSError):
-        return bool(_unsafe(path, search_path))
+        return bool(_unsafe(path, git, git_dirs))
     return False
 
 
@@ -72,40 +65,40 @@ def is_copy(path: str, original: str) -> bool:
     return False
 
 
-def _keep_plain_settings(folder: Folder, quarantined: str, search_path: str) -> None:
+def _keep_plain_settings(folder: Folder, quarantined: str, git: Git) -> None:
     """The repository keeps its remotes and branches."""
     with suppress(OSError):
         if not stat.S_ISREG(os.lstat(quarantined).st_mode):
             return
         with open(open_exactly(quarantined), "rb") as file:
-            settings = _settings(file.read(MAX_BYTES), search_path) or []
-        text = git_config_text(each for each in settings if PLAIN_GIT_SETTING.fullmatch(each[0]))
+            settings = git.parse(file.read(MAX_BYTES)) or ()
+        text = config_text(filter(is_plain, settings))
         with open(os.open("config", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder.fd), "wb") as plain:
             plain.write(os.fsencode(text))
 
 
-@lru_cache(maxsize=16)
-def _settings(config: bytes, search_path: str) -> list[tuple[str, str]] | None:
-    """Returns the settings as git itself reads them, or None if it can't."""
-    argv = [shutil.which("git", path=search_path) or "false", "config", "-f", "-", "-lz", "--no-includes"]
-    listed = subprocess.run(argv, input=config, cwd="/", capture_output=True)
-    entries = (each.partition("\n") for each in os.fsdecode(listed.stdout).split("\0")[:-1])
-    return None if listed.returncode else [(name, value if is_set else "true") for name, is_set, value in entries]
-
-
-def _unsafe(path: str, search_path: str) -> list[str]:
+def _unsafe(path: str, git: Git, git_dirs: tuple[str, ...]) -> list[str]:
     mode = os.lstat(path).st_mode
-    parts = fold(path).split("/")
+    parts = fold(as_dot_git(path, git_dirs)).split("/")
     if path.endswith(SUFFIX):
         return []
     if ".git" in parts and stat.S_ISDIR(mode) and parts[-1] == "hooks" and os.access(path, os.R_OK | os.X_OK):
-        return [os.path.join(path, name) for name in os.listdir(path) if not name.endswith((".sample", SUFFIX))]
+        hooks = (os.path.join(path, name) for name in os.listdir(path) if not name.endswith((".sample", SUFFIX)))
+        return [hook for hook in hooks if not _is_lfs_hook(hook)]
     if stat.S_ISDIR(mode) and parts[-1] == ".git":
         return []
-    return [] if ".git" in parts and stat.S_ISREG(mode) and _is_plain(path, parts, search_path) else [path]
+    return [] if ".git" in parts and stat.S_ISREG(mode) and _is_plain(path, parts, git, git_dirs) else [path]
 
 
-def _is_plain(path: str, parts: list[str], search_path: str) -> bool:
+def _is_lfs_hook(path: str) -> bool:
+    with suppress(OSError), open(open_exactly(path), "rb") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+            return bool(LFS_HOOK.fullmatch(file.read(MAX_BYTES)))
+    return False
+
+
+def _is_plain(path: str, parts: list[str], git: Git, git_dirs: tuple[str, ...]) -> bool:
     try:
         with open(open_exactly(path), "rb") as file:
             if os.fstat(file.fileno()).st_nlink > 1:  # Its other name would get no mount.
@@ -122,11 +115,10 @@ def _is_plain(path: str, parts: list[str], search_path: str) -> bool:
             return True
         case ".git":  # It must lead to where the config and hooks are guarded too.
             target = os.path.join(os.path.dirname(path), os.fsdecode(content).removeprefix("gitdir:").strip())
-            return "\0" not in target and bool(re.search(r"/\.git/(modules|worktrees)/", os.path.realpath(target)))
+            real = "" if "\0" in target else as_dot_git(os.path.realpath(target), git_dirs)
+            return bool(re.search(r"/\.git/(modules|worktrees)/", real))
         case "config" | "config.worktree" if len(content) < MAX_BYTES:
-            settings = _settings(content, search_path)
-            names = [name for name, _ in settings or ()]
-            if "modules" in parts[parts.index(".git") :]:
-                names = [name for name in names if name != "core.worktree"]
-            return settings is not None and all(map(PLAIN_GIT_SETTING.fullmatch, names))
+            settings = git.parse(content)
+            exempt = "core.worktree" if "modules" in parts[parts.index(".git") :] else ""
+            return settings is not None and all(is_plain(each) for each in settings if each[0] != exempt)
     return False

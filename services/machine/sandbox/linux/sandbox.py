@@ -13,12 +13,14 @@ from weakref import WeakValueDictionary
 assert sys.platform == "linux"
 
 from services.lib.tools import Failed, NotStarted
-from services.machine.fs.paths import is_within
-from services.machine.sandbox.environment import search_path
-from services.machine.sandbox.inside.runner import WRITING
+from services.machine.fs import guarded
+from services.machine.fs.paths import ancestors, is_within
+from services.machine.sandbox.inside.runner import ANSWER, GO_ON, QUIET, WRITING
 from services.machine.sandbox.launch import ExitStatus, Launch, WriteGate
 from services.machine.sandbox.layout import Layout, outermost
 from services.machine.sandbox.linux import bubblewrap
+from services.machine.sandbox.linux.git_requests import FOR_GIT, GitRequest, holds_committed, serve
+from services.machine.sandbox.linux.git_support import SandboxGit
 from services.machine.sandbox.linux.guarded_index import HIDDEN, GuardedIndex, GuardedPath
 from services.machine.sandbox.linux.masking_mounts import fixed_guards, mount_guards
 from services.machine.sandbox.linux.quarantine import SUFFIX, is_copy, is_unsafe, quarantine_if_unsafe
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 
 RECHECK_SEC = 0.5
 MAX_TRIES = 5
+MAX_MESSAGE_BYTES = 1 << 16
 
 _indexes: WeakValueDictionary[object, GuardedIndex] = WeakValueDictionary()
 
@@ -63,9 +66,11 @@ class Sandbox:
         self._indexes = [_index_of(tree, layout) for tree in outermost(layout.writable + layout.readable)]
         self._written = [index for index in self._indexes if any(is_within(p, index.tree) for p in layout.writable)]
         self._mounted: dict[str, dict[str, GuardedPath]] = {index.tree: {} for index in self._indexes}
+        self._git = SandboxGit(layout, self._indexes)
         self._running: list[Launch] = []
         self._rechecking: asyncio.Task[None] | None = None
         self._stale = False
+        self._has_run = False
 
     @property
     def is_usable(self) -> bool:
@@ -77,20 +82,19 @@ class Sandbox:
 
     def close(self) -> None:
         self._runner.close()
+        self._git.close()
 
     async def run(self, launch: Launch) -> ExitStatus:
         await self._update_guards()
+        await self._git.before(launch)
         self._running.append(launch)
+        self._has_run = True
         for index in self._written:
             index.writers[launch] = True
         if not self._rechecking:
             self._rechecking = asyncio.create_task(self._close_on_failure(self._recheck_while_running()))
-        if self._written:
-            launch.gate = WriteGate(gate_filter(), list(self._layout.writable))
         try:
-            if launch.long_running and self._written and all(index.is_watched for index in self._written):
-                return await self._run_behind_gate(launch)
-            return await self._runner.run(launch)
+            return await (self._run_behind_gate(launch) if self._written else self._runner.run(launch))
         finally:
             try:
                 for index in self._written:
@@ -99,33 +103,65 @@ class Sandbox:
                             await self._quarantine(index)
             finally:
                 self._running.remove(launch)
+                self._git.after(launch)
                 for index in self._written:
                     index.leave(launch)
 
     async def _run_behind_gate(self, launch: Launch) -> ExitStatus:
-        """Each file that it writes costs a little more, and what the owner makes meanwhile is known to be theirs."""
-        ours, theirs = socket.socketpair()
+        """While it writes nothing, what appears is known to be the owner's."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         ours.setblocking(False)
-        launch.gate = WriteGate(gate_filter(), list(self._layout.writable), theirs.fileno())
-        following = asyncio.create_task(self._close_on_failure(self._follow_gate(ours, launch)))
+        launch.gate = WriteGate(gate_filter(), list(self._layout.writable), FOR_GIT, theirs.fileno())
+        loop = asyncio.get_running_loop()
+        following: list[asyncio.Task[None]] = []
+
+        def follow() -> None:  # Most commands end before the gate has anything to say.
+            loop.remove_reader(ours)
+            following.append(loop.create_task(self._close_on_failure(self._follow_gate(ours, launch))))
+
         with ours, theirs:
+            loop.add_reader(ours, follow)
             try:
                 return await self._runner.run(launch)
             finally:
                 ours.shutdown(socket.SHUT_RD)  # A cancellation would leave an update of the index half done.
-                await following
+                if following:
+                    await following[0]
+                else:
+                    loop.remove_reader(ours)
 
     async def _follow_gate(self, gate: socket.socket, launch: Launch) -> None:
-        while reply := await asyncio.get_running_loop().sock_recv(gate, 1):
-            writing = True
-            with suppress(Failed, OSError):
-                await self._update_guards()
-                writing = reply == WRITING
-            for index in self._written:
-                index.writers[launch] = writing
-            if reply == WRITING:
+        while True:
+            message, drafts = await _receive(gate)
+            if not message:
+                return
+            if message in (QUIET, WRITING):
+                await self._note_writing(launch, message == WRITING)
+                answer = WRITING
+            else:
+                answer = ANSWER.pack(await self._serve_git(GitRequest.parse(message, drafts), launch))
+            if message != QUIET:
                 with suppress(OSError):
-                    gate.send(WRITING)
+                    gate.send(answer)
+
+    async def _note_writing(self, launch: Launch, writing: bool) -> None:
+        if all(index.is_watched for index in self._written):  # Otherwise each pause would cost a scan.
+            try:
+                await self._update_guards()
+            except Failed, OSError:
+                writing = True
+        else:
+            writing = True
+        for index in self._written:
+            index.writers[launch] = writing
+
+    async def _serve_git(self, request: GitRequest, launch: Launch) -> int:
+        for index in (each for each in self._written if is_within(request.path, each.tree)):
+            async with index.lock:
+                error, note = await asyncio.to_thread(serve, request, self._git, index, self._layout)
+            launch.notes += filter(None, [note])
+            return error
+        return GO_ON
 
     async def _recheck_while_running(self) -> None:
         while self._running:
@@ -133,6 +169,8 @@ class Sandbox:
             with suppress(Failed, OSError):
                 if self._running:
                     await self._update_guards()
+            for launch in self._running:
+                self._git.during(launch)
         self._rechecking = None
 
     async def _close_on_failure(self, guarding: Awaitable[None]) -> None:
@@ -151,6 +189,7 @@ class Sandbox:
                         break
                 else:
                     raise NotStarted(f"Guarded files in {index.tree} keep changing, so nothing ran. Try again.")
+        await self._git.refresh()
 
     async def _mount_new(self, index: GuardedIndex) -> bool:
         mounted = self._mounted[index.tree]
@@ -162,19 +201,24 @@ class Sandbox:
         new = {path: each for path, each in wanted.items() if mounted.get(path) is not each}
         # A mount follows its file to a name that needs none, and only a new sandbox is rid of it.
         self._stale |= bool(mounted.keys() - wanted.keys())
-        missed = await asyncio.to_thread(mount_guards, self._pid, self._layout, new) if new else set()
+        missed = await asyncio.to_thread(self._mount, new) if new else set()
         if missed:
             return False
         self._mounted[index.tree] = wanted
         return True
+
+    def _mount(self, guards: dict[str, GuardedPath]) -> set[str]:
+        covers = self._git.covers(guards)
+        unseen = self._git.unseen_worktrees(guards)
+        self._stale |= bool(unseen) and self._has_run  # The next layout may know them.
+        return mount_guards(self._pid, self._layout, guards | unseen, covers)
 
     async def _quarantine(self, index: GuardedIndex) -> None:
         await index.refresh()
         changed = index.changed_suspects()
         if not changed:
             return
-        path = search_path(self._layout.spec.every_root)
-        if renamed := await asyncio.to_thread(_judge_suspects, index, changed, path):
+        if renamed := await asyncio.to_thread(_judge_suspects, index, changed, self._git, self._layout):
             shown = ", ".join(map(self._layout.spec.path_rules.show, renamed[:5]))
             log.warning("Renamed to *%s, since a confined command may have made them: %s", SUFFIX, shown)
             for launch in self._running:
@@ -185,14 +229,34 @@ class Sandbox:
             await index.refresh()
 
 
-def _judge_suspects(index: GuardedIndex, changed: dict[str, bool], path: str) -> list[str]:
+async def _receive(gate: socket.socket) -> tuple[bytes, list[int]]:
+    loop = asyncio.get_running_loop()
+    while True:
+        with suppress(BlockingIOError):
+            return socket.recv_fds(gate, MAX_MESSAGE_BYTES, 1, socket.MSG_CMSG_CLOEXEC)[:2]
+        readable = asyncio.Event()
+        loop.add_reader(gate, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(gate)
+
+
+def _judge_suspects(index: GuardedIndex, changed: dict[str, bool], git: SandboxGit, layout: Layout) -> list[str]:
     """Quarantines what a command made, trusts what the owner made, and returns the paths that were renamed."""
     renamed = []
+    how = git.settings.git, layout.spec.path_rules.git_dirs
     for suspect, by_owner in changed.items():
+        if guarded.asks_to_write(os.path.basename(suspect)) and holds_committed(suspect, git, finished=False):
+            # A mount would keep a command from removing its own worktree.
+            is_owners = not any(f"{folder}/.git" in index.suspects for folder in ancestors(suspect))
+            if is_owners and not index.is_written and holds_committed(suspect, git):
+                index.trust(suspect)
+            continue
         if any(is_copy(suspect, original) for original in index.originals_of(suspect)):
             continue
         if not by_owner:
-            renamed += quarantine_if_unsafe(suspect, path)
-        elif is_unsafe(suspect, path):
+            renamed += quarantine_if_unsafe(suspect, *how)
+        elif is_unsafe(suspect, *how):
             index.trust(suspect)
     return renamed

@@ -40,6 +40,16 @@ WRITING_CALLS = {
     "fchmodat2": (452, 452, [(0, 1, b"f")]),
 }
 OPEN_FLAGS = {"open": 1, "openat": 2}  # These count only if the flags, in this place, say so.
+GITS_CALLS = {
+    "open": (b"open", 1),
+    "openat": (b"open", 2),
+    "unlink": (b"unlink", 0),
+    "unlinkat": (b"unlinkat", 2),
+    "rmdir": (b"rmdir", 0),
+    **dict.fromkeys(("mkdir", "mkdirat"), (b"mkdir", 0)),
+    **dict.fromkeys(("rename", "renameat", "renameat2"), (b"rename", 0)),
+}
+"""Git changes files by these. Each has its kind in `git_requests`, and the place of its flags."""
 NEW_LISTENER, NOTIFY = 0x8, 0x7FC00000
 IO_URING_SETUP, CLONE3, OTHER_ABI = 425, 435, 0x40000000
 AF_UNIX, AF_VSOCK, SOCK_DGRAM, SOCK_RAW, CLONE_NEWUSER = 1, 40, 2, 3, 0x10000000
@@ -83,6 +93,12 @@ def gate_filter() -> Seccomp:
                 code += [(LOAD, 0, 0, NUMBER), (IF_EQUAL, 0, 1, number), (RETURN, 0, 0, NOTIFY)]
     code += _refuse(seccomp, SECOND_ARGUMENT, IF_SET, NEW_LISTENER)  # A command must not answer for itself.
     return seccomp, _program(code), paths_by_number
+
+
+def gits_calls() -> dict[int, tuple[bytes, int]]:
+    at = 0 if platform.machine() == "x86_64" else 1
+    numbered = ((WRITING_CALLS[name][at], call) for name, call in GITS_CALLS.items())
+    return {number: call for number, call in numbered if isinstance(number, int)}
 
 
 def _program(code: list[Instruction]) -> bytes:

@@ -16,9 +16,11 @@ from services.machine.sandbox.layout import SandboxSpec
 from services.machine.sandbox.pool import SandboxPool, probe
 from services.machine.sandbox.private_folders import remove_unused
 from services.machine.sandbox.projects import Projects
+from services.machine.sandbox.ref_writes import RefWrites
 from services.machine.tools.context import Machine
 from services.machine.tools.shell.hints import hint
 from services.machine.tools.shell.jobs import Jobs
+from services.machine.tools.shell.repositories import Consents
 from services.machine.undo.diff.summary import changed_files
 
 MAX_ARGUMENT_BYTES = 128_000  # Linux takes no longer one.
@@ -36,6 +38,8 @@ class Commands:
         self._probes: dict[str, asyncio.Task[str]] = {}
         self._projects = Projects()
         self._approved: set[str] = set()
+        self._ref_writes = RefWrites()
+        self.consents = Consents(machine)
         machine.history.before_write = self._note_write
         self._find_roots()
         machine.settings.on_change(self._find_roots)
@@ -58,7 +62,7 @@ class Commands:
         job = self.jobs.begin(call, command.takes_input)
         try:
             stdin = job.input.reader if job.input else None
-            launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables, command.takes_input)
+            launch = Launch(command.argv, command.folder, job.output.add, stdin, command.variables)
             async with self._machine.checkpoints.around(call, command.path_rules, command.only_reads) as run:
                 launch.writes = run.writes
                 running = self._pool.run(await self._spec(command, call) if command.confined else None, launch)
@@ -94,6 +98,7 @@ class Commands:
 
     def _note_write(self, path: str) -> None:
         """A file tool has asked the owner, so what it makes must not be taken for a command's."""
+        self._ref_writes.note(path)
         if guarded.asks_to_write(path):
             self._approved.add(path)
 
@@ -110,7 +115,8 @@ class Commands:
         name = _private_name(call.caller.key, command.declared)
         needs = await self._projects.prepare(command, self._private / name)
         reach = command.path_rules, command.network, self._private / name, self.every_root
-        return SandboxSpec(*reach, shell.read, shell.env, needs, self._profile, self._approved)
+        git = self.consents.allowed(call.caller.key), self._ref_writes
+        return SandboxSpec(*reach, shell.read, shell.env, needs, self._profile, self._approved, *git)
 
     async def _clean_up(self) -> None:
         while True:

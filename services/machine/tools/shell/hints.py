@@ -18,6 +18,11 @@ _PATH = re.compile(r"""(?:^|(?<=[\s'"`‘=]))(?:/|\.\./)[^\s'"`’:]+""")  # noq
 
 def hint(printed: str, command: Command) -> str:
     """It goes by the text alone, so it tells nothing of what exists outside."""
+    if command.confined and re.search("external filter .* failed|cannot fork to run external filter", printed):
+        return (
+            "one of the owner's git filters failed in the sandbox, so git may have taken a file unfiltered. Don't "
+            "commit it; ask the owner to add the filter's program to shell.read"
+        )
     if re.search("command not found|: not found|is not recognized as a name of a cmdlet", printed):
         return f"install the program in the project, or give its full path. PATH is {os.environ.get('PATH', '')}"
     if not command.confined:
@@ -38,11 +43,16 @@ def hint(printed: str, command: Command) -> str:
         return "with the network, localhost is the machine's. A server started without it is reached only without it"
     if "fatal: not a git repository" in printed:
         return (
-            "the sandbox shows no repository above the roots. If there is one, ask the owner to make its top folder "
-            f"a root, or {lift}"
+            "the sandbox shows no repository above the roots until the owner agrees. If there is one, send a plain "
+            f"`git status` to ask them. If that fails too, ask them to add its top to shell.repositories, or {lift}"
         )
     if path_rules.may_write and re.search("could not (write|lock) config file", printed):
-        return f"the sandbox keeps .git/config as it is. Use `git -c NAME=VALUE …` or a URL for a remote, or {lift}"
+        return f"that git setting was not saved. If it must last, {lift}"
+    if path_rules.may_write and re.search("unable to (unlink|create file).*(Read-only file system|busy)", printed):
+        return (
+            "git could not change the files that it names, since they are guarded or outside the roots, so its work "
+            f"is half done and they show as changed. Don't commit them. Go back, or {lift}"
+        )
     if re.search("Device or resource busy|EBUSY", printed):
         return (
             "the sandbox keeps secrets, the owner's repositories and files that the owner's tools run from being "

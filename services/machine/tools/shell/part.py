@@ -4,6 +4,7 @@ from bus_schema.base import Caller
 from bus_schema.calls import ReadOutput, SendInput
 from services.lib.config.settings import Shell as ShellSettings
 from services.lib.tools import Part, bind
+from services.machine.fs.git_layout import awaiting_consent, consent_notice
 from services.machine.policy import describe_rules
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.platforms import SANDBOX
@@ -47,7 +48,9 @@ async def _offer(shell: Shell) -> None:
         return f"Shell: {facts['shell']}, now in {folder}\nSandbox: {sandbox}\n{rules}"
 
     tools = [local_shell if kind == "bash" else run_powershell for kind in shell.programs]
-    machine.toolbox.put("shell", Part(bind(shell, *tools), facts, _warnings(settings, no_sandbox), describe=describe))
+    waiting = [] if no_sandbox else awaiting_consent(shell.commands.every_root, settings.repositories)
+    warnings = _warnings(settings, no_sandbox) + [consent_notice(each, asks=not machine.joined) for each in waiting]
+    machine.toolbox.put("shell", Part(bind(shell, *tools), facts, warnings, describe=describe))
 
 
 def _warnings(settings: ShellSettings, no_sandbox: str) -> list[str]:

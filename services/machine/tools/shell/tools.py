@@ -82,6 +82,8 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     online = confined and args.network and not settings.network
     if leaves_sandbox:
         _check_may_leave_sandbox(machine, path_rules)
+    if confined:
+        shell.commands.consents.ask_at_first_use(args.command, folder, path_rules, call)
     may_destroy = path_rules.may_write and verdict.ssh_argv is None
     why_not_undoable = await machine.checkpoints.why_not_undoable(path_rules) if may_destroy else ""
     asks = verdict.verdict == "ask"

@@ -1,0 +1,1 @@
+"""Git for confined commands, as the owner has it."""
