@@ -18,6 +18,7 @@ from typing import NamedTuple
 from playwright.sync_api import expect
 
 from bus_schema.board import BOARD, AddTask
+from scripts.benchmark.trees import make_tree
 from services.lib.net.gateway_client import GatewayClient
 from tests.console.support import Tab, chromium, write_history
 from tests.support.bridge import Bridge
@@ -141,18 +142,13 @@ def _line(timer, sizes):
 
 def _tree(timer, sizes):
     call, last = timer.call, sizes.files - 1
-    for n in range(sizes.files):
-        folder = f"{timer.bridge.root}/tree/d{n // 2500}/e{n // 50}"
-        if not n % 50:
-            os.makedirs(folder)
-        with open(f"{folder}/m{n}.py", "wb", buffering=0) as file:
-            file.write(b"def function_%d(value):\n    return value\n" % n * 5)
+    make_tree(timer.bridge.root / "tree", sizes.files)
     time.sleep(2)  # Younger files are read again at each look.
     call("tree: list", "list_files", "m0.py", path="tree", depth=3)
     call("tree: list from the middle", "list_files", r"\.py", path="tree", depth=3, offset=sizes.files // 2)
     call("tree: search by pattern", "search_files", f"m{last}.py", pattern=rf"function_{last}\(")
     call("tree: search by name", "search_files", f"m{last}.py", glob=f"m{last}.py")
-    call("tree: first command, with its checkpoint", "local_shell", "exit 0", command="true")
+    call("tree: first command, with its checkpoint", "local_shell", "exit 0", command="touch first")
     call("tree: a command that changes a file", "local_shell", "exit 0", command="echo 1 > tree/d0/e0/m0.py")
     call("tree: undo that command", "undo_change", "m0.py")
     call("tree: move", "move_path", "Moved", src="tree", dst="moved")

@@ -28,6 +28,7 @@ from scripts.benchmark.controls import controls
 from scripts.benchmark.large import large
 from scripts.benchmark.measure import calls_per_second, command_ms, first_answer, median_ms, pss_mib
 from scripts.benchmark.table import row
+from scripts.benchmark.trees import trees
 from tests.support.bridge import HAWSER
 from tests.support.machines import UNASKED, JoinedMachine
 
@@ -237,4 +238,4 @@ def footprint(base):
         row("`hawser call`, start to exit", " ms", mine, '`python -c "import asyncio"`', floor, at_most=3)
 
 
-GROUPS = (files, shell, servers, machines, board, search, controls, footprint, large)
+GROUPS = (files, shell, servers, machines, board, search, trees, controls, footprint, large)

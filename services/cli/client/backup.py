@@ -21,6 +21,8 @@ MANIFEST = "hawser-backup.json"
 ATTEMPTS = 20
 SKIPPED = ("run", "logs", "shell", "servers", "releases", "redis.sock", "journal.db", "journal.db-wal", "undo.running")
 """A bridge makes these again, or needs them only while it runs."""
+HELD = "undo-files"
+"""These are links to large files of the roots, and whole folders that agents deleted."""
 
 
 def back_up(home: Path, archive: Path) -> None:
@@ -59,7 +61,7 @@ def _stage(home: Path, staged: Path) -> None:
         wal = home / "undo.db-wal"
         _copy_consistently([store, wal], staged, lambda: (store.stat().st_mtime_ns, _head(wal)))
     for path in home.iterdir():
-        if path.name not in (*SKIPPED, "redis", "audit", "undo.db", "undo.db-wal"):
+        if path.name not in (*SKIPPED, HELD, "redis", "audit", "undo.db", "undo.db-wal"):
             _copy(path, staged)
 
 

@@ -12,6 +12,7 @@ from services.machine.policy import ssh
 from services.machine.policy.errors import TooBig
 from services.machine.policy.kinds import kind_of
 from services.machine.policy.programs import is_listed
+from services.machine.policy.readers import only_reads
 from services.machine.policy.rebuilt import exempt_rebuilt
 from services.machine.policy.rules import BadRule, Rule, fold, read_rules
 from services.machine.policy.syntax import HOLE, shown
@@ -44,6 +45,8 @@ class Verdict(msgspec.Struct, frozen=True):
     """Rules under `shell.unconfined` cover the whole line."""
     ssh_argv: tuple[str, ...] | None = None
     """A plain `ssh HOST COMMAND` to a listed host runs as this, with no shell and outside the sandbox."""
+    only_reads: bool = False
+    """The line is known to change no file."""
 
 
 def decide(
@@ -59,7 +62,8 @@ def decide(
         trace.follow(line, shell)
         if cwd:
             exempt_rebuilt(trace, cwd)
-        return _look_up(trace, line, shell, settings, sandboxed)
+        verdict = _look_up(trace, line, shell, settings, sandboxed)
+        return msgspec.structs.replace(verdict, only_reads=shell == "bash" and only_reads(trace))
     except (TooBig, RecursionError) as error:
         why = error if isinstance(error, TooBig) else "it is nested too deeply"
         return Verdict("deny", f"The line is too large to check: {why}. Split it up, or write files with write_file.")

@@ -84,8 +84,9 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
         _check_may_leave_sandbox(machine, path_rules)
     if confined:
         shell.commands.consents.ask_at_first_use(args.command, folder, path_rules, call)
-    may_destroy = path_rules.may_write and verdict.ssh_argv is None
-    why_not_undoable = await machine.checkpoints.why_not_undoable(path_rules) if may_destroy else ""
+    only_reads = confined and verdict.only_reads
+    may_destroy = path_rules.may_write and verdict.ssh_argv is None and not only_reads
+    why_not_undoable = await machine.checkpoints.why_not_undoable(path_rules, args.command) if may_destroy else ""
     asks = verdict.verdict == "ask"
     if asks and confined and kind == "bash" and settings.mode == "auto":
         asks = not await discards_only_own_work(machine, call.caller, args.command, folder)
@@ -108,6 +109,7 @@ async def _run(kind: ShellKind, args: RunCommand, call: Call, shell: Shell) -> C
     timeout_sec = args.timeout_sec or (BACKGROUND_TIMEOUT_SEC if args.background else TIMEOUT_SEC)
     network = args.network or settings.network
     command = Command(argv, folder, path_rules, timeout_sec, confined, network, args.background, variables=variables)
+    command.only_reads = only_reads
     try:
         result = await shell.commands.run(command, call)
     except NoFolder as error:
