@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from services.machine.fs.platforms import Folder, set_attributes, set_owner_and_mode
-from services.machine.fs.states import State, Step, Tail
+from services.machine.fs.states import IMMUTABLE, State, Step, Tail
 
 type Writer = Callable[[Folder, str, State], None]
 """Makes a new file of this name and state in this folder."""
@@ -41,8 +41,11 @@ def set_metadata(descriptor: int, state: State) -> None:
     set_owner_and_mode(descriptor, state.mode, state.owner)
 
 
-def apply(step: Step, write: Writer | Update) -> None:
-    """A step between a folder and anything else needs the old entry removed first."""
+def apply(step: Step, write: Writer | Update, careful: bool = False) -> None:
+    """A step between a folder and anything else needs the old entry removed first.
+
+    With `careful`, it fails rather than replace or remove a file that was saved after the step was planned.
+    """
     parent, name = os.path.split(step.path)
     with Folder(parent) as folder:
         if step.source:
@@ -52,6 +55,8 @@ def apply(step: Step, write: Writer | Update) -> None:
         elif step.tail:
             _change_tail(step.tail, folder, name)
         elif step.after is None:
+            if careful:
+                _require_unchanged(folder, name, step.before)
             remove = os.rmdir if step.before and step.before.kind == "folder" else os.unlink
             remove(folder.at(name), dir_fd=folder.fd)
         elif step.after.kind == "folder":
@@ -67,6 +72,19 @@ def apply(step: Step, write: Writer | Update) -> None:
                     os.symlink(os.fsdecode(step.after.target), folder.at(temporary), dir_fd=folder.fd)
                 elif not isinstance(write, Update):
                     write(folder, temporary, step.after)
+                if careful:
+                    _require_unchanged(folder, name, step.before)
+
+
+def _require_unchanged(folder: Folder, name: str, state: State | None) -> None:
+    """A state without a time of its own is known by its size alone."""
+    found = folder.stat(name)
+    if found and state and state.kind == "file":
+        is_same = found.st_size == state.size and state.modified in (0, IMMUTABLE, found.st_mtime_ns)
+    else:
+        is_same = bool(found) == bool(state)
+    if not is_same:
+        raise OSError(errno.ESTALE, "it was changed by something else just now")
 
 
 @contextmanager
@@ -84,8 +102,7 @@ def _temporary(folder: Folder, name: str) -> Iterator[str]:
 def _change_tail(tail: Tail, folder: Folder, name: str) -> None:
     with open(folder.open_to_write(name, os.O_APPEND), "ab", buffering=0) as file:
         found = os.fstat(file.fileno())
-        # Another name of the file could lie beyond the key's reach.
-        if found.st_nlink != 1 or (tail.cut and found.st_size != tail.start + len(tail.data)):
+        if tail.cut and found.st_size != tail.start + len(tail.data):
             raise OSError(errno.ESTALE, "it was changed by something else just now")
         if tail.cut:
             file.truncate(tail.start)

@@ -61,7 +61,10 @@ def test_the_owner_lists_and_undoes_one_agents_changes(bridge):
     (bridge.root / "x1").write_text("the owner's")
     done = bridge.cli("undo", "--key", key["id"], "--since", "1h", check=False)
     assert done.returncode == 1 and "x1 changed again" in done.stderr
-    assert (bridge.root / "x1").exists() and not (bridge.root / "x2").exists()
+    assert (bridge.root / "x1").exists() and (bridge.root / "x2").exists()
+    done = bridge.cli("undo", "--key", "busy", "--dry-run", check=False)
+    assert done.returncode == 1 and "remove  x2" in done.stdout and "x1 changed again" in done.stderr
+    assert bridge.json("undo", "--key", "busy", "--only", "x2")["paths"] == ["x2"]
     assert bridge.json("undo", "--key", key["id"], "--force")["paths"] == ["x1"]
 
 

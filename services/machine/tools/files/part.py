@@ -5,13 +5,14 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from bus_schema.base import OWNER, Caller
-from bus_schema.files import ChangeList, ListChanges, Undo, Undone
+from bus_schema.files import ChangeList, ListChanges, PreviewUndo, Undo, Undone, UndoSelected
 from services.lib.tools import Call, Part, Refused, Tool, bind
 from services.machine.fs.path_rules import PathRules
 from services.machine.tools.context import Machine
 from services.machine.tools.files import tools
 from services.machine.tools.files.searching import ripgrep
-from services.machine.undo.revert import list_changes, undo
+from services.machine.undo.revert import undo
+from services.machine.undo.selection import list_changes
 
 MAX_THREADS = 128
 """With Python's default of six on two cores, six long searches would hold up every listing."""
@@ -68,5 +69,6 @@ async def install(machine: Machine) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
     offer()
     machine.settings.on_change(offer)
-    machine.toolbox.on(Undo, undo_for_owner)
+    for kind in (Undo, UndoSelected, PreviewUndo):
+        machine.toolbox.on(kind, undo_for_owner)
     machine.toolbox.on(ListChanges, list_for_owner)

@@ -1,0 +1,48 @@
+"""Random sequences of changes, saves and undos lose nothing, and a full undo gives the start with the owner's saves.
+
+`UNDO_SEQUENCES=5000@10000` runs 5,000 of them from the seed 10,000.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from services.machine.undo import file_changes
+from tests.support.file_fixtures import Project
+from tests.support.undo_sequences import APPENDED_WHOLE_BYTES, Sequence, make_template, refs
+
+COUNT, _, FIRST = os.environ.get("UNDO_SEQUENCES", "48").partition("@")
+SEEDS = range(int(FIRST or 0), int(FIRST or 0) + int(COUNT))
+BATCH = 250
+"""A batch is one test, so that several processes can share a long run."""
+
+
+@pytest.fixture
+def base():
+    """It lies in memory where the system has such a disk, since every change waits for a sync."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as folder:
+        yield Path(folder).resolve()
+
+
+@pytest.mark.parametrize("first", SEEDS[::BATCH])
+async def test_any_sequence_loses_nothing_and_can_be_undone(base, monkeypatch, first):
+    monkeypatch.setattr(file_changes, "MAX_APPENDED_WHOLE", APPENDED_WHOLE_BYTES)
+    make_template(base / "template")
+    starting_refs = refs(base / "template")
+    for seed in range(first, min(first + BATCH, SEEDS.stop)):
+        (own := base / "own").mkdir()
+        monkeypatch.setenv("HAWSER_HOME", str(own / "hawser"))
+        project = Project(own)
+        shutil.copytree(base / "template", project.root, symlinks=True, dirs_exist_ok=True)
+        sequence = Sequence(await project.start(), seed, starting_refs)
+        try:
+            await sequence.run()
+        except Exception as error:
+            error.add_note("\n".join([f"UNDO_SEQUENCES=1@{seed} repeats this:", *sequence.story]))
+            raise
+        finally:
+            await project.stop()
+        shutil.rmtree(own)
