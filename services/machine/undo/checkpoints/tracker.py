@@ -187,6 +187,7 @@ class Checkpoints:
                 if steps and (self._runs or self._interrupted):
                     self._record(tree, [step for step in steps if not _only_refreshes_index(step, store)])
                 tree.saves.clear()
+                tree.written_as.clear()
                 if len(ended) == len(self._runs):
                     tree.forget_left_out()
             store.commit()
@@ -217,7 +218,7 @@ class Checkpoints:
             by_author: dict[tuple[Run | None, bool], list[Step]] = {}
             shared = False
             for step in stage:
-                path = step.path
+                path = tree.written_as.get(step.path, step.path)
                 author = author_of(path, path[len(tree.root) :], self._runs, tree.saves[path])
                 by_author.setdefault((author.run, author.unsure), []).append(step)
                 shared = shared or author.shared

@@ -41,6 +41,8 @@ class Tree:
         self.partial: set[Rank] = set()  # These have too many entries to keep them all.
         self.uncopied: dict[str, CheckpointEntry] = {}  # These files are held by a link, or not at all.
         self.saves: Counter[str] = Counter()  # how often each file was saved, until the caller clears it
+        self.written_as: dict[str, str] = {}  # Each changed through this other name, until the caller clears it.
+        self._linked: set[int] = set()  # The files with these identities were seen to have several names.
         self._scope = Scope(root, is_protected)
         self._store = history.store
         self._yield_to_small = history.yield_to_small
@@ -104,6 +106,19 @@ class Tree:
         for folder, name in sorted(changed):
             if name and folder in self._folders:
                 self._visit(folder, name, True, written=True)
+        self._follow_links()
+
+    def _follow_links(self) -> None:
+        """A write is reported only under the name that was opened, though it changes the file's other names too."""
+        versions = (
+            (path, each) for path, was in self._was.items() if self._linked for each in (was, self._entry(path))
+        )
+        names = {each.identity: path for path, each in versions if each and each.identity in self._linked}
+        for folder, entries in list(self._folders.items()) if names else ():
+            for name in [name for name, entry in entries.items() if entry.identity in names]:
+                if (path := os.path.join(folder, name)) not in self._was:
+                    self.written_as[path] = names[entries[name].identity]
+                    self._visit(folder, name, True)
 
     def save(self) -> list[Step]:
         """Stores what `scan` found, the smallest files first, and returns the differences."""
@@ -211,10 +226,14 @@ class Tree:
         rank = self._rank(path, self._scope.rank(folder, path, name, is_folder), known)
         stamp = stamp_of(found) if state.kind == "file" and rank != Rank.LEFT_OUT else 0
         if known and known.identity and stamp and stamp == known.stamp and not written:
+            if found.st_nlink > 1 and rank != Rank.GIT:
+                self._linked.add(known.identity)
             if rank != known.rank:
                 self._set(path, replace(known, rank=rank))
             return ""
         entry = CheckpointEntry(state, stamp, identity_of(path, found), rank)
+        if state.kind == "file" and found.st_nlink > 1 and rank != Rank.GIT:
+            self._linked.add(entry.identity)
         if entry != known or (state.kind == "file" and rank != Rank.LEFT_OUT):
             if known or is_change:
                 self._was.setdefault(path, known)
