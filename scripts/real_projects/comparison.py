@@ -33,7 +33,10 @@ def state(desk):
                 lines.add(f"{name}: {_content(path)}")
     for view in GIT_VIEWS:
         done = subprocess.run(["git", *view.split()], cwd=desk.top, env=desk.env, capture_output=True, text=True)
-        lines |= {f"git {view.split()[0]}: {line}" for line in (done.stdout + done.stderr).splitlines()}
+        printed = (done.stdout + done.stderr).splitlines()
+        if view.startswith("log"):  # Only there does the order matter.
+            printed = [f"{number} {line}" for number, line in enumerate(reversed(printed), 1)]
+        lines |= {f"git {view.split()[0]}: {line}" for line in printed}
     return lines
 
 

@@ -75,6 +75,8 @@ class Desk:
                 raise SystemExit(f"{self.base.name} could not be made:\n{done.stdout}")
         # Both sides then compile from nothing, since the agent never gets the owner's build cache.
         shutil.rmtree(self.user / ".cache/go-build", ignore_errors=True)
+        for outdated in self.saved.parent.glob(f"{self.base.name}-{'?' * 12}"):
+            remove(outdated)
         self.saved.parent.mkdir(exist_ok=True)
         self.user.rename(self.saved)
 

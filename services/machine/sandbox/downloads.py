@@ -3,21 +3,26 @@
 So a project that the owner has built needs no network, and no command can write to the owner's caches.
 """
 
+import io
+import json
 import os
 import re
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from services.machine.fs.platforms import Folder
+from services.machine.fs.platforms import Folder, open_exactly
 from services.machine.sandbox.environment import go_settings
 
-type Download = tuple[Literal["go", "crate", "crate-index"], str]
-"""The kind of cache, and a file's path in it."""
+type Download = tuple[Literal["go", "crate", "crate-index", "pnpm-check"], str]
+"""The kind of cache, and a file's path in it. pnpm's check goes by the lock file's own path."""
 
+MAX_FILE_BYTES = 16 << 20
+PNPM_CHECKS = Path("pnpm/lockfile-verified.jsonl")
 _GO_WORD = r"\w[\w.~+-]*+"
 _GO_SUM = re.compile(rf"(?ma)^({_GO_WORD}(?:/{_GO_WORD})*+) (v[\w.+-]++)(/go\.mod)? h1:")
 _CRATE = re.compile(r'(?ma)^name = "([\w-]++)"\r?\nversion = "(\d[\w.+-]*+)"\r?\nsource = "(?:registry|sparse)\+')
@@ -43,9 +48,25 @@ def copy_downloads(downloads: Iterable[Download], cache: Path) -> None:
     """What can't be copied is left for the command to fetch."""
     places = _places(Path.home())
     for kind, name in downloads:
-        for owners, keys in places[kind]:
+        with suppress(OSError):
+            if kind == "pnpm-check":
+                _copy_pnpm_checks(name, cache)
+        for owners, keys in places.get(kind, ()):
             with suppress(OSError):
                 _copy_if_newer(owners / name, cache, Path(keys, name))
+
+
+def _copy_pnpm_checks(lock_file: str, cache: Path) -> None:
+    """pnpm asks the registry about each package, unless it has a record of checking that very lock file."""
+    owners = (cache_home() / PNPM_CHECKS).read_text(errors="replace").splitlines()
+    keys = read_untrusted(str(cache / PNPM_CHECKS)).splitlines()
+    new = [line for line in owners if json.dumps(lock_file, ensure_ascii=False) in line and line not in keys]
+    if new:
+        put_in_cache(io.BytesIO(os.fsencode("\n".join([*keys, *new, ""]))), cache, PNPM_CHECKS)
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
 def _places(user: Path) -> dict[str, list[tuple[Path, str]]]:
@@ -72,6 +93,17 @@ def _copy_if_newer(source: Path, cache: Path, name: Path) -> None:
             return
     with source.open("rb") as content:
         put_in_cache(content, cache, name)
+
+
+def read_untrusted(path: str) -> str:
+    """Returns "" for a link, a pipe or anything else that is no plain file."""
+    try:
+        with open(open_exactly(path), "rb") as file:
+            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            data = file.read(MAX_FILE_BYTES) if regular else b""
+    except OSError:
+        return ""
+    return os.fsdecode(data).removeprefix("\ufeff").replace("\0", "")
 
 
 def put_in_cache(content: BinaryIO, cache: Path, name: Path) -> None:

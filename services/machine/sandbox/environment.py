@@ -22,16 +22,17 @@ CERTIFICATES = (
 SOURCES = (
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "PIP_*INDEX_URL", "PIP_TRUSTED_HOST", "PIP_PROXY"),
     *("UV_*INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "GOPROXY", "GOSUMDB"),
-    *("NPM_CONFIG_*REGISTRY", "NPM_CONFIG_*PROXY", "COREPACK_NPM_REGISTRY", "YARN_REGISTRY", *CERTIFICATES),
+    *("*NPM_CONFIG_*REGISTRY", "NPM_CONFIG_*PROXY", "COREPACK_NPM_REGISTRY", "YARN_REGISTRY", *CERTIFICATES),
     *("GOPRIVATE", "GONOPROXY", "GONOSUMDB"),
 )
 """These say where packages come from."""
-IN_LOCK_FILES = ("UV_*INDEX*", "NPM_CONFIG_*REGISTRY")
+IN_LOCK_FILES = ("UV_*INDEX*", "*NPM_CONFIG_*REGISTRY")
 """These count without a network too: uv would take a lock file that names another index as outdated."""
 UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
 UNATTENDED |= {"GIT_EDITOR": "true"}  # `git rebase --continue` takes the message as it is.
-NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0")
-"""Without a network, npm would try for over a minute before the agent learns why."""
+NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "pnpm_config_fetch_retries", "CARGO_NET_RETRY"), "0")
+NO_RETRIES |= dict.fromkeys(("PIP_RETRIES", "UV_HTTP_RETRIES"), "0")
+"""Without a network, pnpm would try for minutes before the agent learns why."""
 NO_HARD_LINKS = {"UV_LINK_MODE": "copy"}
 """The cache is another mount than the roots, so uv would warn at each install."""
 IN_CACHE = {
@@ -97,9 +98,10 @@ def _package_settings(user: Path) -> dict[str, str]:
         pip.read([*files, os.environ.get("PIP_CONFIG_FILE", "")], "utf-8-sig")
     for section in filter(pip.has_section, ("global", "install")):
         found |= {f"PIP_{name.upper().replace('-', '_')}": value for name, value in pip.items(section)}
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, KeyError):
         for name, value in re.findall(r"(?m)^\s*([@\w:-]+)\s*=\s*(\S+)", (user / ".npmrc").read_text("utf-8-sig")):
             found[f"npm_config_{name if '@' in name else name.replace('-', '_')}"] = value.strip("\"'")
+        found["pnpm_config_registry"] = found["npm_config_registry"]  # pnpm reads the file, but not npm's variables.
     with suppress(OSError, ValueError, KeyError):
         uv = tomllib.loads((user / ".config/uv/uv.toml").read_text("utf-8-sig"))
         found["UV_DEFAULT_INDEX"] = {bool(index.get("default")): index["url"] for index in uv["index"]}[True]

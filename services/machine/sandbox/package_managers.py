@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from services.machine.sandbox.downloads import put_in_cache
+from services.machine.sandbox.downloads import cache_home, put_in_cache
 from services.machine.sandbox.toolchains import Toolchains
 
 LAST_STORE_WITH_NPM_NAMES = 10
@@ -21,7 +21,7 @@ def show_installed(tools: Toolchains, java: bool, network: bool) -> dict[str, st
     user = Path.home()
     wanted = {"UV_PYTHON_INSTALL_DIR": _data_home() / "uv/python"}
     if not network:  # With the network, Corepack needs a folder that it can add to.
-        wanted["COREPACK_HOME"] = Path(os.environ.get("XDG_CACHE_HOME") or user / ".cache", "node/corepack")
+        wanted["COREPACK_HOME"] = cache_home() / "node/corepack"
     named = {name: os.environ.get(name) or str(default) for name, default in wanted.items()}
     variables = {name: path for name, path in named.items() if _has_entries(path) and tools.add_path(path)}
     if java:

@@ -5,19 +5,16 @@ An agent may have written those files, so whoever acts on a need checks it first
 
 import os
 import re
-import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from services.machine.fs.platforms import open_exactly
-from services.machine.sandbox.downloads import Download, crates_in, go_modules_in
+from services.machine.sandbox.downloads import Download, crates_in, go_modules_in, read_untrusted
 from services.machine.sandbox.name_scan import stamp
 from services.machine.sandbox.toolchains import way_to_python
 
 JAVA_BUILDS = ("pom.xml", "build.gradle", "build.gradle.kts")
 MARKS = ("pyvenv.cfg", "pnpm-lock.yaml", "go.sum", "go.work.sum", "Cargo.lock", *JAVA_BUILDS)
 """These files mark a project that needs something."""
-MAX_FILE_BYTES = 16 << 20
 _MARKS = tuple(os.sep + name for name in MARKS)
 _PNPM_STATE = "node_modules/.modules.yaml"
 
@@ -59,27 +56,18 @@ def read_needs(mark: str) -> Needs:
     folder, name = os.path.split(mark)
     if name == "pyvenv.cfg":
         # An environment of copies has no link, and finds its library by `home` alone.
-        homes = re.findall(r"(?m)^home *= *(/.*?)\s*$", _text(mark))[:1]
+        homes = re.findall(r"(?m)^home *= *(/.*?)\s*$", read_untrusted(mark))[:1]
         programs = [f"{folder}/bin/python", *(f"{home}/python3" for home in homes)]
         return Needs(pythons=frozenset(filter(None, (way_to_python(each, folder) for each in programs))))
     if name == "pnpm-lock.yaml":
-        return Needs(pnpm_stores=frozenset(recorded_stores(_text(f"{folder}/{_PNPM_STATE}"))))
+        stores = recorded_stores(read_untrusted(f"{folder}/{_PNPM_STATE}"))
+        return Needs(pnpm_stores=frozenset(stores), downloads=frozenset([("pnpm-check", mark)]))
     if name in JAVA_BUILDS:
         return Needs(java=True)
     named = crates_in if name == "Cargo.lock" else go_modules_in
-    return Needs(downloads=frozenset(named(_text(mark))))
+    return Needs(downloads=frozenset(named(read_untrusted(mark))))
 
 
 def recorded_stores(modules_state: str) -> list[str]:
     """pnpm wrote this file as YAML at first, and later as JSON."""
     return re.findall(r"""(?m)^ *"?storeDir"?: *["']?(/.*?/v\d+)["']?,?\s*$""", modules_state)[:1]
-
-
-def _text(path: str) -> str:
-    try:
-        with open(open_exactly(path), "rb") as file:
-            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            data = file.read(MAX_FILE_BYTES) if regular else b""
-    except OSError:
-        return ""
-    return os.fsdecode(data).removeprefix("\ufeff").replace("\0", "")

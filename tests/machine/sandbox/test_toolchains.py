@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from services.machine.sandbox.environment import without_credentials
+from services.machine.sandbox.environment import clean_environment, without_credentials
 from tests.support.bridge import Bridge
 from tests.support.commands import script, sh
 
@@ -16,12 +16,17 @@ PROGRAMS = {
     ".pyenv/shims/shimmed": 'exec "$HOME/.pyenv/libexec/pyenv"',
     ".pyenv/libexec/pyenv": 'exec "$HOME/.pyenv/versions/3/bin/real"',
     ".pyenv/versions/3/bin/real": "echo pyenv",
+    "builds/2/bin/real": "echo linked version",
+    ".nvm/versions/node/v2/bin/node": "echo other version",
     ".nvm/versions/node/v1/lib/node_modules/pm/cli": 'cat "$(dirname "$(realpath "$0")")/../dependency"',
     ".cargo/bin/rustup": 'cat "$HOME/.rustup/settings.toml"',
     "Documents/tool.sh": "echo linked",
 }
 FILES = {
     ".nvm/versions/node/v1/lib/node_modules/dependency": "nvm\n",
+    ".nvm/nvm.sh": 'nvm() { PATH="$HOME/.nvm/versions/node/$(cat ~/.nvm/alias/$2)/bin:$PATH"; }',
+    ".nvm/alias/default": "v2",
+    ".config/uv/uv.toml": f'[[index]]\nurl = "https://{SECRET}@uv.example.org/simple"\ndefault = true\n',
     ".rustup/settings.toml": "rust\n",
     "data/table.csv": "named\n",
     ".npmrc": f"registry=https://me:{SECRET}@npm.example.org/\n//npm.example.org/:_authToken={SECRET}\n",
@@ -29,6 +34,7 @@ FILES = {
     **dict.fromkeys([".cargo/credentials.toml", "Documents/diary", ".local/share/app/token", "data/.env"], SECRET),
 }
 LINKS = {".nvm/versions/node/v1/bin/pm": "../lib/node_modules/pm/cli", ".local/bin/tool": "../../Documents/tool.sh"}
+LINKS |= {".pyenv/versions/2": "../../builds/2"}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +59,18 @@ def bridge(tmp_path_factory):
 def test_programs_on_path_work(bridge):
     assert sh(bridge, "shimmed; pm; rustup; tool; cat ~/data/*.csv") == "pyenv\nnvm\nrust\nlinked\nnamed\n[exit 0]"
     assert "Read-only" in sh(bridge, "touch ~/.cargo/bin/planted")
+
+
+def test_a_version_manager_can_choose_another_version(bridge):
+    result = script(bridge, "~/.pyenv/versions/2/bin/real; . ~/.nvm/nvm.sh; nvm use default; node")
+    assert result == "linked version\nother version\n[exit 0]"
+
+
+def test_uv_knows_the_owners_index_without_a_network(bridge, monkeypatch):
+    monkeypatch.setattr(os, "environ", bridge.env)
+    offline = clean_environment((), network=False)
+    assert offline["UV_DEFAULT_INDEX"] == "https://uv.example.org/simple"
+    assert "https_proxy" not in offline
 
 
 def test_nothing_else_of_the_home_shows(bridge):
