@@ -21,6 +21,7 @@ class FileChange(Record):
     old_name: str = ""
     added: int = 0
     removed: int = 0
+    mode: str = ""  # `executable` or `not executable`, if it became so
     binary: bool = False
     secret: bool = False
     remark: str = ""  # what a reader of its diff must know, as the end of a sentence that starts with its name

@@ -62,7 +62,8 @@ async def ask(console: Console, question: Question) -> Reply:
     target = _TARGETS[kind] or question.target
     if not _TARGETS[kind]:
         _require_connected(console, target)
-    reply: Reply = await console.bus.call(target, msgspec.convert(question.request, kind), timeout=ANSWER_SEC)
+    timeout = WAIT_SEC if kind in (ListDiff, ReadDiff) else ANSWER_SEC  # A large file takes long to compare.
+    reply: Reply = await console.bus.call(target, msgspec.convert(question.request, kind), timeout=timeout)
     return reply
 
 

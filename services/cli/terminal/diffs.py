@@ -34,7 +34,7 @@ class PatchPainter:
 def stat_line(file: FileChange) -> str:
     counts = "binary" if file.binary else f"+{file.added} -{file.removed}"
     name = f"{file.old_name} => {file.name}" if file.old_name else file.name
-    remark = f" ({file.remark})" if file.remark else ""
+    remark = "".join(f" ({words})" for words in (file.mode, file.remark) if words)
     return single_line(f"{file.status:<8}  {counts:<13} {name}{remark}")
 
 

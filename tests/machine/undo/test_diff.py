@@ -271,3 +271,10 @@ async def test_a_large_deleted_folder_is_listed_file_by_file(project):
     before = files_in(project.root)
     deleted = await project.ok("delete_file", path="big", recursive=True)
     assert len((await both_ways(project, before, call=deleted.call)).files) == 1100
+
+
+async def test_a_change_that_may_be_the_owners_is_said_to_be(project):
+    call, running = project.running("make", wrote=None)
+    async with running:
+        project.put("saved", "1\n")
+    assert "may also be in the diff of saved" in (await diff_of(project, call=call)).notes[0]

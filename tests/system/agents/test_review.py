@@ -55,6 +55,7 @@ def test_git_takes_back_one_agents_work_and_leaves_the_owners(bridge):
     assert b"renamed   +1 -0         tests/test_lru.py => checks/test_lru.py\n" in piped(
         bridge, "--since", "1h", "--stat"
     )
+    assert [each["name"] for each in whole["files"] if each["mode"] == "executable"] == ["setup.py"]
     git_apply(patch, bridge.root, "-R")
     assert files_in(bridge.root) == before
     git_apply(patch, bridge.root)

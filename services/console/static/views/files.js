@@ -87,6 +87,7 @@ function drawFile(comparison, file, isOpen, onUndone) {
   const name = h("code.name", file.old_name && h("span.soft", file.old_name, " → "), file.name.replaceAll("\n", "↵"));
   const about = [
     TAGS[file.status] && tag(...TAGS[file.status]),
+    file.mode && tag(file.mode, "warn"),
     file.binary ? tag("binary") : counts(file.added, file.removed),
   ];
   const toggle = h(

@@ -32,6 +32,12 @@ class Section(NamedTuple):
         return not (self.old and self.new and self.old.has_content_of(self.new))
 
     @property
+    def mode_change(self) -> str:
+        if not (self.old and self.new) or self.old.version.mode == self.new.version.mode:
+            return ""
+        return "executable" if self.new.version.mode & 0o100 else "not executable"
+
+    @property
     def is_binary(self) -> bool:
         return self.has_new_content and any(blob.is_binary for blob in (self.old, self.new) if blob)
 

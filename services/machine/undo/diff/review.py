@@ -26,13 +26,13 @@ from services.machine.undo.store import Change, Store
 
 MAX_PAGE = 1 << 20
 MAX_LISTED = 1000
+MAX_NAMED = 5
 PAGE_SEC = 1
 """A page ends early once it has taken this long."""
 NOT_KEPT = "is left out, since its content was not kept"
 WITHHELD = "is left out, since this machine's rules let nobody on the bridge read it"
 CHANGES_GIT = "Git's own data changed too (commits, branches or the index), which no diff shows."
 FOLDER_GONE = "The files of a large deleted folder are not listed, since it was put back or is no longer kept."
-UNSURE = "may also hold what somebody else saved while the command ran"
 
 
 @dataclass
@@ -109,8 +109,14 @@ class Review:
                 break
         if not request.start:
             page.calls = self._calls
-            page.notes = sorted(self._notes)
+            page.notes = sorted(self._notes) + self._unsure_note()
         return page
+
+    def _unsure_note(self) -> list[str]:
+        paths = [history.new_path for history in self._files if history.unsure]
+        more = f" and {len(paths) - MAX_NAMED} more" if len(paths) > MAX_NAMED else ""
+        names = ", ".join(map(self._path_rules.show, paths[:MAX_NAMED])) + more
+        return [f"What somebody else saved while a command ran may also be in the diff of {names}."] if paths else []
 
     def _describe(self, history: FileHistory) -> FileChange:
         old_path, path = _ends(history)
@@ -125,6 +131,7 @@ class Review:
                 entry.added += added
                 entry.removed += removed
                 entry.binary |= section.is_binary
+                entry.mode = section.mode_change or entry.mode
             if sections:
                 has_old, has_new = bool(sections[0].old), bool(sections[-1].new)
             elif entry.remark != WITHHELD:
@@ -148,7 +155,6 @@ class Review:
             if old_name != new_name or not is_same(old, new):
                 sections += split_by_kind(Section(old_name, new_name, old, new))
             old_name = new_name
-        remark = remark or (UNSURE if history.unsure and sections else "")
         return sections if exact else [as_readable(section) for section in sections], remark
 
     def read(self, request: ReadDiff) -> DiffPage:

@@ -66,7 +66,8 @@ class Tracer:
                 history.old_path = history.new_path
             elif not history.transitions[-1][1]:
                 history.new_path = history.old_path
-        return _by_path(self._histories)
+        # A file that the chosen calls both made and removed is no change.
+        return [each for each in _by_path(self._histories) if each.transitions[0][0] or each.transitions[-1][1]]
 
     def _history(self, file: _File, path: str) -> FileHistory:
         if not file.history:
