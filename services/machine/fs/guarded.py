@@ -1,8 +1,6 @@
 """The paths and names that are guarded wherever the roots are. Letter case never matters to them."""
 
-import fnmatch
 import os
-import re
 import sys
 import sysconfig
 import unicodedata
@@ -51,39 +49,10 @@ ASK_TO_WRITE = (
 )
 """The owner's other tools run these files and folders by themselves, at any depth."""
 
-SENSITIVE_FOLDERS = (".ssh", ".aws", ".gnupg")
-SENSITIVE_FILES = (
-    *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".dev.vars", ".netrc", ".git-credentials", ".pgpass"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "ssh_host_*_key", ".pypirc", ".htpasswd", "*.kdbx"),
-    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.tfstate", "*.tfstate.backup"),
-    *("credentials.json", ".credentials.json", "client_secret*.json", "service-account*.json", "service_account*.json"),
-    *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml"),
-)
-NOT_SENSITIVE = (
-    *("*.example", "*.sample", "*.template", "*.dist", "*.pub", "example.env", "sample.env", "template.env"),
-    *("cacert.pem", "cacerts.pem", "ca.pem", "*ca-bundle.pem", "ca-cert*.pem", "cert.pem", "roots.pem", "*chain.pem"),
-)
-
 
 def fold(path: str) -> str:
     """Returns one spelling for all that a case-blind disk takes as the same name."""
     return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
-
-
-def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, globs)))
-
-
-_SENSITIVE = _any_of(SENSITIVE_FILES)
-_NOT_SENSITIVE = _any_of(NOT_SENSITIVE)
-
-
-def is_sensitive_name(name: str, folder: bool = False) -> bool:
-    """A folder called `.env` is a virtual environment, and no secret."""
-    name = fold(name)
-    if name in SENSITIVE_FOLDERS:
-        return True
-    return not folder and bool(_SENSITIVE.match(name)) and not _NOT_SENSITIVE.match(name)
 
 
 def asks_to_write(path: str, root: str = "") -> bool:

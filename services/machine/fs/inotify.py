@@ -12,7 +12,8 @@ if sys.platform == "linux":
 
 _WRITTEN = 0x2 | 0x8  # modified; closed after writing, which is all that a mapped file reports
 _ATTRIBUTES = 0x4
-_NAMES = 0x40 | 0x80 | 0x100 | 0x200  # moved out, moved in, created, deleted
+CLOSED_AFTER_READING = 0x10
+NAMES = 0x40 | 0x80 | 0x100 | 0x200  # moved out, moved in, created, deleted
 _ITSELF = 0x400 | 0x800  # deleted, moved
 _REAL_FOLDER_ONLY = 0x1000000 | 0x2000000 | 0x4000000
 SAVED = 0x8 | 0x80  # closed after writing, moved in
@@ -44,7 +45,10 @@ class Inotify:
 
     def add(self, folder: str, names_only: bool = False) -> None:
         """Watches one folder's entries. Do it before looking at them."""
-        mask = _NAMES | _REAL_FOLDER_ONLY | (0 if names_only else _WRITTEN | _ATTRIBUTES | _ITSELF)
+        mask = NAMES | _REAL_FOLDER_ONLY | (0 if names_only else _WRITTEN | _ATTRIBUTES | _ITSELF)
+        self.add_for(folder, mask)
+
+    def add_for(self, folder: str, mask: int) -> None:
         self._folders[self._checked(self._libc.inotify_add_watch(self._fd, os.fsencode(folder), mask))] = folder
 
     def pending(self) -> bool:

@@ -6,6 +6,7 @@ Every path here is absolute and real; `services.machine.fs.paths` makes one from
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +20,15 @@ from services.lib.tools import Refused
 from services.machine.fs import git_config, git_layout, guarded
 from services.machine.fs.guarded import fold
 from services.machine.fs.paths import entry_path, is_within, overlap, real_path
+from services.machine.fs.secrets.ledger import Ledger, ledger_in
+from services.machine.fs.secrets.rules import Mask, SecretRules
+from services.machine.fs.secrets.survey import survey
 
 MAX_CACHED = 256
+IS_SECRET = (
+    "is sensitive, a secret of the owner's: you can read a masked copy, but not change, move or send it. "
+    "Use a file of your own, or ask the owner, who can open it with ! in files.sensitive."
+)
 
 
 def gitignore_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
@@ -63,10 +71,11 @@ class PathRules:
     key_roots: tuple[str, ...] = ()  # if there are any, nothing outside them is reached
     protected: tuple[str, ...] = ()  # neither read nor written; not all of them exist
     read_only: tuple[str, ...] = ()  # never written, nor is what `git_config.is_git_control` names
-    sensitive: tuple[str, ...] = ()  # the owner's patterns, beside `guarded.is_sensitive_name`
+    sensitive: tuple[str, ...] = ()  # the owner's patterns, beside those in `secrets.names`
     allow_sensitive: bool = False
     fixed: tuple[str, ...] = ()  # the machine's roots and the key's, which are never moved or deleted
     git_dirs: tuple[str, ...] = ()  # the roots' repositories that lie in no folder called `.git`
+    ledger: Ledger = field(default_factory=Ledger, compare=False)
 
     def root_of(self, path: str) -> str:
         """Returns the outermost root that holds it, or ""."""
@@ -82,17 +91,30 @@ class PathRules:
         return git_config.is_git_control(git_config.as_dot_git(path, self.git_dirs))
 
     def is_sensitive(self, path: str, folder: bool = False) -> bool:
-        return not self.allow_sensitive and self.has_secret_name(path, folder)
+        return self.secrets.is_sensitive(path, folder)
 
-    def has_secret_name(self, path: str, folder: bool = False) -> bool:
-        *above, name = fold(path).split(os.sep)
-        if guarded.is_sensitive_name(name, folder) or any(part in guarded.SENSITIVE_FOLDERS for part in above):
-            return True
-        if not self.sensitive:
-            return False
-        # A pattern such as `config/prod.yml` starts at a root, and a key may have one further down.
-        parts = [*above, f"{name}/" if folder else name]
-        return any(self._owners_sensitive("/".join(parts[start:])) for start in range(len(parts)))
+    def has_secret_name(self, path: str) -> bool:
+        return self.secrets.has_secret_name(path)
+
+    def may_be_masked(self, path: str, link: str = "") -> bool:
+        return self.secrets.needs_look(path, link)
+
+    def mask_at(
+        self, path: str, link: str = "", found: os.stat_result | None = None, data: bytes | None = None
+    ) -> Mask | None:
+        """Returns what the key sees in place of the file, if that is a secret. `link` is a path that leads to it.
+
+        Whoever uses the file gives its status as `found`, since a command can swap the folder above it.
+        """
+        mask = None
+        with suppress(OSError):
+            if self.may_be_masked(path, link):
+                mask = self.secrets.mask_of(path, found or os.lstat(path), link, data)
+        self.ledger.save()
+        return mask
+
+    def masks_below(self, folder: str) -> dict[str, Mask]:
+        return survey(self.secrets, folder, self.is_protected)
 
     def asks_to_write(self, path: str) -> bool:
         root = self.root_of(path)
@@ -107,8 +129,12 @@ class PathRules:
         globs = self.write_allow if write else self.write_allow + self.read_allow
         return any(each.matches(path) for each in globs)
 
-    def refusal(self, path: str, write: bool = False, folder: bool = False) -> str:
-        """Says why the path is refused, as the end of a sentence that starts with it. Returns "" if it is not."""
+    def refusal(self, path: str, write: bool = False, folder: bool = False, masked: bool = False) -> str:
+        """Says why the path is refused, as the end of a sentence that starts with it. Returns "" if it is not.
+
+        A secret is refused unless the caller says that it gives only the `masked` copy. Of a file with an ordinary
+        name, the content is not looked at here: `access.locate` and `masks_below` do that.
+        """
         if not (self.may_write if write else self.may_read):
             return f"can't be {'written' if write else 'read'} by this key on this machine. Ask the owner for access."
         if self.is_protected(path):
@@ -119,12 +145,16 @@ class PathRules:
             roots = ", ".join(self.roots) or "none"
             setting = "write_allow" if write else "read_allow"
             return f"is outside the roots ({roots}). Use a path inside, or ask the owner to add it to files.{setting}."
-        if self.is_sensitive(path, folder):
-            return "has a sensitive name, so it is refused. Ask the owner, who can set files.allow_sensitive."
+        if self.secrets.is_hidden(path, folder):
+            return "has a sensitive name, so it is refused. Ask the owner, who can change files.sensitive."
+        if not (masked or folder) and self.secrets.is_suspect(os.path.basename(path)) and self.mask_at(path):
+            return IS_SECRET
         return ""
 
-    def check(self, path: str, write: bool = False, folder: bool = False, shown: str = "") -> None:
-        if why := self.refusal(path, write, folder):
+    def check(
+        self, path: str, write: bool = False, folder: bool = False, shown: str = "", masked: bool = False
+    ) -> None:
+        if why := self.refusal(path, write, folder, masked):
             raise Refused(f"{shown or self.show(path)} {why}")
 
     def show(self, path: str) -> str:
@@ -143,8 +173,8 @@ class PathRules:
         return tuple(fold(path) + os.sep for path in self.read_only)
 
     @cached_property
-    def _owners_sensitive(self) -> Callable[[str], bool]:
-        return gitignore_matcher(fold(os.path.expanduser(pattern)) for pattern in self.sensitive)
+    def secrets(self) -> SecretRules:
+        return SecretRules(self.sensitive, self.allow_sensitive, self.fixed or self.roots, self.ledger)
 
 
 def _real(paths: Iterable[str]) -> tuple[str, ...]:
@@ -202,6 +232,7 @@ def plan_path_rules(files: Files, caller: Caller, home: str, yolo: bool = False)
         allow_sensitive=files.allow_sensitive,
         fixed=every_root + roots,
         git_dirs=tuple(each.git_dir for each in repositories if ".git" not in Path(each.git_dir).parts),
+        ledger=ledger_in(home),
     )
 
 

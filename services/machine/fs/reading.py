@@ -9,6 +9,7 @@ from bus_schema.files import FileText
 from services.lib.tools import Invalid
 from services.lib.tools.paging import PAGE_BYTES
 from services.machine.fs.errors import size_text
+from services.machine.fs.secrets.rules import Mask
 from services.machine.fs.text import NOT_UTF8, SNIFF_BYTES, Encoding, has_invalid_bytes, readable, require_text
 
 BLOCK = 256 << 10
@@ -54,6 +55,14 @@ def read_page(file: BinaryIO, shown: str, offset: int, limit: int | None, column
         return FileText(note=f"Nothing there: the file ends with line {last}.")
     file.seek(min(start + column, size))
     return _page(file.read(PAGE_BYTES), size - start - column, line, limit, column)
+
+
+def read_masked_page(mask: Mask, shown: str, offset: int, limit: int | None, column: int) -> FileText:
+    if not mask.data:
+        return FileText(note="This is a secret of the owner's, so it reads as empty.")
+    page = read_page(io.BytesIO(mask.data), shown, offset, limit, column)
+    assert isinstance(page, FileText)
+    return FileText(page.text, f"Masked copy of a secret: values are placeholders. {page.note}".strip())
 
 
 def _page(data: bytes, left: int, line: int, limit: int | None, column: int) -> FileText:

@@ -42,6 +42,9 @@ class View(PathRules):
     def includes(self, path: str, write: bool = False) -> bool:
         return super().includes(path, write) or self.is_in_own_tmp(path)
 
+    def may_be_masked(self, path: str, link: str = "") -> bool:
+        return not self.is_in_own_tmp(path) and super().may_be_masked(path, link)
+
     def show(self, path: str) -> str:
         if self.shell.tmp_names and self.is_in_own_tmp(path):
             path = self.shell.tmp_names[0] + path[len(self.shell.tmp) :]

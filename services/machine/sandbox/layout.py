@@ -80,6 +80,7 @@ def plan_layout(spec: SandboxSpec) -> Layout:
 
     def granted(paths: Iterable[str], write: bool) -> list[str]:
         there = (path for path in paths if os.path.exists(path) and os.path.realpath(path) == path)
+        there = (path for path in there if not path_rules.is_sensitive(path, os.path.isdir(path)))
         return outermost(path for path in there if not path_rules.refusal(path, write, os.path.isdir(path)))
 
     written = [*path_rules.roots, *(each.base for each in path_rules.write_allow if not each.pattern)]

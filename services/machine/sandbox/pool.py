@@ -140,7 +140,7 @@ async def _open_sandbox(spec: SandboxSpec) -> Executor:
 
 async def probe(profile: str) -> str:
     """Says why no sandbox works here, or returns "". One counts only if it really hides a secret."""
-    test = ":" if profile else f": < . && if (: < .env); then exit {SAW_SECRET}; fi"
+    test = ":" if profile else f": < . && if (read -r line < .env && test $line = A=secret); then exit {SAW_SECRET}; fi"
     with tempfile.TemporaryDirectory(prefix="hawser-probe-", ignore_cleanup_errors=True) as scratch:
         root = Path(scratch).resolve() / "root"
         path_rules = PathRules((str(root),), True, True)
@@ -148,7 +148,7 @@ async def probe(profile: str) -> str:
         launch = Launch(["/bin/sh", "-c", test], "/" if profile else str(root), lambda stream, chunk: None)
         try:
             root.mkdir()
-            (root / ".env").write_text("secret")
+            (root / ".env").write_text("A=secret\n")
             with closing(await _open_sandbox(spec)) as sandbox:
                 code = (await sandbox.run(launch)).code
         except (OSError, Failed) as error:

@@ -54,26 +54,28 @@ def short_name(private: Path) -> Path:
 
 
 class Sandbox:
-    """A profile can't change, so a secret in a new folder takes a new runner."""
+    """A profile can't change, so a new secret takes a new runner."""
 
     def __init__(self, layout: Layout, start: Callable[[str], Awaitable[Executor]]) -> None:
         self._layout = layout
         self._start = start
-        is_secret = layout.spec.path_rules.is_sensitive
-        self._scans = [NameScan(tree, is_secret) for tree in outermost(layout.writable)]
-        self._folders: set[str] = set()  # those that hold secrets
+        self._scans = [NameScan(tree, self._is_secret) for tree in outermost(layout.writable)]
+        self._secrets: set[str] = set()
         self._runners: list[Executor] = []  # The last takes new commands.
         self._running: Counter[Executor] = Counter()
         self._lock = asyncio.Lock()
 
     async def ready(self) -> Sandbox:
         async with self._lock:
-            secrets = [path for scan in self._scans for path in await scan.found()]
-            folders = set(map(os.path.dirname, secrets))
-            if not self._runners or folders != self._folders:
-                self._runners.append(await self._start(profile(self._layout, secrets)))
-                self._folders = folders
+            secrets = {path for scan in self._scans for path in await scan.found()}
+            if not self._runners or secrets != self._secrets:
+                self._runners.append(await self._start(profile(self._layout, sorted(secrets))))
+                self._secrets = secrets
         return self
+
+    def _is_secret(self, path: str, folder: bool) -> bool:
+        path_rules = self._layout.spec.path_rules
+        return path_rules.is_sensitive(path, folder) or (not folder and bool(path_rules.mask_at(path)))
 
     @property
     def is_usable(self) -> bool:

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from services.machine.fs import git_config, guarded
+from services.machine.fs.secrets.names import NOT_SENSITIVE, SENSITIVE_FILES, SENSITIVE_FOLDERS
 from services.machine.sandbox.launch import INSIDE
 from services.machine.sandbox.layout import Layout
 
@@ -50,7 +51,7 @@ NETWORK = """(allow network-outbound (remote ip) (literal "/private/var/run/mDNS
 (allow system-socket)"""
 
 
-def profile(layout: Layout, secrets: Iterable[str] = ()) -> str:
+def profile(layout: Layout, secrets: Sequence[str] = ()) -> str:
     """Of the rules that match, the last decides.
 
     No folder above one of `secrets` can be moved, since that could take it to where its name does not count.
@@ -67,6 +68,7 @@ def profile(layout: Layout, secrets: Iterable[str] = ()) -> str:
         _rule("allow file-read* file-write-data file-ioctl", _each("literal", DEVICES) + _under(["/dev/fd"])),
         _rule("allow file-read* file-write*", _under(layout.writable)),
         *_guarded_names(layout),
+        _rule(f"deny {READ_CONTENT} file-write*", _each("literal", secrets)),  # Some are secrets by their content.
         _rule("deny file-write*", _under(path_rules.read_only)),
         _rule("deny file-write-unlink", _each("literal", sorted({*above, *layout.writable}))),
         _rule(f"deny {READ_CONTENT} file-write*", _under(path_rules.protected)),
@@ -93,9 +95,9 @@ def _guarded_names(layout: Layout) -> list[str]:
     if path_rules.allow_sensitive:
         return rules
 
-    harmless = [*_names(guarded.NOT_SENSITIVE, "$"), "(vnode-type DIRECTORY)"]
-    files = _all(_any(_names(guarded.SENSITIVE_FILES, "$")), _none(harmless))
-    hidden = _all(in_project, _any([files, *_names(guarded.SENSITIVE_FOLDERS, "(/|$)")]))
+    harmless = [*_names(NOT_SENSITIVE, "$"), "(vnode-type DIRECTORY)"]
+    files = _all(_any(_names(SENSITIVE_FILES, "$")), _none(harmless))
+    hidden = _all(in_project, _any([files, *_names(SENSITIVE_FOLDERS, "(/|$)")]))
     # As in a .gitignore, a later pattern overrides what came before it.
     for pattern in path_rules.sensitive:
         named = _names([os.path.expanduser(pattern.removeprefix("!")).strip("/")], "(/|$)")

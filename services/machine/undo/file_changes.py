@@ -16,7 +16,7 @@ from services.machine.fs import editing, states
 from services.machine.fs.access import asks_first, locate, missing, open_file
 from services.machine.fs.errors import require_file, size_text
 from services.machine.fs.operations import Update, Writer
-from services.machine.fs.path_rules import PathRules
+from services.machine.fs.path_rules import IS_SECRET, PathRules
 from services.machine.fs.paths import is_within
 from services.machine.fs.reading import MAX_WHOLE, read_whole
 from services.machine.fs.states import State, Step, Tail, chunks_of, missing_folders, state_at
@@ -131,6 +131,8 @@ class Changer:
             return Target(typed, real, None)
         found = os.lstat(real)
         require_file(found.st_mode, typed)
+        if self.path_rules.mask_at(real, found=found):
+            raise Refused(f"{typed} {IS_SECRET}")
         before = states.state_of(real, found)
         if not os.access(real, os.W_OK):
             raise Refused(f"{typed} is read-only (mode {before.mode:04o}). {_CHANGE_MODE}")
@@ -198,6 +200,7 @@ class Changer:
         after = replace(after, chunks=chunks_of(data, self.history.store.put_chunk))
         steps = self.history.save([*folders, Step.at(real, before, after)])
         knows_all = not (before and self.last_read.is_outdated(key, real, stamp, old))
+        self.path_rules.secrets.note_written(real, data)
         self.perform(f"{tool} {shown}", steps, update)
         if knows_all:
             self.last_read.note(key, real, None, data)
@@ -261,6 +264,8 @@ def _retried(attempt: Callable[[], Changed], typed: str, after_saves: bool) -> C
 
 def _read(target: Target) -> bytes:
     with open_file(target.real, target.typed) as file:
+        if target.stamp and os.fstat(file.fileno()).st_ino != target.stamp[0]:  # What lies there now may be a secret.
+            raise Failed(f"{target.typed} was replaced.") from Outdated()
         return read_whole(file, target.typed)
 
 

@@ -131,6 +131,8 @@ def check_tree(
     contents = Contents()
     is_folder = os.path.isdir(top) and not os.path.islink(top)
     named = _names_in_rules(path_rules, ends) if is_folder else None
+    if is_folder:
+        path_rules.masks_below(top)  # From now on, a secret with an ordinary name is refused too.
 
     def check(below: str, is_folder: bool) -> None:
         for end in ends:
@@ -139,6 +141,8 @@ def check_tree(
                 holder = f"Nothing changed: {path_rules.show(end)} holds " if below else ""
                 raise Refused(f"{holder}{path_rules.show(path)}{', which' if below else ''} {why}")
             contents.guarded = contents.guarded or path_rules.asks_to_write(path)
+        if len(ends) > 1 and not is_folder:
+            path_rules.secrets.note_moved(top + below, next(end for end in ends if end != top) + below)
 
     check("", is_folder)
     for entries in _listings(top) if is_folder else ():
@@ -154,7 +158,7 @@ def check_tree(
         has_sample = False
         for path, name, inner in entries:
             is_plain = not inner and named is not None and guarded.fold(name) not in named
-            is_plain = is_plain and not guarded.is_sensitive_name(name)
+            is_plain = is_plain and not path_rules.secrets.is_suspect(name)
             if not (is_plain and has_sample):
                 pause()
                 check(path[len(top) :], inner)

@@ -53,9 +53,9 @@ async def test_a_guard_that_crashes_ends_the_sandboxs_commands(root, monkeypatch
 
 async def test_new_secrets_are_still_hidden_after_a_full_disk(root, monkeypatch):
     def on_start():
-        fail_next_refresh(monkeypatch, OSError(errno.ENOSPC, "full"), (root / ".env").touch)
+        fail_next_refresh(monkeypatch, OSError(errno.ENOSPC, "full"), lambda: (root / ".env").write_text("A=made-up"))
 
-    script = "for n in $(seq 600); do test -e .env && ! test -r .env && exit; sleep 0.1; done; exit 1"
+    script = "for n in $(seq 600); do grep -qs masked .env && exit; sleep 0.1; done; exit 1"
     assert await run(root, script, on_start) == 0
 
 

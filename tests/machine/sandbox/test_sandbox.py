@@ -16,6 +16,7 @@ from tests.support.commands import approved, git, job_in, nap, napping, printed,
 from tests.support.system import wait_until
 
 SECRET = "hunter2-not-for-agents"
+MASKED = "[exit 0; masked"
 PYTHON = os.path.realpath(sys.executable)
 
 
@@ -25,7 +26,7 @@ def bridge(tmp_path_factory):
     (bridge.user / ".gitconfig").write_text('[user]\nname = "The \\"Own\\" Er"\nemail = owner@example.org\n')
     for path in (bridge.root / ".env", bridge.root / "fixtures" / "test.key", bridge.user / "diary.txt"):
         path.parent.mkdir(exist_ok=True)
-        path.write_text(SECRET)
+        path.write_text("committed" if path.name == "test.key" else SECRET)
         os.utime(path, (time.time() - 60,) * 2)
     (bridge.root / ".vscode").mkdir()
     (bridge.root / ".mcp.json").write_text("{}")
@@ -44,11 +45,11 @@ def connects(family, address):
 
 def test_secrets_and_the_outside_are_not_read(bridge):
     (bridge.root / "link").symlink_to(bridge.user / "diary.txt")
-    paths = [".env", "fixtures/test.key", "link", bridge.user / "diary.txt", bridge.home / "secrets" / "agent"]
+    paths = ["link", bridge.user / "diary.txt", bridge.home / "secrets" / "agent"]
     for path in paths:
         result = sh(bridge, f"cat {path}", cwd=".")
         assert "[exit 1" in result and SECRET not in result and "hwk_" not in result
-    assert "hides secrets" in sh(bridge, "cat .env")
+    assert sh(bridge, "cat .env").startswith(MASKED)
     assert "only the roots" in sh(bridge, f"cat {bridge.home}/config.yaml")
     assert SECRET not in script(bridge, "env; ln .env a; cp .env b; mv .env c; chmod 600 .env; cat a b c .env")
     assert (bridge.root / ".env").read_text() == SECRET
@@ -68,7 +69,7 @@ def test_a_secret_that_comes_later_is_hidden(bridge):
     for _ in range(3):  # as an editor saves it
         late.with_name("draft").write_text(SECRET)
         late.with_name("draft").replace(late)
-        assert "Permission denied" in sh(bridge, f"cat {late}")
+        assert sh(bridge, f"cat {late}").startswith(MASKED)
     late.rename(late.with_name("notes.txt"))
     sh(bridge, "true")
     assert SECRET in sh(bridge, f"cat {late.with_name('notes.txt')}")
@@ -81,7 +82,8 @@ def test_a_running_job_loses_sight_of_a_new_secret(bridge):
     (bridge.root / "late.pem").write_text(SECRET)
     sh(bridge, "true")
     bridge.call("send_job_input", id=job, text="\n")
-    assert "Permission denied" in bridge.call("get_job", id=job)
+    result = bridge.call("get_job", id=job, timeout_sec=60)
+    assert MASKED in result and SECRET not in result
     (bridge.root / "late.pem").unlink()
 
 
@@ -91,7 +93,7 @@ def test_a_secret_stays_hidden_wherever_its_folder_goes(bridge, move):
     (bridge.root / "conf" / ".env").write_text(SECRET)
     assert "[exit 0" in script(bridge, move)
     result = script(bridge, "chmod 700 conf; cat {.,node_modules}/conf/.env", bridge.key()["key"])
-    assert "Permission denied" in result and SECRET not in result
+    assert "masked" in result and SECRET not in result
     (moved,) = bridge.root.rglob("conf")
     moved.chmod(0o700)
     shutil.rmtree(moved)
@@ -106,7 +108,7 @@ def test_git_commits_as_the_owner_and_leaves_secrets_alone(bridge):
     result = sh(bridge, "echo 1 > work.txt && git add -A && git commit -qam Work && git status --short", cwd=".")
     assert result == "[exit 0]"
     assert git(bridge, "log", "-1", "--format=%an <%ae>") == 'The "Own" Er <owner@example.org>\n'
-    assert git(bridge, "show", "HEAD:fixtures/test.key") == SECRET
+    assert git(bridge, "show", "HEAD:fixtures/test.key") == "committed"
     assert ".env" not in git(bridge, "ls-files")
 
 

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from services.machine.fs import guarded
 from services.machine.fs.path_rules import PathRules
+from services.machine.fs.secrets.names import SENSITIVE_FILES
 from services.machine.sandbox import seatbelt
 from services.machine.sandbox.launch import ExitStatus, Launch
 from services.machine.sandbox.layout import Layout, SandboxSpec, plan_layout
@@ -65,7 +65,7 @@ def layout_of(root="/work/app", network=False, **rules):
     return Layout(spec, [root], [], [], {}, {})
 
 
-@given(st.sampled_from(guarded.SENSITIVE_FILES), st.text("a.E_", max_size=3), st.text("a.", max_size=1))
+@given(st.sampled_from(SENSITIVE_FILES), st.text("a.E_", max_size=3), st.text("a.", max_size=1))
 def test_seatbelts_patterns_match_as_the_globs_do(glob, filling, tail):
     name = glob.replace("*", filling).upper() + tail
     assert bool(re.fullmatch(_pattern(glob), name)) == fnmatchcase(name.lower(), glob)

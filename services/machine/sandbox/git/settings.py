@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from services.lib.config.home import write_private
-from services.machine.fs import guarded
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.platforms import open_exactly
+from services.machine.fs.secrets.names import NOT_SENSITIVE, SENSITIVE_FILES
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.git.program import MAX_CONFIG_BYTES, Git, Setting, config_text, is_true
 from services.machine.sandbox.git.rules import GITS_SECTIONS, remotes_in, shown
@@ -28,7 +28,12 @@ MAX_INCLUDE_DEPTH = 10  # as in git
 MAX_LINKS = 40
 OWNERS_KEY = "hawser"  # as in `inside/sign.py`
 NAMES_A_FILE = ("core.excludesfile", "core.attributesfile", "commit.template", "gpg.ssh.allowedsignersfile")
+MASKED_FILTER = "hawser-masked"
 IN_SANDBOX = (
+    # Not even `git add -f` takes a masked copy, which is read-only. Another repository may use its path freely.
+    (f"filter.{MASKED_FILTER}.clean", "test -w %f && exec cat; echo %f is a masked secret of the owner >&2; false"),
+    (f"filter.{MASKED_FILTER}.smudge", "cat"),
+    (f"filter.{MASKED_FILTER}.required", "true"),
     # A mask has the size and time of the file that it hides, so git then takes a tracked one as unchanged.
     ("core.checkstat", "minimal"),
     ("core.trustctime", "false"),
@@ -172,11 +177,12 @@ class GivenSettings:
         return f"{self.given}/{name}"
 
 
-def given_settings(layout: Layout, given: str, signer: str = "") -> GivenSettings:
+def given_settings(layout: Layout, given: str, signer: str = "", has_copies: bool = False) -> GivenSettings:
     """`given` is where commands see the folder of that name."""
     spec = layout.spec
-    # `git add -A` must not take a secret's mask for the file.
-    hidden = [*guarded.SENSITIVE_FILES, *(f"!{name}" for name in guarded.NOT_SENSITIVE), *spec.path_rules.sensitive]
+    # `git add -A` would fail on a file that it can't read. Where there are masked copies, each is listed by itself.
+    named = [] if has_copies else [*SENSITIVE_FILES, *(f"!{name}" for name in NOT_SENSITIVE)]
+    hidden = [*named, *spec.path_rules.sensitive]
     ignored = "" if spec.path_rules.allow_sensitive else "\n".join(hidden)
     agents = (*spec.every_root, *layout.writable)
     return GivenSettings(spec.private / "given", given, spec.path_rules, agents, ignored, signer=signer)

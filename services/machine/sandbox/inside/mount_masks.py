@@ -16,6 +16,8 @@ assert sys.platform == "linux"
 OPEN_TREE, MOVE_MOUNT, MOUNT_SETATTR = 428, 429, 442
 NS_GET_USERNS = 0xB701
 CLONE, EMPTY_PATH, RECURSIVE, FROM_AND_TO_DESCRIPTORS, READ_ONLY = 0x1, 0x1000, 0x8000, 0x44, 0x1
+DETACH, NO_FOLLOW = 0x2, 0x8
+UNMOUNT = -1  # in place of an inode
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -35,13 +37,25 @@ def mount(source: int, target: int, read_only: bool) -> None:
     os.close(tree)
 
 
+def unmount(path: str, mask: str) -> bool:
+    """No command can rename a mount point, so within its folder the name keeps meaning this mask."""
+    folder, name = os.path.split(path)
+    os.chdir(folder)
+    return os.path.samestat(os.lstat(name), os.stat(mask)) and not libc.umount2(os.fsencode(name), DETACH | NO_FOLLOW)
+
+
 def guard(path: str, inode: int, mask: str, read_only: bool) -> bool:
+    if inode == UNMOUNT:
+        return unmount(path, mask)
     target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         found = os.fstat(target)
         frozen = os.fstatvfs(target).f_flag & os.ST_RDONLY
         if found.st_ino != inode:
-            is_covered = bool(mask) and os.path.samestat(found, os.stat(mask))
+            # A masked copy of a file such as `.mcp.json` keeps it read-only too.
+            is_covered = (
+                os.path.samestat(found, os.stat(mask)) if mask else bool(frozen and stat.S_ISREG(found.st_mode))
+            )
             return is_covered or bool(frozen and not stat.S_IMODE(found.st_mode) & 0o666)  # It has a mask already.
         if mask:
             source = os.open(mask, os.O_PATH)

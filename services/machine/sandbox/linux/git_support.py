@@ -27,7 +27,7 @@ class SandboxGit:
     def __init__(self, layout: Layout, indexes: list[GuardedIndex]) -> None:
         self._layout = layout
         self._indexes = indexes
-        self.settings = given_settings(layout, GIVEN, git_signer.PROGRAM)
+        self.settings = given_settings(layout, GIVEN, git_signer.PROGRAM, has_copies=True)
         self.copies: dict[str, ConfigCopy] = {}
         self._signer = git_signer.Signer(layout, self.settings, self._is_owners)
         self._histories: dict[str, OwnersHistory] = {}  # of each repository that commands can write

@@ -11,6 +11,7 @@ import time
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -21,19 +22,21 @@ assert sys.platform == "linux"
 from services.lib.config.home import write_private
 from services.lib.tools import NotStarted
 from services.machine.fs import git_config, guarded
-from services.machine.fs.inotify import Inotify, sees_all_changes
+from services.machine.fs.inotify import NAMES, Inotify, sees_all_changes
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within
+from services.machine.fs.secrets.names import PACKAGE_FOLDERS, is_sensitive_name, lies_in
+from services.machine.fs.write_log import WriteLog
+from services.machine.sandbox.launch import Launch
+from services.machine.sandbox.linux.masked_files import MaskedFiles
 
 type Guard = Literal["secret", "protected", "unlisted", "read-only", "pinned"]
 HIDDEN: tuple[Guard, ...] = ("secret", "protected", "unlisted")
-PUBLISHED = ("/node_modules/", "/site-packages/")
-"""Packages bring test keys and editor settings. A mount over one would keep the folder from being removed."""
 MAX_PATH_BYTES = 3000
 MAX_ROUNDS = 50
 CLOCK_STEP_NS = 2 * 10**9  # Two changes this close may get the same time.
 LISTABLE = stat.S_IRUSR | stat.S_IXUSR
-MOVED, IS_FOLDER = 0xC0, 0x40000000  # in an event's mask
+CLOSED, MOVED, IS_FOLDER = 0x8, 0xC0, 0x40000000  # in an event's mask
 
 type Change = tuple[str, str, int]
 type Identity = tuple[int, bytes, int]
@@ -59,7 +62,8 @@ class GuardedIndex:
         """It is replaced whenever it changes, and never altered."""
         self.suspects: frozenset[str] = frozenset()
         """Nobody may write these names unasked, and a command may have made them. They get checks, not mounts."""
-        self.writers: dict[object, bool] = {}
+        self.masked = MaskedFiles(path_rules, partial(self._watch, writes=True))
+        self.writers: dict[Launch, bool] = {}
         """These commands may write here. Each is True while it could be doing so."""
         self._checked: dict[str, tuple[int, int]] = {}  # each suspect's inode and time of change
         self._named: set[str] = set()  # the hooks and includes that the repositories' configs name
@@ -77,6 +81,8 @@ class GuardedIndex:
         self._made: set[Identity] = set()  # the suspects, for the next sandbox
         with suppress(OSError, msgspec.DecodeError):
             self._secrets, self._made = msgspec.msgpack.decode(self._state_file.read_bytes(), type=SavedState)
+        # Those with a well-known name get a masked copy, and are followed by the ledger.
+        self._secrets = {each for each in self._secrets if not is_sensitive_name(guarded.fold(os.fsdecode(each[1])))}
 
     @property
     def is_watched(self) -> bool:
@@ -86,7 +92,11 @@ class GuardedIndex:
     def is_written(self) -> bool:
         return True in list(self.writers.values())
 
-    def leave(self, command: object) -> None:
+    @property
+    def _logs(self) -> list[WriteLog]:
+        return [launch.writes for launch in list(self.writers)]
+
+    def leave(self, command: Launch) -> None:
         """After the last command, the tree's own repository is the owner's, whoever made it."""
         del self.writers[command]
         if self.suspects and not self.writers:
@@ -132,7 +142,7 @@ class GuardedIndex:
         changes = self._changes()
         if not self._scanned:
             changes = None
-        if changes != [] or self._unlisted:
+        if changes != [] or self._unlisted or self.masked.is_due(self._logs):
             self._scanned = False  # If the update fails, its events are lost.
             await asyncio.to_thread(self._update, changes)
             self._scanned = True
@@ -140,10 +150,10 @@ class GuardedIndex:
     def _changes(self) -> list[Change] | None:
         return self._inotify.events() if self._inotify else None
 
-    def _watch(self, folder: str) -> None:
+    def _watch(self, folder: str, writes: bool = False) -> None:
         try:
             if self._inotify:
-                self._inotify.add(folder, names_only=True)
+                self._inotify.add(folder, names_only=not (writes or self.masked.wants_writes_in(folder)))
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.ENOMEM):
                 raise
@@ -172,9 +182,13 @@ class GuardedIndex:
     def _apply(self, changes: list[Change] | None, found: dict[str, GuardedPath]) -> None:
         if changes is None:
             self._rescan(self.tree, True, found)
-        for folder, name, is_folder in dict.fromkeys((*each[:2], each[2] & IS_FOLDER) for each in changes or ()):
+        named = (each for each in changes or () if each[2] & NAMES)
+        for folder, name, is_folder in dict.fromkeys((*each[:2], each[2] & IS_FOLDER) for each in named):
             if name:
                 self._rescan(os.path.join(folder, name), bool(is_folder), found)
+        for (folder, name), mask in {each[:2]: each[2] for each in changes or () if each[1]}.items():
+            self.masked.note_change(folder, name, bool(mask & CLOSED))
+        self.masked.update(self._logs)
 
     def _adopt(self, found: dict[str, GuardedPath]) -> None:
         before = {path: each for path, each in self.found.items() if path not in self.suspects}
@@ -233,8 +247,10 @@ class GuardedIndex:
             try:
                 if self._note(path, os.lstat(path), found):
                     self._watch(path)
-                    with os.scandir(path) as entries:
-                        ahead += [entry.path for entry in entries if self._may_matter(entry)]
+                    with os.scandir(path) as listing:
+                        entries = list(listing)
+                    ahead += [entry.path for entry in entries if self._may_matter(entry)]
+                    self.masked.look_in(path, entries)
             except FileNotFoundError, NotADirectoryError:
                 continue
             except OSError:  # What can't be looked into is hidden whole.
@@ -254,6 +270,8 @@ class GuardedIndex:
         folder = stat.S_ISDIR(status.st_mode)
         if guard := self._guard(path, status.st_ino, status.st_mode):
             found[path] = GuardedPath(guard, status, os.stat(os.path.dirname(path)).st_ino)
+        if guard == "secret" and not stat.S_ISSOCK(status.st_mode):
+            self._path_rules.secrets.note_hidden(path, status.st_ino)
         if folder and guard not in HIDDEN and (not os.access(path, os.X_OK) or len(os.fsencode(path)) > MAX_PATH_BYTES):
             raise PermissionError
         return folder and guard not in HIDDEN
@@ -267,8 +285,8 @@ class GuardedIndex:
         if stat.S_ISSOCK(mode) or (not path_rules.allow_sensitive and (inode, os.fsencode(name)) in self._secrets):
             return "secret"
         below = path[len(self.tree) :]
-        published = any(each in below for each in PUBLISHED)
-        if not published and "/.git/" not in below and path_rules.is_sensitive(path, folder):
+        published = lies_in(PACKAGE_FOLDERS, parent[len(self.tree) :])
+        if not published and "/.git/" not in below and path_rules.secrets.is_hidden(path, folder):
             return "secret"
         if folder and guarded.fold(name) == ".git":
             return "pinned"

@@ -19,6 +19,10 @@ from services.machine.sandbox.linux.bubblewrap import GIVEN
 from services.machine.sandbox.linux.guarded_index import HIDDEN, Guard, GuardedPath
 
 MOUNT_SEC = 60
+UNMOUNT = -1  # in place of an inode, as in `inside/mount_masks.py`
+
+type Mount = tuple[str, int, str, bool]
+"""These are a path, the inode expected there, what covers it if anything, and whether it is read-only."""
 
 
 def fixed_guards(layout: Layout) -> dict[str, GuardedPath]:
@@ -41,7 +45,10 @@ def mount_guards(
         mask = _mask(layout.spec.private / "given", found) if guard in HIDDEN else covers.get(path, "")
         mounts.append((path, found.st_ino, mask, guard != "pinned"))
     hidden = tuple(f"{path}/" for path, _, mask, _ in mounts if mask)
-    mounts = [each for each in mounts if not each[0].startswith(hidden)]
+    return apply_mounts(pid, [each for each in mounts if not each[0].startswith(hidden)])
+
+
+def apply_mounts(pid: int, mounts: list[Mount]) -> set[str]:
     if not mounts:
         return set()
     argv = [*BARE_PYTHON, str(INSIDE / "mount_masks.py"), str(pid)]

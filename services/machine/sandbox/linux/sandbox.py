@@ -22,6 +22,7 @@ from services.machine.sandbox.linux import bubblewrap
 from services.machine.sandbox.linux.git_requests import FOR_GIT, GitRequest, holds_committed, serve
 from services.machine.sandbox.linux.git_support import SandboxGit
 from services.machine.sandbox.linux.guarded_index import HIDDEN, GuardedIndex, GuardedPath
+from services.machine.sandbox.linux.masked_copies import MaskedCopies
 from services.machine.sandbox.linux.masking_mounts import fixed_guards, mount_guards
 from services.machine.sandbox.linux.quarantine import SUFFIX, is_copy, is_unsafe, quarantine_if_unsafe
 from services.machine.sandbox.linux.seccomp import gate_filter
@@ -67,6 +68,7 @@ class Sandbox:
         self._written = [index for index in self._indexes if any(is_within(p, index.tree) for p in layout.writable)]
         self._mounted: dict[str, dict[str, GuardedPath]] = {index.tree: {} for index in self._indexes}
         self._git = SandboxGit(layout, self._indexes)
+        self._copies = MaskedCopies(layout, runner, pid, self._git.settings)
         self._running: list[Launch] = []
         self._rechecking: asyncio.Task[None] | None = None
         self._stale = False
@@ -78,17 +80,20 @@ class Sandbox:
             same_trees = all(os.stat(index.tree).st_ino == index.inode for index in self._indexes)
         except OSError:
             return False
-        return same_trees and self._runner.is_usable and not (self._stale and not self._running)
+        is_stale = self._stale or self._copies.is_stale
+        return same_trees and self._runner.is_usable and not (is_stale and not self._running)
 
     def close(self) -> None:
         self._runner.close()
         self._git.close()
+        self._copies.close()
 
     async def run(self, launch: Launch) -> ExitStatus:
         await self._update_guards()
         await self._git.before(launch)
         self._running.append(launch)
         self._has_run = True
+        self._copies.begin(launch)
         for index in self._written:
             index.writers[launch] = True
         if not self._rechecking:
@@ -104,6 +109,7 @@ class Sandbox:
             finally:
                 self._running.remove(launch)
                 self._git.after(launch)
+                self._copies.end(launch)
                 for index in self._written:
                     index.leave(launch)
 
@@ -185,7 +191,7 @@ class Sandbox:
             async with index.lock:
                 for _ in range(MAX_TRIES):
                     await self._quarantine(index)
-                    if await self._mount_new(index):
+                    if await self._mount_new(index) and await self._copies.update(index.tree, index.masked.found):
                         break
                 else:
                     raise NotStarted(f"Guarded files in {index.tree} keep changing, so nothing ran. Try again.")

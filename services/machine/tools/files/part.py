@@ -30,7 +30,8 @@ def describe_access(path_rules: PathRules) -> str:
         if globs and not path_rules.key_roots:
             paths = (os.path.join(each.base, each.pattern).rstrip(os.sep) for each in globs)
             line += f" Also {word}: {', '.join(paths)}."
-    line += " Refused: credential stores" + ("" if path_rules.allow_sensitive else ", secrets such as .env")
+    line += "" if path_rules.allow_sensitive else " Secrets such as .env are masked."
+    line += " Refused: credential stores"
     line += ", writing git hooks or config. Changes can be undone." if path_rules.may_write else "."
     guides = ", ".join(filter(os.path.isfile, (os.path.join(root, "AGENTS.md") for root in path_rules.roots)))
     return f"{line}\nRead first: {guides}" if guides and path_rules.may_read else line

@@ -8,20 +8,22 @@ import sysconfig
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cache, partial
 from itertools import groupby, islice
 from operator import itemgetter
 from subprocess import DEVNULL, PIPE, Popen
-from typing import NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
 
 from bus_schema.files import FileText
 from services.lib.tools import Invalid
 from services.lib.tools.paging import fill_page
-from services.machine.fs.access import locate_to_browse, open_file
+from services.machine.fs.access import locate_to_browse, named_path, open_file
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_within, on_one_line
 from services.machine.fs.reading import MAX_WHOLE
+from services.machine.fs.secrets.names import LIKELY_FILES, SENSITIVE_FILES
 from services.machine.fs.text import CONTINUING, Encoding, is_legacy, readable
 from services.machine.tools.files.globs import glob_filter
 
@@ -36,6 +38,10 @@ _WALK = ("--hidden", "--no-require-git", "--no-ignore-global", "--glob=!.git")
 # A match at a file's very end comes with no column, so after a colon a line's own `12:` would be taken for one.
 _FIELDS = ("--with-filename", "--column", "--no-heading", r"--field-match-separator=\x00")
 _LINES = (*_FIELDS, "--crlf", f"--max-columns={_FETCHED_BYTES}", "--max-columns-preview")
+_SECRET_NAMES = (
+    *(f"--type-add=secret:{glob.rstrip('*')}*" for glob in (*SENSITIVE_FILES, *LIKELY_FILES)),
+    "--type=secret",
+)
 _NAME = re.compile(rb"([^\0]*)\0()()()")
 _LINE = re.compile(
     rb"[^\0\n]*: (?:WARNING: stopped searching binary|binary file matches).*\n|([^\0]*)\0(\d+)\0(?:(\d+)\0)?(.*)\n"
@@ -94,6 +100,7 @@ class Search:
         self._process: Popen[bytes] | None = None
         self._stopped = self._skipped = False
         self._unchanged: dict[str, bool] = {}
+        self._named = ""  # the path as it was asked for, which may be a link
         self._began = time.time_ns() - _CLOCK_TICK_NS
 
     def stop(self) -> None:
@@ -118,6 +125,7 @@ class Search:
 
     def _page(self, typed: str, offset: int) -> FileText:
         real = locate_to_browse(self._path_rules, typed)
+        self._named = named_path(self._path_rules, typed)
         find = partial(self._in_folder, real) if os.path.isdir(real) else partial(self._in_file, real, typed)
         hits = self._hits(find)
         page, more = fill_page(map(self._line, islice(self._confirmed(hits), offset, None)))
@@ -145,7 +153,7 @@ class Search:
             hits = list(islice(found, MAX_HITS + 1))
         if self._accents and len(hits) <= MAX_HITS:
             known = {hit[:2] for hit in hits}
-            is_meant = cache(_is_legacy_file)
+            is_meant = cache(lambda path: not self._path_rules.mask_at(path) and _is_legacy_file(path))
             with closing(find("--encoding=windows-1252")) as found:
                 more = (hit for hit in found if hit[:2] not in known and is_meant(hit.path))
                 hits += islice(more, MAX_HITS + 1 - len(hits))
@@ -155,19 +163,44 @@ class Search:
         options, wanted = glob_filter(self._glob, real, self._path_rules.show(real))
         protected = [path[len(real) :].strip(os.sep) for path in self._path_rules.protected if is_within(path, real)]
         options += ["--glob=!/" + re.sub(r"([^\w/.-])", r"\\\1", path.replace(os.sep, "/")) for path in protected]
-        options = [*_WALK, *options, *extra, *(self._matching or ["--files"]), "--", "."]
-        with closing(self._ripgrep(options, real)) as found:
+        walk = [*_WALK, *options, *extra]
+        if not self._matching:
+            yield from map(Hit, self._files(real, walk, wanted))
+            return
+        # A masked copy is searched whatever the real file holds, or a match in it would tell of that.
+        is_suspect = self._path_rules.secrets.is_suspect
+        suspects = self._files(
+            real, [*walk, *_SECRET_NAMES], lambda each: is_suspect(each.rpartition("/")[2]) and wanted(each)
+        )
+        masked = set(filter(self._path_rules.mask_at, suspects))
+        for path in masked:
+            yield from self._in_file(path, path, *extra)
+        with closing(self._ripgrep([*walk, *self._matching, "--", "."], real)) as found:
             for name, lines in groupby(found, itemgetter(0)):
-                relative = os.fsdecode(name[2:])
-                path = os.path.join(real, relative.replace("/", os.sep))
-                if wanted(relative) and not self._path_rules.refusal(path):
+                path = self._allowed(real, name, wanted)
+                if path and path not in masked and not self._path_rules.mask_at(path):
                     yield from (Hit(path, line, text) for _, line, text in lines)
 
+    def _files(self, real: str, walk: list[str], wanted: Callable[[str], bool]) -> Iterator[str]:
+        with closing(self._ripgrep([*walk, "--files", "--", "."], real)) as found:
+            yield from filter(None, (self._allowed(real, name, wanted) for name, _, _ in found))
+
+    def _allowed(self, real: str, name: bytes, wanted: Callable[[str], bool]) -> str:
+        """Returns the path of a file that ripgrep names, or "" if it is not to be shown."""
+        relative = os.fsdecode(name[2:])
+        path = os.path.join(real, relative.replace("/", os.sep))
+        return path if wanted(relative) and not self._path_rules.refusal(path, masked=True) else ""
+
     def _in_file(self, real: str, typed: str, *extra: str) -> Generator[Hit]:
-        with open_file(real, typed, buffering=0) as file:
+        with ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(open_file(real, typed, buffering=0))
             if not self._matching:
                 yield Hit(real)
                 return
+            if mask := self._path_rules.mask_at(real, self._named if typed != real else "", os.fstat(file.fileno())):
+                file = stack.enter_context(TemporaryFile(buffering=0))
+                file.write(mask.data)
+                file.seek(0)
             with closing(self._ripgrep([*extra, *self._matching, "--", "-"], None, file.fileno())) as found:
                 yield from (Hit(real, line, text) for _, line, text in found)
 
@@ -194,7 +227,7 @@ class Search:
         return self._unchanged[path]
 
     def _ripgrep(self, options: list[str], folder: str | None, stdin: int = DEVNULL) -> Generator[_Match]:
-        record = _LINE if self._matching else _NAME
+        record = _NAME if "--files" in options else _LINE
         rest = b""
         with Popen([ripgrep(), *_ALWAYS, *options], 0, stdin=stdin, stdout=PIPE, stderr=PIPE, cwd=folder) as process:
             assert process.stdout and process.stderr

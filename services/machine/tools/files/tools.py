@@ -10,9 +10,9 @@ from typing import Annotated
 from bus_schema.calls import Image
 from bus_schema.files import Changed, FileText, Undo, Undone
 from services.lib.tools import Args, Call, Invalid, about, tool
-from services.machine.fs.access import locate, open_checked
+from services.machine.fs.access import locate, named_path, open_checked
 from services.machine.fs.errors import explained
-from services.machine.fs.reading import read_page
+from services.machine.fs.reading import read_masked_page, read_page
 from services.machine.fs.updates import stamp_of
 from services.machine.tools.context import Machine
 from services.machine.tools.files.listing import describe_entry, list_folder
@@ -65,10 +65,16 @@ class ReadFile(Args):
 async def read_file(args: ReadFile, call: Call, machine: Machine) -> FileText | Image:
     """Reads a text file, about 10 kB at a time, or an image."""
     _require_count("column", args.column)
-    file, real = open_checked(machine.view(call.caller), args.path)
+    view = machine.view(call.caller)
+    file, real = open_checked(view, args.path, masked=True)
     with file, explained(args.path):
         found = os.fstat(file.fileno())
         data = file.read(found.st_size) if found.st_size <= INLINE_BYTES else None
+        named = named_path(view, args.path)
+        if view.may_be_masked(real, named) and (
+            mask := await asyncio.to_thread(view.mask_at, real, named, found, data)
+        ):
+            return read_masked_page(mask, args.path, args.offset, args.limit, args.column)
         if data is None:
             page = await asyncio.to_thread(read_page, file, args.path, args.offset, args.limit, args.column)
         else:

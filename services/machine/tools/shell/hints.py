@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 from services.machine.sandbox.launch import Command
 
@@ -14,6 +15,15 @@ _NO_NETWORK = re.compile(
 _REFUSED = re.compile(r"Could(n't| not) connect to server|Connection refused|ECONNREFUSED", re.IGNORECASE)
 _MISSING = re.compile(r"No such file or directory|ENOENT|Cannot find path|Directory nonexistent")
 _PATH = re.compile(r"""(?:^|(?<=[\s'"`‘=]))(?:/|\.\./)[^\s'"`’:]+""")  # noqa: RUF001
+
+
+def hidden_files(platform: str) -> str:
+    if platform == "darwin":
+        return (
+            "on macOS commands can't open secrets such as .env and keys at all, not even committed ones or your own. "
+            "read_file gives a masked copy"
+        )
+    return "the sandbox hides what the owner lists as sensitive"
 
 
 def hint(printed: str, command: Command) -> str:
@@ -66,7 +76,7 @@ def hint(printed: str, command: Command) -> str:
             f"and config, or files that the owner's tools run. Use another path, or {lift}"
         )
     if re.search("Permission denied|EACCES|Operation not permitted|Access to the path .* is denied", printed):
-        return f"the sandbox hides secrets such as .env and keys. If that is the cause, do without, or {lift}"
+        return f"{hidden_files(sys.platform)}. If that is the cause, do without, or {lift}"
     for line in filter(_MISSING.search, printed.splitlines()):
         if not path_rules.may_read and not path_rules.may_write:
             return "this key's commands see no files. Ask the owner for the grant 'read'"

@@ -94,7 +94,7 @@ def read_text(skill: Skill, file: str, path_rules: PathRules, head: int = 0) -> 
     shown = one_line(file)
     if not is_within(real, skill.folder):
         raise Refused(f"{shown} leads outside the skill's folder. Name a file inside it.")
-    if path_rules.is_protected(real) or path_rules.is_sensitive(real):
+    if path_rules.is_protected(real) or path_rules.is_sensitive(real) or path_rules.mask_at(real):
         raise Refused(f"{shown} is protected or has a sensitive name, so it is refused. Ask the owner.")
     try:
         if not stat.S_ISREG(os.stat(real).st_mode):

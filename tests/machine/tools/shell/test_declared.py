@@ -39,7 +39,7 @@ TOOLS = [
         ],
     },
     {"name": "show", "command": "cat {file}", "parameters": [{"name": "file", "type": "path"}]},
-    {"name": "peek", "command": "cat .env; touch built"},
+    {"name": "peek", "command": "cat .env; touch built .env"},
     {"name": "free", "command": "cat .env", "unconfined": True},
     {"name": "slow", "command": (SLOW := nap()), "timeout_sec": 1},
 ]
@@ -100,7 +100,8 @@ def test_paths_are_mapped_and_held_to_the_roots(bridge, key):
 
 def test_they_run_confined_unless_the_entry_says_otherwise(bridge, key):
     result = bridge.call("peek", key)
-    assert "hunter2" not in result and "give this tool unconfined: true" in result and (bridge.root / "built").exists()
+    assert "hunter2" not in result and "masked" in result and (bridge.root / "built").exists()
+    assert "give this tool unconfined: true" in result
     assert bridge.call("free", key) == "hunter2\n[exit 0]"
     assert "outside the sandbox: free" in bridge.cli("status").stdout
     assert "timed out" in bridge.call("slow", key) and not napping(SLOW)

@@ -36,4 +36,4 @@ def test_exit_codes_are_true(run, bridge, command, code, said):
 def test_it_is_confined(run, bridge):
     (bridge.root / ".env").write_text("hunter2")
     result = run(f"Get-Content {bridge.root}/.env")
-    assert "hunter2" not in result and "hides secrets" in result
+    assert "hunter2" not in result and "masked" in result

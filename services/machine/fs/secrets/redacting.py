@@ -1,0 +1,71 @@
+"""Finds the credentials in free text, such as source code or git's config, and masks them where they stand."""
+
+import re
+
+from services.machine.fs.secrets.tokens import PRIVATE_KEY, TOKEN, WORD, has_secret_word, has_token, looks_random
+from services.machine.fs.secrets.values import PLACEHOLDER_PREFIX, placeholder
+
+_LOGIN = re.compile(r"""(?P<scheme>\w{0,12}://)(?P<login>[^\s/"'<>]{1,2000})@""")
+_KEY_BLOCK = re.compile(rf"({PRIVATE_KEY.pattern})(?:(?!-----END).)*+", re.DOTALL)
+_ASSIGNED = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]{2,80}+)(?:["']?\]?[ \t]{0,80}+(?:=>|:=|=|:(?!//))|["'],|(?<=[a-z])>)[ \t]{0,80}+"""
+    r"""(?=(?P<quote>["']?)(?P<value>(?<=")(?:\\.|[^"\\\n]){1,4000}+|(?<=')[^'\n]{1,4000}+|[^\s"'<][^\r\n<]{0,4000}+))"""
+)
+_NO_LITERAL = re.compile(
+    rf"(?i)(?:true|false|null|none|[01])\W*$|\$\{{?[a-z_]+\}}?$|\$\{{|\{{\{{|<%|[\[{{(]\s*$|{PLACEHOLDER_PREFIX}"
+)
+_CODE = re.compile(r"[A-Za-z_$][\w$]*+(?:[(\[]|\.[A-Za-z_])")
+_MIN_CERTAIN = 8
+
+
+def _assigned_secrets(text: str) -> list[re.Match[str]]:
+    named = (each for each in _ASSIGNED.finditer(text) if has_secret_word(each["name"]))
+    literal = (each for each in named if not _NO_LITERAL.match(each["value"]))
+    return [each for each in literal if each["quote"] or not _CODE.match(each["value"])]
+
+
+def _is_secret_login(address: re.Match[str]) -> bool:
+    """Over HTTP a token often stands in the user's place."""
+    login = address["login"]
+    is_token = address["scheme"].lower().startswith("http") and (len(login) >= 20 or looks_random(login))
+    return (":" in login or is_token) and "${" not in login and PLACEHOLDER_PREFIX not in login
+
+
+def has_credentials(text: str, likely: bool = False) -> bool:
+    """Unless the file is a `likely` place for them, a value must also look unlike a word or a sentence."""
+    if has_token(text) or any(map(_is_secret_login, _LOGIN.finditer(text) if "://" in text else ())):
+        return True
+    return any(likely or _is_certain(each["name"], each["value"].strip()) for each in _assigned_secrets(text))
+
+
+def _is_certain(name: str, value: str) -> bool:
+    if name.lower() in ("key", "keys"):  # Caches and lists have such fields.
+        return False
+    is_word = bool(re.fullmatch(r"[A-Za-z_./-]+[,;]?|[\d.]+[,;]?", value)) and not name.lower().endswith("password")
+    return len(value) >= _MIN_CERTAIN and not is_word and " " not in value.removeprefix("Bearer ")
+
+
+def without_credentials(text: str) -> str:
+    """Masks logins in addresses, known kinds of token, private keys, and the values of names such as `password`."""
+    text = _KEY_BLOCK.sub(r"\1", text)
+    text = _LOGIN.sub(_mask_login, text)
+    parts = []
+    end = 0
+    for found in _assigned_secrets(text):
+        if found.start("value") >= end:
+            parts += [text[end : found.start("value")], placeholder(found["name"])]
+            end = found.end("value")
+            if not found["quote"] and found["value"].count('"') % 2:  # It stood inside a quoted text.
+                parts.append('"')
+    return TOKEN.sub(placeholder("token"), "".join(parts) + text[end:])
+
+
+def without_random_words(text: str) -> str:
+    def mask(word: re.Match[str]) -> str:
+        return placeholder("token") if looks_random(word[0]) and PLACEHOLDER_PREFIX not in word[0] else word[0]
+
+    return WORD.sub(mask, text)
+
+
+def _mask_login(address: re.Match[str]) -> str:
+    return f"{address['scheme']}{placeholder('login')}@" if _is_secret_login(address) else address[0]
