@@ -4,7 +4,7 @@ import pytest
 
 from services.machine.fs.git_layout import repository_of
 from tests.support.bridge import Bridge
-from tests.support.commands import git, script, sh
+from tests.support.commands import git, script, sh, without_changes
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def bridge(tmp_path_factory):
 def test_a_rebase_goes_on_after_a_conflict(bridge):
     commit = "echo {0} > a; git add a; git commit -qm {0}".format
     sh(bridge, f"{commit('one')}; git checkout -qb two HEAD~; {commit('two')}; git rebase linked", cwd=".")
-    assert sh(bridge, "echo both > a; git add a; git rebase --continue").endswith("[exit 0]")
+    assert without_changes(sh(bridge, "echo both > a; git add a; git rebase --continue")).endswith("[exit 0]")
     assert git(bridge, "log", "--format=%s").split() == ["two", "one", "Start"]
 
 
@@ -49,7 +49,9 @@ def test_a_pointer_alone_shows_no_repository(bridge, tmp_path):
 
 
 def test_a_copy_of_the_owners_settings_stays_until_it_differs(bridge):
-    assert sh(bridge, "git worktree add -q inner && git -C inner status --short", cwd=".") == "[exit 0]"
+    assert (
+        without_changes(sh(bridge, "git worktree add -q inner && git -C inner status --short", cwd=".")) == "[exit 0]"
+    )
     assert sh(bridge, "git -C inner status --short") == "[exit 0]"
     assert "renamed" in sh(bridge, "echo x > inner/.vscode/tasks.json")
     assert not (bridge.root / "inner/.vscode").exists()

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pytest
 
 from tests.support.bridge import Bridge
-from tests.support.commands import approved, git, job_in, nap, napping, printed, script, sh, stopped
+from tests.support.commands import approved, git, job_in, nap, napping, printed, script, sh, stopped, without_changes
 from tests.support.system import wait_until
 
 SECRET = "hunter2-not-for-agents"
@@ -101,12 +101,12 @@ def test_a_secret_stays_hidden_wherever_its_folder_goes(bridge, move):
 
 def test_packages_with_test_keys_can_be_removed(bridge):
     script(bridge, "mkdir -p node_modules/p/.idea; echo k > node_modules/p/test.pem")
-    assert script(bridge, "cat node_modules/p/test.pem; rm -r node_modules") == "k\n[exit 0]"
+    assert without_changes(script(bridge, "cat node_modules/p/test.pem; rm -r node_modules")) == "k\n[exit 0]"
 
 
 def test_git_commits_as_the_owner_and_leaves_secrets_alone(bridge):
     result = sh(bridge, "echo 1 > work.txt && git add -A && git commit -qam Work && git status --short", cwd=".")
-    assert result == "[exit 0]"
+    assert without_changes(result) == "[exit 0]"
     assert git(bridge, "log", "-1", "--format=%an <%ae>") == 'The "Own" Er <owner@example.org>\n'
     assert git(bridge, "show", "HEAD:fixtures/test.key") == "committed"
     assert ".env" not in git(bridge, "ls-files")
@@ -124,7 +124,9 @@ def test_git_control_files_are_not_written(bridge):
 
 
 def test_a_new_repository_is_kept_but_not_its_programs(bridge):
-    assert script(bridge, "git clone -qn . plain && git worktree add -q --no-checkout tree") == "[exit 0]"
+    assert (
+        without_changes(script(bridge, "git clone -qn . plain && git worktree add -q --no-checkout tree")) == "[exit 0]"
+    )
     script(bridge, "git init -q bad; git -C bad config core.fsmonitor x; echo x > bad/.git/hooks/post-checkout")
     assert (bridge.root / "plain/.git/config").exists() and (bridge.root / "tree/.git").exists()
     assert "fsmonitor" not in git(bridge, "-C", "bad", "config", "-l")
@@ -136,7 +138,7 @@ def test_a_new_repository_is_kept_but_not_its_programs(bridge):
     assert "alias" not in settings and "gc.auto=0" in settings and f"origin.url={bridge.root}" in settings
     bridge.kill("machine")
     wait_until(lambda: not sh(bridge, "true").failed, 60)
-    assert script(bridge, "rm -r plain bad && git worktree remove -f tree") == "[exit 0]"
+    assert without_changes(script(bridge, "rm -r plain bad && git worktree remove -f tree")) == "[exit 0]"
 
 
 def test_a_commands_repository_becomes_the_owners_with_their_first_hook(bridge):
@@ -151,7 +153,7 @@ def test_a_commands_repository_becomes_the_owners_with_their_first_hook(bridge):
 def test_a_config_keeps_no_second_name(bridge):
     script(bridge, "git init -q linked; ln linked/.git/config other")
     assert not (bridge.root / "linked/.git/config").samefile(bridge.root / "other")
-    assert script(bridge, "rm -r linked other") == "[exit 0]"
+    assert without_changes(script(bridge, "rm -r linked other")) == "[exit 0]"
 
 
 def test_what_a_nested_repository_names_is_not_written(bridge):
@@ -236,7 +238,7 @@ def test_a_hook_is_found_in_a_folder_that_was_locked(bridge):
 
 def test_what_the_owner_makes_between_commands_stays(bridge):
     (bridge.root / "app" / ".cursor").mkdir(parents=True)
-    assert script(bridge, "mv app app2") == "[exit 0]"
+    assert without_changes(script(bridge, "mv app app2")) == "[exit 0]"
     assert (bridge.root / "app2" / ".cursor").is_dir()
 
 

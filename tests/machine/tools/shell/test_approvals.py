@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.commands import approved, finished, sh, waiting
+from tests.support.commands import approved, finished, sh, waiting, without_changes
 from tests.support.machines import UNASKED, JoinedMachine
 from tests.support.system import free_port, need, wait_until
 
@@ -21,7 +21,7 @@ def test_a_deletion_waits_and_runs_once(bridge):
         assert request["preview"] == command and str(bridge.root) in request["reason"]
         assert not (bridge.root / "runs").exists()
         bridge.cli("approve", request["id"])
-        assert finished(bridge, result.result()) == "[exit 0]"
+        assert finished(bridge, result.result()) == "[exit 0; changed doomed (deleted), runs (new)]"
     assert not doomed.exists() and (bridge.root / "runs").read_text() == "ran\n"
 
 
@@ -59,7 +59,7 @@ def test_a_script_that_empties_a_folder_is_undone(bridge):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     (bridge.root / "clean.sh").write_text("rm -r src/*")
-    assert sh(bridge, "bash clean.sh") == "[exit 0]" and not any((bridge.root / "src").iterdir())
+    assert without_changes(sh(bridge, "bash clean.sh")) == "[exit 0]" and not any((bridge.root / "src").iterdir())
     bridge.cli("undo")
     assert {path: path.read_bytes() for path in files} == files
 
