@@ -5,11 +5,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from bus_schema.diff import DiffFiles, DiffPage, FileChange, ListDiff, ReadDiff, Selection
+from bus_schema.files import UndoSelected
 from services.lib.runtime.text import one_line
 from services.lib.tools import Invalid, NotFound
 from services.lib.tools.call import digest
@@ -22,6 +22,7 @@ from services.machine.undo.diff.contents import NotKept, StoreReader
 from services.machine.undo.diff.net_change import is_same, net_change
 from services.machine.undo.diff.patch import Section, as_readable, count_lines, split_by_kind, write_section
 from services.machine.undo.diff.tracing import FileHistory, Tracer
+from services.machine.undo.selection import chosen_calls, is_for_the_last
 from services.machine.undo.store import Change, Store
 
 MAX_PAGE = 1 << 20
@@ -213,25 +214,14 @@ class Review:
 
 
 def _choose(store: Store, selection: Selection) -> list[Change]:
-    """Chooses as an undo does. The newest comes first."""
-    if selection.call:
-        call = selection.call.strip().removeprefix("job_")
-        if call and (found := list(store.changes(call))):
-            return found
-        raise NotFound(
-            f"No change is kept for {one_line(call, 60)!r}: that call changed nothing that is covered, "
-            "ran on another machine, or is too old. Check the id."
-        )
-    changes = (each for each in store.changes(since=selection.since) if not each.undone and not each.reverts)
-    if selection.key or selection.since is not None:
-        found = [change for change in changes if selection.key in ("", change.key, change.label)]
-    else:
-        found = [*store.changes(last.call) for last in list(islice(changes, 1))]
-    if not found:
+    """Chooses as a forced undo does, which also takes a call that was undone. The newest change comes first."""
+    request = UndoSelected(selection.call, selection.key, selection.since, force=True)
+    if not (calls := chosen_calls(store, request, own_key="")):
         whose = f" by the key {one_line(selection.key, 60)}" if selection.key else ""
         when = "" if selection.since is None else " from that time"
         raise NotFound(f"There is no change{whose}{when} to show. `hawser undo --list` names those that are kept.")
-    return found
+    changes = [*store.changes(call) for call in (calls[:1] if is_for_the_last(request) else calls)]
+    return sorted(changes, key=lambda change: -change.seq)
 
 
 def _ends(history: FileHistory) -> tuple[str, str]:
