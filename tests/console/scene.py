@@ -32,8 +32,9 @@ def fetch(session, url):
 
 def set_scene(bridge, seconds=0):
     """Agents read and search for so many seconds first, which fills the chart."""
-    (bridge.root / "src").mkdir()
+    (bridge.root / "src/legacy").mkdir(parents=True)
     files = {"src/client.py": CLIENT, "src/cache.py": "SIZE = 128\n", "README.md": "# Tides\n", ".env": "A=1\n"}
+    files["src/legacy/soap.py"] = "import xml\n"
     for name, text in files.items():
         (bridge.root / name).write_text(text)
     subprocess.run(["git", "init", "-q"], cwd=bridge.root, check=True)

@@ -49,7 +49,7 @@ def test_an_edit_shows_as_a_diff_and_is_undone(bridge, tab):
     assert tab.page.locator("img[src=x]").count() == 0
     file.write_text("mine\n")
     tab.press("Undo")
-    tab.sees("Overwrite these changes?")
+    tab.sees("Undo in spite of this?")
     assert file.read_text() == "mine\n"
     tab.press("Undo anyway")
     wait_until(lambda: file.read_text() == "one\n")

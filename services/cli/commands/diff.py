@@ -14,28 +14,22 @@ lazy import json
 lazy import msgspec
 
 from services.cli.terminal.durations import point_in_time
+from services.cli.terminal.usage import not_empty
 lazy from bus_schema.diff import Selection
-lazy from bus_schema.streams import LOCAL, machine_target
+lazy from services.cli.client.catalogue import connected_machine
 lazy from services.cli.client.diff import Diff
 lazy from services.cli.terminal.diffs import PatchPainter, single_line, stat_line
-lazy from services.lib.bus import Catalogue
 lazy from services.lib.bus.owner import owner_bus
-lazy from services.lib.tools import Invalid, NotStarted
-
-
-def _given(text: str) -> str:
-    if not text.strip():  # An empty variable in a script must not choose somebody else's change.
-        raise argparse.ArgumentTypeError("it is empty")
-    return text
+lazy from services.lib.tools import Invalid
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("call", metavar="CALL_ID", nargs="?", type=_given, help="from `undo --list` or the audit; default: the last")
-    add("--key", metavar="KEY", type=_given, help="all changes of the key with this id or label")
+    add("call", metavar="CALL_ID", nargs="?", type=not_empty, help="from `undo --list` or the audit; default: the last")
+    add("--key", metavar="KEY", type=not_empty, help="all changes of the key with this id or label")
     add("--since", type=point_in_time, metavar="T", help="all changes since then: 15m, 2d, 2027-01-02T14:30")
-    add("--path", action="append", default=[], type=_given, help="only this file or folder (from the first root)")
-    add("--machine", default="local", type=_given, metavar="NAME", help="where they were made (default: local)")
+    add("--path", action="append", default=[], type=not_empty, help="only this file or folder (from the first root)")
+    add("--machine", default="local", type=not_empty, metavar="NAME", help="where they were made (default: local)")
     add("--stat", action="store_true", help="only list the files, with their numbers of changed lines")
     add("--json", action="store_true", help="print JSON")
 
@@ -43,18 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.call and (args.key or args.since is not None):
         raise Invalid("A call's id goes without --key and --since. Give one or the other.")
-    return asyncio.run(_show(args))
+    return asyncio.run(_show(args, connected_machine(args.machine)))
 
 
-async def _show(args: argparse.Namespace) -> int:
-    machine = args.machine.strip().lower()
-    target = machine_target(machine)
-    selection = Selection(args.call or "", (args.key or "").strip(), args.since, tuple(args.path))
+async def _show(args: argparse.Namespace, target: str) -> int:
+    selection = Selection(args.call or "", args.key or "", args.since, tuple(args.path))
     async with owner_bus() as bus:
-        offer = (await Catalogue(bus).open()).offers.get(target)
-        if not (offer and offer.presence and offer.presence.online):
-            state = "is not connected" if offer or machine == LOCAL else "is not known here"
-            raise NotStarted(f"The machine {machine!r} {state}. See `hawser machines`.")
         diff = await Diff.open(bus, target, selection)
         if args.json:
             return await _print_json(diff, args.stat)

@@ -7,32 +7,25 @@ import argparse
 import sys
 
 from services.cli.terminal.durations import point_in_time
+from services.cli.terminal.usage import not_empty
 lazy from bus_schema.files import ListChanges, PreviewUndo, Undo, UndoSelected
-lazy from bus_schema.streams import LOCAL, machine_target
-lazy from services.cli.client.catalogue import read_offers
+lazy from services.cli.client.catalogue import connected_machine
 lazy from services.cli.terminal.output import print_json, print_table
 lazy from services.lib.bus.owner import ask
 lazy from services.lib.runtime.text import moment, visible
-lazy from services.lib.tools import NotStarted
 
 WAIT_SEC = 600
 
 
-def _given(text: str) -> str:
-    if not text.strip():  # An empty variable in a script must not undo somebody else's change.
-        raise argparse.ArgumentTypeError("it is empty")
-    return text.strip()
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("calls", metavar="CALL_ID", nargs="*", type=_given, help="from --list or the audit log; default: the last")
-    add("--key", metavar="K", type=_given, help="all changes of this key, by its id or label")
+    add("calls", metavar="CALL_ID", nargs="*", type=not_empty, help="from --list or the audit log; default: the last")
+    add("--key", metavar="K", type=not_empty, help="all changes of this key, by its id or label")
     add("--since", type=point_in_time, metavar="T", help="all changes since then: 15m, 2d, 2027-01-02T14:30")
-    add("--machine", default="local", type=_given, metavar="NAME", help="where they were made (default: local)")
+    add("--machine", default="local", type=not_empty, metavar="NAME", help="where they were made (default: local)")
     add("--force", action="store_true", help="also overwrite later or doubtful changes; that can be undone too")
     add("--keep", action="append", default=[], metavar="PATH", help="leave this as it is (from the first root)")
-    add("--only", action="append", default=[], type=_given, metavar="PATH", help="take back nothing but this")
+    add("--only", action="append", default=[], type=not_empty, metavar="PATH", help="take back nothing but this")
     add("--commits", action="store_true", help="also take back the commits that were made")
     add("--dry-run", action="store_true", help="say what it would do and what stands in its way, and change nothing")
     add("--list", action="store_true", help="show the latest changes, and undo nothing")
@@ -49,13 +42,7 @@ def _request(args: argparse.Namespace) -> Undo:
 
 
 def run(args: argparse.Namespace) -> int:
-    machine = args.machine.lower()
-    target = machine_target(machine)
-    # An undo must not wait for a machine that is away, and happen when nobody expects it any more.
-    offer = read_offers().get(target)
-    if not (offer and offer.presence and offer.presence.online):
-        state = "is not connected" if offer or machine == LOCAL else "is not known here"
-        raise NotStarted(f"The machine {machine!r} {state}. Nothing was undone. See `hawser machines`.")
+    target = connected_machine(args.machine)
     if args.list:
         changes = ask(target, ListChanges(args.key or "", args.since), WAIT_SEC).changes
         if args.json:

@@ -18,6 +18,13 @@ GROUPS = {
 SYNONYMS = {"start": "up", "run": "up", "stop": "down", "log": "audit", "logs": "audit", "join": "login"}
 
 
+def not_empty(text: str) -> str:
+    """An empty variable in a script must not choose somebody else's change."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text.strip()
+
+
 def list_commands(summaries: dict[str, str]) -> str:
     groups = {title: [name for name in names.split() if name in summaries] for title, names in GROUPS.items()}
     groups["More"] = [name for name in summaries if name not in " ".join(GROUPS.values()).split()]

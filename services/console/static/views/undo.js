@@ -5,6 +5,10 @@ import { h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { button, confirm, notice, panel } from "../lib/widgets.js";
 
+const COST =
+  "If you go on, other work in these files is overwritten, and what can't go back stays as it is. " +
+  "The undo is listed in Changes, where you can take it back.";
+
 /** The machine's sentences about flags are for the command line. The page has a button in their place. */
 function withoutFlags(text) {
   const sentences = text.split(/(?<=\.) (?=[A-Z])|\n/);
@@ -30,8 +34,7 @@ export async function undo(target, chosen, done = () => {}) {
     return await send(false);
   } catch (error) {
     if (!error.message.includes("--force")) return explain("It can't be undone", [error.message]);
-    const cost = "If you go on, that work is overwritten. The undo is listed as a change, so you can get it back.";
-    confirm("Overwrite these changes?", `${withoutFlags(error.message)} ${cost}`, "Undo anyway", () => send(true));
+    confirm("Undo in spite of this?", `${withoutFlags(error.message)} ${COST}`, "Undo anyway", () => send(true));
   }
 }
 
