@@ -49,7 +49,7 @@ def test_a_commands_own_writes_go_back_unasked_however_it_names_them(bridge, fol
         (folder / name).write_text("1")
     (folder / "link").symlink_to("real")
     script = """sed -i s/1/2/ edited; echo 2 > link; rm gone; mv moved sub/../arrived; chmod 700 "$PWD/mode"; rm -r sub/
-        mkdir -p new/deep; (cd new; echo 2 > deep/é); { echo 2; echo 3 >> /dev/stdout; } > printed; WAIT"""
+        echo 2 >> arrived; mkdir -p new/deep; (cd new; echo 2 > deep/é); { echo 2; echo 3 >> /dev/stdout; } > printed; WAIT"""
 
     def work():
         (folder / "mine").write_text("2")
@@ -63,10 +63,12 @@ def test_a_commands_own_writes_go_back_unasked_however_it_names_them(bridge, fol
     assert not (folder / "mode").stat().st_mode & 0o100 and not (folder / "new").exists()
 
 
-def test_a_file_that_both_wrote_makes_the_undo_ask(bridge, folder):
-    both = folder / "both"
-    both.write_text("1")
-    while_running(bridge, folder, "echo 2 > both; WAIT", lambda: both.write_text("the owner's"))
+@pytest.mark.parametrize(("script", "place"), [("echo 2 > old/both", "old"), ("mv old new", "new")])
+def test_a_file_that_both_may_have_written_makes_the_undo_ask(bridge, folder, script, place):
+    (folder / "old").mkdir()
+    (folder / "old/both").write_text("1")
+    both = folder / place / "both"
+    while_running(bridge, folder, f"{script}; WAIT", lambda: both.write_text("the owner's"))
     refused = bridge.cli("undo", check=False)
     assert refused.returncode == 1 and "both" in refused.stderr and both.read_text() == "the owner's"
 
@@ -94,6 +96,7 @@ async def test_what_no_command_wrote_can_still_be_taken_back_by_the_owner(projec
 
 async def test_a_reading_command_does_not_wait_for_the_first_copy(project):
     machine, release = project.machine, threading.Event()
+    project.put("unsaved")
     busy = machine.tasks.spawn(machine.history.run(release.wait))
     call = project.new_call(ToolCall("local_shell", {"command": "ls"}))
     try:

@@ -43,13 +43,17 @@ def outputs_of(line: str) -> set[str]:
     return {os.path.basename(path) for path in re.findall(r""">\|?\s*["']?([\w./@+-]+)""", line)}
 
 
-def author_of(path: str, relative: str, runs: list[Run], saves: int) -> Author:
+def author_of(step: Step, relative: str, runs: list[Run], saves: int) -> Author:
     """`saves` is how often the system saw the file saved since the last look. It is added to the runs that wrote it."""
+    path = step.path
     if writers := [run for run in runs if run.writes.names(path)]:
         for run in writers:
             run.saves[path] += saves
         run = _likeliest(writers, relative)
-        others_too = run.saves[path] > sum(each.writes.saves[path] for each in writers)
+        theirs = sum(each.writes.saves[path] for each in writers)
+        # To have renamed its folder does not account for a file's new content.
+        is_rewritten = step.before and step.after and step.before.chunks != step.after.chunks
+        others_too = run.saves[path] > theirs or bool(is_rewritten and not theirs)
         return Author(run, others_too, len(writers) > 1)
     if able := [run for run in runs if not run.writes.is_complete and run.path_rules.includes(path, write=True)]:
         run = _likeliest(able, relative)

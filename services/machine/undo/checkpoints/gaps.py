@@ -2,9 +2,9 @@
 
 from services.machine.fs.errors import size_text
 from services.machine.fs.paths import on_one_line
-from services.machine.undo.checkpoints import tree as trees
 from services.machine.undo.checkpoints.scope import Rank
 from services.machine.undo.checkpoints.tree import Tree
+from services.machine.undo.file_changes import MAX_ENTRIES
 from services.machine.undo.held import HeldFiles
 
 MAX_NAMED = 5
@@ -13,7 +13,7 @@ MAX_NAMED = 5
 def why_too_large(tree: Tree) -> str:
     """Returns "" unless the project's own small files can't all be kept."""
     if Rank.PROJECT in tree.partial:
-        limit = f"{trees.MAX_ENTRIES:,} entries"
+        limit = f"{MAX_ENTRIES:,} entries"
     elif not tree.room.holds_sources:
         limit = f"{size_text(tree.room.limit(Rank.PROJECT))} of small files"
     else:
@@ -32,7 +32,7 @@ def warnings_for(tree: Tree, exposed: list[str]) -> list[str]:
     if why := why_too_large(tree):
         warnings.append(f"{why}, so commands there ask. Add its large parts to .gitignore, or raise files.undo_max_mb.")
     if tree.partial - {Rank.PROJECT}:
-        limit = f"{trees.MAX_ENTRIES:,} entries"
+        limit = f"{MAX_ENTRIES:,} entries"
         warnings.append(f"Undo keeps only {limit} of what git ignores in {tree.root}, and as many of .git.")
     unheld = {path for path, entry in tree.uncopied.items() if not entry.state.held}
     if linked := [path for path in exposed if path not in unheld]:

@@ -81,15 +81,15 @@ class Checkpoints:
         text = str(args.get("command") or " ".join(map(str, args.values())))
         run = Run(change_by(call, f"{tool} {text[:400]}"), path_rules, text)
         try:
-            if only_reads and not self._is_saved:  # It need not wait for the first copy, which is made meanwhile.
-                self._wanted.set()
-            elif self._is_current():
+            if self._is_current():
                 self._begin(run)
-            else:
+            elif self._is_saved or not only_reads:
                 await self._catch_up(run)
             yield run
         finally:
             run.ended = time.time()
+            if not self._is_saved:  # It only read, and did not wait for the first copy. The next command will need it.
+                self._wanted.set()
             if self._is_current():
                 self._runs = [each for each in self._runs if not each.ended]
                 self._write_running()
@@ -210,8 +210,8 @@ class Checkpoints:
             title = f"{_title(self._interrupted)} (and all else until Hawser started again)"
             store.add(msgspec.structs.replace(self._interrupted, title=title, unsure=True), steps)
             return
-        for run in self._runs:
-            run.writes.refresh()
+        for each in self._runs:
+            each.writes.refresh()
         outside = Change(secrets.token_hex(6), OUTSIDE, OUTSIDE, "saved by somebody else while a command ran")
         # What comes before a rename and what comes after it are stored apart, so that their order holds.
         for _, stage in groupby(steps, lambda step: bool(step.raw_source)):
@@ -219,7 +219,7 @@ class Checkpoints:
             shared = False
             for step in stage:
                 path = tree.written_as.get(step.path, step.path)
-                author = author_of(path, path[len(tree.root) :], self._runs, tree.saves[path])
+                author = author_of(step, path[len(tree.root) :], self._runs, tree.saves.pop(path, 0))
                 by_author.setdefault((author.run, author.unsure), []).append(step)
                 shared = shared or author.shared
             for (run, unsure), its_steps in by_author.items():
