@@ -42,13 +42,14 @@ class Call:
         body = self.envelope.body
         return isinstance(body, ToolCall) and action in body.ask_for
 
-    def require_approval(self, reason: str, preview: str, kind: str, lasting: str = "") -> bool:
+    def require_approval(self, reason: str, preview: str, kind: str, lasting: str = "", unseen: object = None) -> bool:
         """Returns only if the owner agreed to these very arguments and this preview. Call it before any change.
 
         Otherwise the handler ends here, and is run again from its start after the approval.
         `lasting` names a setting that would spare the question. The result says whether the owner wants it saved.
+        `unseen` is what the approval also depends on, though the preview may not show it.
         """
-        wanted = digest(self.id, self.envelope.body.describe(), reason, preview)
+        wanted = digest(self.id, self.envelope.body.describe(), reason, preview, *([unseen] if unseen else []))
         if wanted not in self.envelope.approved and not self.caller.is_owner:
             raise Held(NeedsApproval(reason, preview, wanted, kind, lasting))
         return ALWAYS + wanted in self.envelope.approved

@@ -102,7 +102,8 @@ def find_lookalike(text: str, typed: str) -> tuple[int, int] | None:
         if found.start() >= end:
             break
         shift = 1 - len(_PLAIN[found[0]])
-        start = max(start + shift, found.start()) if found.start() < start else start
+        if found.start() < start or (found.start() == start and shift > 0):
+            start = max(start + shift, found.start())
         end = max(end + shift, found.end())
     return start, end
 

@@ -18,15 +18,15 @@ type Stamp = tuple[int, int, int]
 
 _RENAME_CALLS = {"linux": ("renameat2", 2, 1), "darwin": ("renameatx_np", 2, 4)}
 """Each system's call, with its flags to exchange two names, and to take only a free one."""
-IN_USE = "is open for writing in another program, whose later writes would be lost"
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
 class Outdated(OSError):
     """The file is no longer the one that the change was planned on. Nothing was written."""
 
-    def __init__(self, why: str = "was changed by something else just now") -> None:
-        super().__init__(errno.ESTALE, why)
+    def __init__(self, open_file: str = "") -> None:
+        super().__init__(errno.ESTALE, "it was changed by something else just now")
+        self.open_file = open_file  # its path, if a program has it open for writing
 
 
 def stamp_of(found: os.stat_result) -> Stamp:
@@ -113,10 +113,11 @@ class Replacement(Update):
             raise OSError(errno.EBUSY, f"it was saved twice during this write, and the later save is in {beside}")
 
     def _problem(self, folder: Folder, name: str, sees_writers: bool) -> Outdated | None:
-        with suppress(OSError), open(open_exactly(os.path.join(folder.path, name)), "rb") as file:
+        path = os.path.join(folder.path, name)
+        with suppress(OSError), open(open_exactly(path), "rb") as file:
             # A writer that is gone by this question has left its bytes for the next ones.
             if sees_writers and has_writers(file.fileno()):
-                return Outdated(IN_USE)
+                return Outdated(path)
             if stamp_of(os.fstat(file.fileno())) == self.stamp and (self.old is None or file.read() == self.old):
                 return None
         return Outdated()

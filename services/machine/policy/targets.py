@@ -49,14 +49,15 @@ def entries_named(view: View, folder: str, word: str) -> list[str]:
 
 
 def losses_below(view: View, real: str) -> Iterator[Loss]:
-    """Yields the entry and all in it, but for the key's own /tmp and for caches."""
+    """Yields the entry and all in it, but for the key's own /tmp, caches and packages."""
     if any(is_within(root, real) for root in view.fixed):
         raise Unknown
     waiting = [real] if os.path.lexists(real) and not view.is_in_own_tmp(real) else []
     while waiting:
         path = waiting.pop()
         yield Loss(path)
-        if os.path.isdir(path) and not os.path.islink(path):
+        is_environment = os.path.isfile(os.path.join(path, "pyvenv.cfg"))  # Its inside is not recorded.
+        if os.path.isdir(path) and not os.path.islink(path) and not is_environment:
             with os.scandir(path) as entries:
                 waiting += [each.path for each in entries if not (each.is_dir() and is_cache(each.path))]
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,8 +21,9 @@ from services.machine.fs.paths import is_within
 from services.machine.fs.reading import MAX_WHOLE, read_whole
 from services.machine.fs.states import State, Step, Tail, chunks_of, missing_folders, state_at
 from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_invalid_bytes, require_text, text_of
-from services.machine.fs.updates import IN_USE, Addition, Outdated, Replacement, Stamp, stamp_of
+from services.machine.fs.updates import Addition, Outdated, Replacement, Stamp, stamp_of
 from services.machine.fs.view import View
+from services.machine.fs.writers import programs_writing
 from services.machine.undo.history import History, change_by
 from services.machine.undo.last_read import LastRead
 
@@ -35,6 +36,7 @@ MIN_MATCH = 8
 _CHANGE_MODE = "Ask the owner, or change its mode first."
 
 
+type How = Literal["overwrite", "append", "edit"]
 type Texts = tuple[str, str]  # These are the texts before and after a change.
 
 
@@ -69,8 +71,7 @@ class Changer:
             self.path_rules.check(real, shown=typed)
             _require_version(_read(target) if before else None, if_match, typed)
         # Another name of the file could lie beyond the key's reach, so such a file is written anew.
-        in_place = append and not target.other_links
-        if in_place and before and before.size > MAX_APPENDED_WHOLE:
+        if append and not target.other_links and before and before.size > MAX_APPENDED_WHOLE:
             return self._append_to_large(target, _tail_for(target, content), content)
         old = _read(target) if before and (append or before.size <= MAX_WHOLE) else None
         encoding = Encoding.of(old or b"")
@@ -83,16 +84,14 @@ class Changer:
             was = "(binary)" if decoded is None else decoded
             text = content.removeprefix("\ufeff") if encoding.mark else content
         data = encoding.encode(text)
-        if before and not append and data != old:
-            if not if_match:
-                self._require_seen(target, old)
-            self.last_read.note(self.call.caller.key, real, target.stamp, old)
+        if before and not (append or if_match) and data != old:
+            self._require_seen(target, old)
         did = "Appended to" if append else "Overwrote"
         version = f", {_version(data)}" if self.path_rules.may_read else ""
         message = f"{did if before else 'Created'} {self.path_rules.show(real)} ({size_text(len(data))}{version})."
         if not append and has_invalid_bytes(was):
             message += " It was not UTF-8, and now is."
-        return self._put("write_file", target, old, data, (was, text), message, in_place)
+        return self._put("append" if append else "overwrite", target, old, data, (was, text), message)
 
     def _edit(self, typed: str, old_text: str, new_text: str, every: bool) -> Changed:
         target = self.target(typed)
@@ -106,7 +105,7 @@ class Changer:
         was = encoding.decode(old, typed)
         text, count = editing.replace(was, old_text, new_text, every, typed)
         message = f"Edited {self.path_rules.show(target.real)}: {count} {'place' if count == 1 else 'places'}."
-        return self._put("edit_file", target, old, encoding.encode(text), (was, text), message)
+        return self._put("edit", target, old, encoding.encode(text), (was, text), message)
 
     def _require_seen(self, target: Target, now: bytes | None) -> None:
         """Refuses once to overwrite a file that has changed since this key read or wrote it."""
@@ -139,8 +138,16 @@ class Changer:
         ours = self.history.store.held.links_to(found) if found.st_nlink > 1 else 0
         return Target(typed, real, before, stamp_of(found), found.st_nlink - 1 - ours)
 
-    def ask(self, action: str, steps: list[Step], preview: str, guarded: bool) -> None:
-        """Returns if the change may go ahead."""
+    def ask(self, action: str, steps: list[Step], preview: str, guarded: bool, discarded: object = None) -> None:
+        """Returns if the change may go ahead.
+
+        An approval holds only while the files that would go stay as they are. `discarded` stands for their contents,
+        where the caller knows more than their sizes and times.
+        """
+        if discarded is None:
+            replaced = (step.before for step in steps if step.before and step.before.kind == "file")
+            discarded = [(state.size, state.modified) for state in replaced]
+        require_approval = partial(self.call.require_approval, unseen=discarded)
         self.history.reserve(states.paths_of(steps))
         for step in steps:
             self.history.yield_to_small()
@@ -155,12 +162,12 @@ class Changer:
         limit = self.history.max_change_bytes
         if self.history.bytes_to_copy(steps) > limit:
             reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
-            self.call.require_approval(reason, preview, "a file change that can't be undone")
+            require_approval(reason, preview, "a file change that can't be undone")
         elif guarded:
             reason = "It changes a file that the owner's other tools run by themselves"
-            self.call.require_approval(reason, preview, "a change to a file that tools run")
+            require_approval(reason, preview, "a change to a file that tools run")
         elif self.call.asks_for(action):
-            self.call.require_approval(f"The owner approves every {action}", preview, action)
+            require_approval(f"The owner approves every {action}", preview, action)
 
     def perform(self, title: str, steps: list[Step], write: Writer | Update | None = None, reverts: str = "") -> None:
         if self.call.stop_reason:  # To prepare a large change takes long.
@@ -180,28 +187,28 @@ class Changer:
         message += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
         return Changed(message, self.path_rules.show(real), diff, whole)
 
-    def _put(
-        self, tool: str, target: Target, old: bytes | None, data: bytes, texts: Texts, message: str, adds: bool = False
-    ) -> Changed:
-        """With `adds`, the data start with the old ones, and the rest is appended in place."""
+    def _put(self, how: How, target: Target, old: bytes | None, data: bytes, texts: Texts, message: str) -> Changed:
         typed, real, before, stamp, other_links = target
         key, shown = self.call.caller.key, self.path_rules.show(real)
         if data == old and self.path_rules.may_read:
             return Changed(f"{shown} is already so: nothing changed ({_version(data)}).", shown, undoable=False)
         after = states.replacing(real, before, len(data))
         update: Update = Replacement(data, after, stamp, old)
-        if adds and stamp and old is not None:
+        if how == "append" and not other_links and stamp and old is not None:
             update = Addition(data[len(old) :], stamp)
         else:
             self.require_open_folder(real)
         folders = missing_folders(real)
         preview = editing.diff(*texts, shown, MAX_PREVIEW)
-        self.ask("write", [*folders, Step.at(real, before, after)], preview, asks_first(self.path_rules, typed, real))
+        # An edit or an append keeps what the preview leaves out, so a save there needs no new approval.
+        discarded = (stamp if old is None else _version(old)) if how == "overwrite" else ()
+        guarded = asks_first(self.path_rules, typed, real)
+        self.ask("write", [*folders, Step.at(real, before, after)], preview, guarded, discarded)
         after = replace(after, chunks=chunks_of(data, self.history.store.put_chunk))
         steps = self.history.save([*folders, Step.at(real, before, after)])
-        knows_all = not (before and self.last_read.is_outdated(key, real, stamp, old))
+        knows_all = how == "overwrite" or not (before and self.last_read.is_outdated(key, real, stamp, old))
         self.path_rules.secrets.note_written(real, data)
-        self.perform(f"{tool} {shown}", steps, update)
+        self.perform(f"{'edit_file' if how == 'edit' else 'write_file'} {shown}", steps, update)
         if knows_all:
             self.last_read.note(key, real, None, data)
         message += _new_owner(real, before) + _links_left_behind(other_links)
@@ -256,10 +263,17 @@ def _retried(attempt: Callable[[], Changed], typed: str, after_saves: bool) -> C
                 raise
             pause = next(pauses, None)
             if pause is None or not after_saves:
-                in_use = cause.strerror == IN_USE
-                step = "Try again once it is closed, or append to it." if in_use else "Read it, and try again."
-                raise Failed(f"Nothing was written: {typed} {cause.strerror}. {step}") from None
+                raise Failed(f"Nothing was written: {typed} {_why_outdated(cause)}") from None
             time.sleep(pause)
+
+
+def _why_outdated(error: Outdated) -> str:
+    program = programs_writing([error.open_file]).get(error.open_file) if error.open_file else None
+    if not program:
+        return "was changed by something else just now. Read it, and try again."
+    return (
+        f"is open for writing in {program}, whose later writes would be lost. Append to it, or wait until it is closed."
+    )
 
 
 def _read(target: Target) -> bytes:

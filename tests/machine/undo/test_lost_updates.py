@@ -1,6 +1,7 @@
 """What somebody else saves is never lost to a file tool's write."""
 
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -8,8 +9,9 @@ import threading
 import pytest
 
 from bus_schema.base import AGENT_GRANTS, Caller
-from services.machine.fs import updates
+from services.machine.fs import text, updates
 from services.machine.undo import last_read
+from tests.support.file_fixtures import AGENT
 
 OTHER = Caller("k_two", "two", AGENT_GRANTS)
 SAVING = """
@@ -135,7 +137,7 @@ async def test_l6_appends_beside_a_busy_logger_are_never_refused(project):
 async def test_l6_a_file_that_is_open_for_writing_is_not_swapped(project):
     log = project.put("app.log", "old\n")
     with log.open("a") as logger:
-        assert "open for writing" in await project("edit_file", path="app.log", old="old", new="new")
+        assert f"(process {os.getpid()})" in await project("edit_file", path="app.log", old="old", new="new")
         assert "open for writing" in await project("write_file", path="app.log", content="")
         logger.write("logger\n")
     assert log.read_text() == "old\nlogger\n"
@@ -189,6 +191,25 @@ async def test_l9_shows_no_secret_and_nothing_to_a_key_that_may_not_read(project
         assert said.outcome != "ok" and "hunter2" not in said
 
 
+@pytest.mark.parametrize(
+    ("tool", "args"),
+    [
+        ("write_file", {"path": "f", "content": "text"}),
+        ("delete_file", {"path": "f"}),
+        ("move_path", {"src": "g", "dst": "f", "overwrite": True}),
+    ],
+)
+async def test_an_approval_holds_only_for_the_content_that_it_would_discard(project, tool, args):
+    file = project.put("f", b"\0one")
+    project.put("g")
+    asked = await project(tool, AGENT, ("write", "delete"), **args)
+    file.write_bytes(b"\0two")
+    os.utime(file, (1, 1))
+    again = await project.approve(asked)
+    assert again.outcome == "asks" and file.read_bytes() == b"\0two"
+    assert (await project.approve(again)).outcome == "ok"
+
+
 async def test_l10_the_reply_says_that_other_hard_links_keep_the_old_content(project):
     os.link(project.put("a", "one"), project.root / "b")
     assert "1 other hard link keeps the old" in await project.ok("edit_file", path="a", old="one", new="two")
@@ -214,3 +235,12 @@ async def test_g21_an_edit_with_plain_marks_shows_the_real_text(project, true, t
     project.put("f", ("filler\r\n" * 30_000 + f"{'words ' * 400}{true} and more words\r\n").encode(encoding))
     said = await project("edit_file", path="f", old=typed, new="x")
     assert true in said and "line 30001" in said and "U+" in said
+
+
+def test_g21_finds_the_span_among_any_marks():
+    chance = random.Random(21)
+    marks = {"“": '"', "…": "...", "\u200b": "", "—": "-", "a": "a", ".": "."}
+    for _ in range(500):
+        before, inside, after = ("".join(chance.choices([*marks], k=chance.randrange(8))) for _ in range(3))
+        start, end = text.find_lookalike(f"{before}<{inside}>{after}", f"<{''.join(map(marks.get, inside))}>")
+        assert (start, end) == (len(before), len(before) + len(inside) + 2)

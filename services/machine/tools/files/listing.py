@@ -61,7 +61,8 @@ def _line(path_rules: PathRules, path: str, found: os.stat_result) -> str:
 
 def describe_entry(path_rules: PathRules, typed: str) -> str:
     real = locate(path_rules, typed, masked=True)
-    facts = [f"path: {on_one_line(real)}"]
+    shown = path_rules.show(real)
+    facts = [f"path: {on_one_line(shown if os.path.isabs(shown) else real)}"]
     link = entry_path(named_path(path_rules, typed))
     if os.path.islink(link) and not path_rules.refusal(link, masked=True):
         facts.insert(0, f"link to: {on_one_line(os.readlink(link))}")

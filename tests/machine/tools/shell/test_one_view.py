@@ -38,6 +38,7 @@ def test_g18_file_tools_see_the_keys_own_tmp(bridge, call):
     assert "two" in call("local_shell", command=f"{made}; cat /tmp/new/t.txt")
     assert base64.b64decode(call("read_file", path="/tmp/s.png").raw["content"][0]["data"]) == PNG
     assert call("read_file", path="/tmp/link/t.txt") == "two\n"
+    assert "path: /tmp/s.png" in call("file_info", path="/tmp/s.png")
     assert "/tmp/s.png (28 B)" in call("list_files", path="/tmp")
     assert call("search_files", pattern="two", path="/tmp") == "/tmp/new/t.txt:1:two"
     assert not call("delete_file", path="/tmp/link").failed

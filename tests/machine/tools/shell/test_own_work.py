@@ -147,12 +147,12 @@ async def test_g17_what_the_owner_had_a_hand_in_asks(work, by_owner, by_key, lin
 
 
 async def test_g17_follows_a_file_through_edits_and_renames(work):
-    await work.by_key("echo more >> mine.txt && echo new > new.txt")
+    await work.by_key("echo more >> mine.txt && echo new > new.txt && python3 -m venv --without-pip env")
     await work.project.ok("move_path", src="mine.txt", dst="made/moved")
     await work.project.ok("move_path", src="made", dst="renamed")
     await work.project.ok("move_path", src="notes.txt", dst="mine.txt")
     await work.project.ok("write_file", AGENT.__replace__(key="k_two"), path="other.txt", content="")
-    await work.check(runs="rm -r renamed new.txt", asks="rm mine.txt\n rm other.txt")
+    await work.check(runs="rm -r renamed new.txt env", asks="rm mine.txt\n rm other.txt")
 
 
 async def test_g17_git_discards_only_the_keys_own_edits_unasked(work):
