@@ -95,3 +95,12 @@ def test_a_command_in_activity_has_its_diff_and_undo_only_if_it_changed_somethin
     assert tab.faults() == []
     tab.press("Undo")
     wait_until(lambda: file.read_bytes() == b"a\r\nb")
+
+
+def test_a_secret_file_is_shown_only_when_asked_for(bridge, tab, agent):
+    bridge.call("write_file", agent["key"], path=".env", content="TOKEN=made-up\n")
+    show(tab, agent)
+    tab.sees("Show this secret file")
+    assert "made-up" not in tab.page.content()
+    tab.press("Show this secret file")
+    tab.sees("TOKEN=made-up")

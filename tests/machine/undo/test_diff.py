@@ -239,15 +239,18 @@ async def test_a_person_reads_utf_16_and_no_binary_data(project):
     assert b"Binary files /dev/null and b/image differ" in found and found.files["image"].binary
 
 
-async def test_no_agent_gets_a_diff_and_a_joined_machine_keeps_its_secrets(project):
-    project.put(".env", "TOKEN=old\n")
-    call = await project.command(lambda: project.put(".env", "TOKEN=new\n"))
+@pytest.mark.parametrize("name", [".env", "local.cfg"])
+async def test_no_agent_gets_a_diff_and_a_joined_machine_keeps_its_secrets(project, name):
+    token = "ghp_" + "aB3x" * 9
+    project.git("init", "-q")
+    project.put(".gitignore", "*.cfg\n")
+    call = await project.command(project.put(name, f"TOKEN={token}\n").unlink)
     found = await diff_of(project, call=call)
-    assert b"+TOKEN=new" in found and found.files[".env"].secret
+    assert token.encode() in found and found.files[name].secret
     assert (await project.send(ListDiff(Selection(call)))).outcome == "refused"
     project.machine.joined = True
     found = await diff_of(project, call=call)
-    assert found == b"" and "is left out" in found.notes[0] and not found.files[".env"].added
+    assert found == b"" and "is left out" in found.notes[0] and not found.files[name].removed
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,10 @@ def test_a_terminal_obeys_nothing_in_a_diff_and_redis_keeps_none_of_it(bridge):
     assert piped(bridge).endswith(b"+\x1b[2J\r\n")
     kept = [path for folder in ("redis", "audit") for path in (bridge.home / folder).rglob("*") if path.is_file()]
     assert kept and not any(SECRET.encode() in path.read_bytes() for path in kept)
+
+
+def test_a_joined_machine_serves_its_own_diff(bridge, new_machine):
+    laptop = new_machine(bridge, {"files": {"access": "read-write"}}).join()
+    assert not bridge.call("write_file", machine=laptop.name, path="far.txt", content="far\n").failed
+    git_apply(piped(bridge, "--machine", laptop.name), laptop.root, "-R")
+    assert files_in(laptop.root) == {}

@@ -81,6 +81,7 @@ def test_a_stored_home_opens_whole(stored, source):
 
     assert "result-42" in bridge.call("get_job", key, id=facts["job"])
 
+    assert "\n-before\n" in bridge.cli("diff", facts["write"]).stdout
     assert not bridge.call("undo_change", key, id=facts["write"]).failed
     assert not bridge.call("write_file", key, path="notes.txt", content="after", request_id="once").failed
     assert notes.read_text() == "before"

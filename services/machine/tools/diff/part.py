@@ -57,14 +57,8 @@ class Reviews:
         loop = asyncio.get_running_loop()
         store = await history.run(lambda: history.store)
         reader = StoreReader(store, lambda work: asyncio.run_coroutine_threadsafe(history.run(work), loop).result())
-        review = await asyncio.to_thread(Review, selection, reader, machine.path_rules(OWNER), machine.home)
-        if machine.joined:  # The machine has the last word on what leaves it.
-            review.is_withheld = self._is_unreadable
-        return review
-
-    def _is_unreadable(self, path: str) -> bool:
-        path_rules = self._machine.path_rules(OWNER)
-        return bool(path_rules.refusal(path)) or path_rules.is_sensitive(path)
+        path_rules = machine.path_rules(OWNER)
+        return await asyncio.to_thread(Review, selection, reader, path_rules, machine.home, machine.joined)
 
     def _keep(self, version: str, opened: _Open) -> None:
         if self._open.get(version) is not opened:

@@ -3,8 +3,9 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -16,9 +17,11 @@ from services.lib.tools.call import digest
 from services.machine.fs.ignores import is_in_git
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_among
+from services.machine.fs.secrets.redacting import has_credentials
+from services.machine.fs.secrets.rules import MAX_CHECKED_BYTES
 from services.machine.fs.states import Step
-from services.machine.fs.text import CONTINUING
-from services.machine.undo.diff.contents import NotKept, StoreReader
+from services.machine.fs.text import CONTINUING, text_of
+from services.machine.undo.diff.contents import NotKept, StoreReader, Version
 from services.machine.undo.diff.net_change import is_same, net_change
 from services.machine.undo.diff.patch import Section, as_readable, count_lines, split_by_kind, write_section
 from services.machine.undo.diff.tracing import FileHistory, Tracer
@@ -48,13 +51,16 @@ class _Part:
 class Review:
     """Only one thread may use it at a time."""
 
-    def __init__(self, selection: Selection, reader: StoreReader, path_rules: PathRules, home: Path) -> None:
+    def __init__(
+        self, selection: Selection, reader: StoreReader, path_rules: PathRules, home: Path, joined: bool
+    ) -> None:
+        """A `joined` machine has the last word on what leaves it, so it withholds what no agent may read."""
         self._reader = reader
         self._path_rules = path_rules
         self._home = home
         self._to_present = not selection.call and bool(selection.key or selection.since is not None)
         self._part: _Part | None = None
-        self.is_withheld: Callable[[str], bool] = lambda path: False
+        self._joined = joined
         chosen = reader.ask(lambda store: _choose(store, selection))
         self._calls = list(dict.fromkeys(change.call for change in chosen))
         self._notes: set[str] = set()
@@ -121,7 +127,7 @@ class Review:
 
     def _describe(self, history: FileHistory) -> FileChange:
         old_path, path = _ends(history)
-        secret = any(map(self._path_rules.has_secret_name, _ends(history)))
+        secret = self._is_secret(history)
         entry = FileChange(self._path_rules.show(path), path if _text(path) == path else "", "changed", secret=secret)
         ends = history.transitions[0][0], history.transitions[-1][1]
         has_old, has_new = map(bool, ends)
@@ -145,9 +151,27 @@ class Review:
             entry.status, entry.old_name = "renamed", self._path_rules.show(old_path)
         return entry
 
+    def _is_unreadable(self, history: FileHistory) -> bool:
+        is_refused = any(self._path_rules.refusal(path, masked=True) for path in _ends(history))
+        return is_refused or (not self._path_rules.allow_sensitive and self._is_secret(history))
+
+    def _is_secret(self, history: FileHistory) -> bool:
+        """An earlier version may have held credentials that are no longer on the disk."""
+        if any(map(self._path_rules.has_secret_name, _ends(history))):
+            return True
+        if not any(map(self._path_rules.may_be_masked, _ends(history))):
+            return False
+        is_likely = any(self._path_rules.secrets.is_suspect(os.path.basename(path)) for path in _ends(history))
+        for version in (Version.on_disk(history.new_path), *chain.from_iterable(history.transitions)):
+            with suppress(NotKept):
+                data = b"".join(self._reader.read(version)) if version and version.size <= MAX_CHECKED_BYTES else b""
+                if has_credentials(text_of(data) or "", is_likely):
+                    return True
+        return False
+
     def _sections(self, history: FileHistory, exact: bool) -> tuple[list[Section], str]:
         """Also returns a remark on them."""
-        if any(map(self.is_withheld, _ends(history))):
+        if self._joined and self._is_unreadable(history):
             return [], WITHHELD
         old_name, new_name = (_relative(path, self._base) for path in _ends(history))
         pairs, remark = net_change(history, self._reader, self._to_present)
