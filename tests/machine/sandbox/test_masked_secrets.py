@@ -166,6 +166,23 @@ def test_g16_a_dropped_stash_stays_secret(repository):
     assert "untracked files on" in shown and SECRET not in shown
 
 
+@pytest.mark.parametrize("popped", [False, True])
+def test_g16_a_packed_stash_stays_secret_and_git_works(repository, bridge, popped):
+    repository.put(".env", repository.env)
+    repository.git("stash", "-qu")
+    repository.git("gc", "-q")
+    if popped:
+        repository.git("stash", "pop", "-q")
+    lines = "git cat-file --batch-all-objects --batch-check='%(objectname)' | xargs -n1 git cat-file -p; git log -p"
+    shown = repository.run(lines)
+    assert "+one" in shown and SECRET not in shown
+    (pack,) = repository.top.glob(".git/objects/pack/*.pack")
+    assert bridge.call("move_path", src=str(pack), dst=str(repository.top / "copy")).failed
+    repository.run("echo two > a.txt; git commit -qam Two; git gc -q")
+    assert repository.git("show", "HEAD:a.txt") == "two\n" and "missing" not in repository.git("fsck")
+    assert popped or repository.git("show", "stash^3:.env") == repository.env
+
+
 def test_undo_brings_a_secret_back_masked(repository, bridge):
     repository.put("conf/.env", repository.env)
     repository.put("deploy/prod.yml", SECRET)

@@ -21,6 +21,7 @@ class _Saved(msgspec.Struct):
     paths: dict[bytes, bytes] = {}  # the same, by each path at which it was seen
     versions: set[str] = set()  # the blob ids of all that those files have held
     withheld: dict[str, bytes] = {}  # the blobs that git stored uncommitted, and the path of each one's file
+    packs: dict[str, dict[str, tuple[int, int]]] = {}  # by a pack's name, where each withheld blob lies in it
     written: dict[str, None] = {}  # the blob ids of what agents wrote, oldest first
 
 
@@ -38,7 +39,7 @@ class Ledger:
         self.moved = {os.fsdecode(now): os.fsdecode(first) for now, first in self._saved.paths.items() if now != first}
         """These secrets have been seen at another path than their first."""
         self._objects = {blob[2:]: blob for blob in self._saved.withheld}  # by the name of each one's loose file
-        self.names = {*(os.fsdecode(name) for _, name in self._saved.files), *self._objects}
+        self.names = {*(os.fsdecode(name) for _, name in self._saved.files), *self._objects, *self._saved.packs}
         """A file with another name is not in the ledger."""
 
     def origin(self, path: str, inode: int = 0) -> str:
@@ -85,6 +86,16 @@ class Ledger:
     def object_of(self, path: str) -> str:
         """If this is git's file for a withheld blob, wherever it lies, returns the path that the blob came from."""
         return self.withheld_for(self._objects.get(os.path.basename(path), ""))
+
+    def add_packed(self, pack: str, blob: str, span: tuple[int, int]) -> None:
+        with self._lock:
+            known = self._saved.packs.get(pack, {})
+            self._is_saved &= blob in known
+            self._saved.packs[pack] = {blob: span} | known
+            self.names.add(pack)
+
+    def packed_in(self, path: str) -> dict[str, tuple[int, int]]:
+        return self._saved.packs.get(os.path.basename(path), {})
 
     def withheld_for(self, blob: str) -> str:
         """Returns the file whose uncommitted content it is, or ""."""

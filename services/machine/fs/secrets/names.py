@@ -6,7 +6,19 @@ import re
 
 SENSITIVE_FOLDERS = (".ssh", ".aws", ".gnupg")
 SENSITIVE_FILES = (
-    *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".dev.vars", ".dev.vars.*", ".flaskenv", ".secrets"),
+    *(
+        ".env",
+        ".env.*",
+        ".env-*",
+        ".env_*",
+        ".env~",
+        "*.env",
+        "#.env*#",
+        ".dev.vars",
+        ".dev.vars.*",
+        ".flaskenv",
+        ".secrets",
+    ),
     *(
         ".envrc",
         ".envrc.*",

@@ -66,6 +66,10 @@ class Repository:
         common = os.fsdecode(_head_of(os.path.join(self.git_dir, "commondir"))).strip().replace("\0", "")
         return real_path(os.path.join(self.git_dir, common))
 
+    @property
+    def pack_folder(self) -> str:
+        return os.path.join(self.shared_folder, "objects", "pack")
+
     def id_at_head(self, path: str) -> str:
         folder, name = os.path.split(path)
         return _folder_at_head(self, folder).get(name, "")
@@ -88,11 +92,19 @@ class Repository:
 
     def stashed(self) -> Iterator[tuple[str, str]]:
         """Yields the path and blob id of each file in a stash, also in one that was dropped since."""
-        commits = "".join(f"{each}\n" for each in _stash_commits(os.path.join(self.shared_folder, "objects")))
+        pairs = {*_stash_commits(os.path.join(self.shared_folder, "objects")), *self._listed_stash_commits()}
+        commits = "".join(f"{each}\n" for each in pairs)
         options = ["--stdin", "--root", "-r", "-z", "--no-commit-id", "--no-renames", "--diff-filter=AM"]
         fields = os.fsdecode(self.git("diff-tree", *options, stdin=commits) if commits else b"").split("\0")
         for change, path in zip(fields[::2], fields[1::2], strict=False):
             yield os.path.join(self.top, os.path.normpath(path)), change.split()[3]
+
+    def _listed_stash_commits(self) -> Iterator[str]:
+        """These may be packed. A stash's parents are its base, its index and its untracked files."""
+        if os.path.lexists(os.path.join(self.shared_folder, "logs", "refs", "stash")):
+            listed = self.git("rev-list", "--walk-reflogs", "--parents", "refs/stash").decode(errors="replace")
+            for stash, base, index, *untracked in (ids for line in listed.splitlines() if len(ids := line.split()) > 2):
+                yield from (f"{stash} {base}", f"{index} {base}", *untracked)
 
     def git(self, *words: str, stdin: str = "") -> bytes:
         """Returns nothing where git fails, so that no content then counts as committed."""

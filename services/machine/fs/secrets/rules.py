@@ -13,6 +13,7 @@ from services.machine.fs.paths import ancestors, is_within, split
 from services.machine.fs.platforms import open_exactly
 from services.machine.fs.secrets import names
 from services.machine.fs.secrets.ledger import Ledger
+from services.machine.fs.secrets.packs import Span, find_in_packs
 from services.machine.fs.secrets.redacting import has_credentials, without_credentials
 from services.machine.fs.secrets.repository import Repository, blob_id, blob_ids
 from services.machine.fs.text import Encoding, text_of
@@ -29,6 +30,7 @@ class Mask:
     data: bytes
     in_repository: str = ""  # its path from the top of its repository, if it lies in one
     is_tracked: bool = False  # HEAD has another version of the file.
+    blanked: tuple[Span, ...] = ()  # It is one of git's packs, and commands get all of it but these parts.
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,9 @@ class SecretRules:
             return None
         if stored_for := self.ledger.object_of(path):
             return None if self._is_shown(stored_for) else Mask(b"")
+        if packed := self.ledger.packed_in(path):
+            spans = tuple(span for blob, span in packed.items() if not self._is_shown(self.ledger.withheld_for(blob)))
+            return Mask(b"", blanked=spans) if spans else None
         origin = self.ledger.origin(path, found.st_ino)
         name = fold(split(path)[1])
         called = [each for each in (origin, link, path) if each and names.is_sensitive_name(fold(split(each)[1]))]
@@ -134,14 +139,20 @@ class SecretRules:
             self.ledger.add_written(blob_id(data))
             self.ledger.save()
 
-    def withhold_stashed(self, top: str) -> None:
-        """Keeps the secrets in a repository's stashes from being read, or taken for committed."""
-        repository = None if self.allow_all else Repository.holding(top, self.roots)
-        if repository:
-            stashed = {blob: path for path, blob in repository.stashed() if self.has_secret_name(path)}
-            unknown = [blob for blob in stashed if not (self.ledger.is_written(blob) or self.ledger.withheld_for(blob))]
-            for blob in set(unknown) - repository.committed(unknown):
-                self.ledger.withhold(blob, stashed[blob])
+    def withhold_stashed(self, repository: Repository) -> None:
+        """Keeps the secrets in its stashes from being read, or taken for committed."""
+        stashed = {blob: path for path, blob in repository.stashed() if self.has_secret_name(path)}
+        unknown = [blob for blob in stashed if not (self.ledger.is_written(blob) or self.ledger.withheld_for(blob))]
+        for blob in set(unknown) - repository.committed(unknown):
+            self.ledger.withhold(blob, stashed[blob])
+
+    def withheld_packs(self, repository: Repository) -> set[str]:
+        """Notes and returns its packs that hold a withheld blob."""
+        paths = set()
+        for pack, blob, span in find_in_packs(repository.pack_folder, self.ledger.withheld()):
+            self.ledger.add_packed(pack, blob, span)
+            paths.add(os.path.join(repository.pack_folder, pack))
+        return paths
 
     def _judge(
         self, path: str, inode: int, origin: str, data: bytes | None, by_name: bool, by_agent: bool

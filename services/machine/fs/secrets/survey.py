@@ -9,6 +9,7 @@ from typing import NamedTuple
 from services.machine.fs.guarded import fold
 from services.machine.fs.paths import is_within, real_path
 from services.machine.fs.secrets import names
+from services.machine.fs.secrets.repository import Repository
 from services.machine.fs.secrets.rules import Mask, SecretRules, ignored_in
 
 MAX_CHECKED_PER_FOLDER = 200
@@ -46,13 +47,17 @@ def judge(rules: SecretRules, path: str, found: os.stat_result, by_agent: bool =
 def survey(rules: SecretRules, top: str, is_protected: Callable[[str], bool]) -> dict[str, Mask]:
     """Returns each masked file below `top`, but for those that packages bring."""
     masks: dict[str, Mask] = {}
+    repositories = []
     for folder, entries in _walk(top, is_protected) if not rules.allow_all else ():
-        if any(entry.name == ".git" for entry in entries):
-            rules.withhold_stashed(folder)
+        if any(entry.name == ".git" for entry in entries) and (repository := Repository.holding(folder, rules.roots)):
+            rules.withhold_stashed(repository)
+            repositories.append(repository)
         for path in suspects_among(rules, folder, entries):
             with suppress(OSError):
                 real, _, mask = judge(rules, path, os.lstat(path))
                 masks |= {real: mask} if mask else {}
+    for repository in repositories:
+        rules.withheld_packs(repository)
     rules.ledger.save()
     return masks
 

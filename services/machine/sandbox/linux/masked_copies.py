@@ -10,6 +10,8 @@ from contextlib import suppress
 assert sys.platform == "linux"
 
 from services.machine.fs.inotify import CLOSED_AFTER_READING, Inotify
+from services.machine.fs.platforms import open_exactly
+from services.machine.fs.secrets.packs import copy_without
 from services.machine.fs.secrets.rules import MAX_SECRET_BYTES
 from services.machine.sandbox.git.settings import MASKED_FILTER, GivenSettings
 from services.machine.sandbox.launch import Executor, Launch
@@ -60,6 +62,9 @@ class MaskedCopies:
             if each.mask.is_tracked:
                 committed = await self._committed_version(path)
                 await asyncio.to_thread(self._write, each, each.mask.data if committed is None else committed)
+        for name in {_name(each) for each in gone.values() if each.mask.blanked} - set(map(_name, wanted.values())):
+            for file in (name, f"{name}.source"):
+                (self._folder / file).unlink(missing_ok=True)
         self._mounted[tree] = wanted
         self._keep_out_of_commits()
         return True
@@ -79,6 +84,7 @@ class MaskedCopies:
         self._collect_reads()
         names = self._read_by.pop(launch)
         read = {path: each for found in self._mounted.values() for path, each in found.items() if _name(each) in names}
+        read = {path: each for path, each in read.items() if not each.mask.blanked}  # Nearly any git command opens one.
         for is_tracked, note in (
             (False, "masked, so secret values are placeholders and keys are empty: {}"),
             (True, "shown as committed, since the owner's changes are secret: {}"),
@@ -97,8 +103,10 @@ class MaskedCopies:
         with suppress(OSError):  # Without it, only the note is lost.
             self._reads = self._reads or Inotify()
             self._reads.add_for(str(self._folder), CLOSED_AFTER_READING)
-        for each in new.values():
-            if not (each.mask.is_tracked and (self._folder / _name(each)).exists()):
+        for path, each in new.items():
+            if each.mask.blanked:
+                self._write_pack(path, each)
+            elif not (each.mask.is_tracked and (self._folder / _name(each)).exists()):
                 self._write(each, each.mask.data)
         mounts = [(path, UNMOUNT, f"{GIVEN}/masked/{_name(each)}", True) for path, each in released.items()]
         mounts += [(path, each.stat.st_ino, f"{GIVEN}/masked/{_name(each)}", True) for path, each in new.items()]
@@ -115,6 +123,17 @@ class MaskedCopies:
         path.chmod(masked.stat.st_mode & 0o755 | 0o600)
         # With the real file's time in its index, the owner's git could overlook their change.
         os.utime(path, ns=(masked.stat.st_mtime_ns - 2 * 10**9,) * 2)
+
+    def _write_pack(self, real: str, masked: MaskedFile) -> None:
+        """Where the copy fails, the pack is empty for commands."""
+        path = self._folder / _name(masked)
+        made_from = path.with_suffix(".source")  # The key's other sandbox may be reading the copy.
+        version = repr((os.path.basename(real), masked.mask.blanked))
+        if not made_from.exists() or made_from.read_text() != version:
+            with open(path, "wb") as copy, suppress(OSError), open(open_exactly(real), "rb") as pack:
+                if os.path.samestat(os.fstat(pack.fileno()), masked.stat):
+                    copy_without(pack, copy, masked.mask.blanked)
+                    made_from.write_text(version)
 
     async def _committed_version(self, path: str) -> bytes | None:
         """With this in its place, git takes the file as unchanged. It is fetched as the agent could fetch it."""

@@ -39,6 +39,7 @@ class MaskedFiles:
         self._folders: set[str] = set()  # those in which content counts
         self._judged: dict[str, int] = {}  # each file's stamp at the time
         self._repositories: dict[str, tuple[Repository, int]] = {}  # by top, with the stamp of its `refs`
+        self._searched: dict[str, tuple[int, int]] = {}  # how each stood when withheld blobs were last looked for
         self._new_repositories: set[str] = set()
         self._claims: dict[str, float] = {}  # when a command set out to write each path
         self._closed: set[str] = set()  # closed after writing, since the last update
@@ -110,6 +111,8 @@ class MaskedFiles:
         repository, refs = self._repositories[top]
         if stamp_at(repository.shared_folder + "/refs") != refs:  # A stash changes this.
             return True
+        if top in self._searched and self._searched[top] != self._search_stamp(repository):
+            return True
         return bool(self.found) and not repository.is_current
 
     def _follow_repository(self, top: str) -> None:
@@ -120,13 +123,24 @@ class MaskedFiles:
         refs = stamp_at(repository.shared_folder + "/refs")
         self._repositories[top] = repository, refs
         if refs != refs_before and not self._claims.pop(repository.shared_folder + "/refs/stash", 0):
-            self._rules.withhold_stashed(top)
+            self._rules.withhold_stashed(repository)
         for path in self.found:  # It may have been committed.
             self._judged.pop(path, None)
 
+    def _search_stamp(self, repository: Repository) -> tuple[int, int]:
+        return len(self._rules.ledger.withheld()), stamp_at(repository.pack_folder)
+
     def _withheld_objects(self) -> set[str]:
+        paths: set[str] = set()
         blobs = self._rules.ledger.withheld()
-        return {repository.loose_path(blob) for repository, _ in self._repositories.values() for blob in blobs}
+        for top, (repository, _) in self._repositories.items() if blobs else ():
+            paths.update(map(repository.loose_path, blobs))
+            if self._searched.get(top) != (stamp := self._search_stamp(repository)):
+                self._searched[top] = stamp
+                for pack in self._rules.withheld_packs(repository):
+                    paths.add(pack)
+                    self._judged.pop(pack, None)
+        return paths
 
     def _judge(self, paths: set[str], found: dict[str, MaskedFile]) -> None:
         for path in paths:
