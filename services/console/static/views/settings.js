@@ -50,7 +50,7 @@ const GROUPS = {
     ["files.access", "Access", "What agents may do in the roots.", choice("read-write", "read-only", "none")],
     ["files.read_allow", "Also readable", "Globs outside the roots.", list("~/notes/**")],
     ["files.write_allow", "Also writable", "Globs outside the roots.", list("~/scratch/**")],
-    ["files.sensitive", "Sensitive files", "More names to treat like .env.", list("*.tfstate")],
+    ["files.sensitive", "Sensitive files", "Files to refuse whole. !name shows a secret as it is.", list("*.tfstate")],
     [
       "files.allow_sensitive",
       "Allow sensitive files",
