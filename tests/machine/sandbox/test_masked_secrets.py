@@ -150,7 +150,8 @@ def test_g16_a_stash_of_the_owners_stays_secret(repository, bridge):
     repository.put(".env", repository.env)
     repository.git("stash", "-qu")
     commit = repository.git("rev-parse", "stash^3").strip()
-    assert SECRET not in repository.run(f"git show stash^3:.env; git stash pop; {ALL_OBJECTS}")
+    shown = repository.run(f"git show stash^3:.env; git stash pop; {ALL_OBJECTS}")
+    assert SECRET not in shown and "nothing needs repair" in shown
     repository.git("stash", "pop", "-q")
     assert (repository.top / ".env").read_text() == repository.env
     shown = repository.run(f"{ALL_OBJECTS}; git update-ref HEAD {commit}; git read-tree HEAD")
@@ -175,7 +176,7 @@ def test_g16_a_packed_stash_stays_secret_and_git_works(repository, bridge, poppe
         repository.git("stash", "pop", "-q")
     lines = "git cat-file --batch-all-objects --batch-check='%(objectname)' | xargs -n1 git cat-file -p; git log -p"
     shown = repository.run(lines)
-    assert "+one" in shown and SECRET not in shown
+    assert "+one" in shown and SECRET not in shown and "nothing needs repair" in shown
     (pack,) = repository.top.glob(".git/objects/pack/*.pack")
     assert bridge.call("move_path", src=str(pack), dst=str(repository.top / "copy")).failed
     repository.run("echo two > a.txt; git commit -qam Two; git gc -q")

@@ -84,7 +84,7 @@ class MaskedCopies:
         self._collect_reads()
         names = self._read_by.pop(launch)
         read = {path: each for found in self._mounted.values() for path, each in found.items() if _name(each) in names}
-        read = {path: each for path, each in read.items() if not each.mask.blanked}  # Nearly any git command opens one.
+        read = {path: each for path, each in read.items() if "/.git/" not in path}  # Git opens those unasked.
         for is_tracked, note in (
             (False, "masked, so secret values are placeholders and keys are empty: {}"),
             (True, "shown as committed, since the owner's changes are secret: {}"),

@@ -13,6 +13,7 @@ _NO_NETWORK = re.compile(
     re.IGNORECASE,
 )
 _REFUSED = re.compile(r"Could(n't| not) connect to server|Connection refused|ECONNREFUSED", re.IGNORECASE)
+_WITHHELD_OBJECT = re.compile(r"object file \S+ is empty|packed object \w+ .* is corrupt")
 _MISSING = re.compile(r"No such file or directory|ENOENT|Cannot find path|Directory nonexistent")
 _PATH = re.compile(r"""(?:^|(?<=[\s'"`‘=]))(?:/|\.\./)[^\s'"`’:]+""")  # noqa: RUF001
 
@@ -62,6 +63,11 @@ def hint(printed: str, command: Command) -> str:
         return (
             "git could not change the files that it names, since they are guarded or outside the roots, so its work "
             f"is half done and they show as changed. Don't commit them. Go back, or {lift}"
+        )
+    if _WITHHELD_OBJECT.search(printed):
+        return (
+            "the sandbox hides git's copy of a secret that the owner has stashed or staged. If that is the cause, "
+            "nothing needs repair. Do without, or ask the owner to open the file with ! in files.sensitive"
         )
     if re.search("Device or resource busy|EBUSY", printed):
         return (
