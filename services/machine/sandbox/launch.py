@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.write_log import WriteLog
@@ -31,11 +31,11 @@ class Command:
 
 @dataclass(frozen=True)
 class WriteGate:
-    """The arguments of `Gate.begin` in `inside/runner.py`."""
+    """The arguments of `Gate.begin` in `inside/gate.py`."""
 
-    seccomp: tuple[object, ...]
+    seccomp: tuple[Any, ...]
     roots: list[str]
-    for_git: tuple[object, ...]
+    for_git: tuple[Any, ...]
     socket: int | None = None  # The caller closes it.
 
 

@@ -161,7 +161,7 @@ async def _send(shim: socket.socket, launch: Launch, environment: dict[str, str]
     stdin = os.open(os.devnull, os.O_RDONLY) if launch.stdin is None else os.dup(launch.stdin)
     try:
         gate = launch.gate
-        gated = gate and (gate.seccomp, gate.roots, gate.for_git)
+        gated = (gate.seccomp, gate.roots, gate.for_git) if gate else None
         for_gate = [each for each in (launch.writes.open(), gate.socket) if each is not None] if gate else []
         request = marshal.dumps((launch.argv, launch.folder, environment | launch.variables, gated))
         request = LENGTH.pack(len(request)) + request

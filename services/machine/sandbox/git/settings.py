@@ -92,7 +92,7 @@ class GivenSettings:
         self._lists = self.ignored, self.attributes
         self.remotes, self.signs, self.hooks = set(), set(), set()
         xdg = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
-        usual = [Path.home() / ".gitconfig", xdg / "config", os.environ.get("GIT_CONFIG_GLOBAL", "/etc/gitconfig")]
+        usual = [Path.home() / ".gitconfig", xdg / "config", Path(os.environ.get("GIT_CONFIG_GLOBAL", os.devnull))]
         self.sources = {str(path): stamp(path) for path in usual}
         defaults = [("core.excludesfile", str(xdg / "ignore")), ("core.attributesfile", str(xdg / "attributes"))]
         settings = [*self.rewrite(defaults, "/")]

@@ -12,10 +12,10 @@ assert sys.platform != "win32"
 OWNERS_KEY = "hawser"
 
 
-def ask_daemon(commit: bytes) -> tuple[bytes, bytes]:
+def ask_daemon(folder: str, commit: bytes) -> tuple[bytes, bytes]:
     argv = ["git", "rev-parse", "--git-common-dir"]
     git_dir = os.path.realpath(subprocess.run(argv, capture_output=True).stdout.removesuffix(b"\n"))
-    for path in glob.glob(f"{os.path.dirname(__file__)}/signer-*"):
+    for path in glob.glob(f"{folder}/signer-*"):
         try:
             with socket.socket(socket.AF_UNIX) as daemon:
                 daemon.connect(path)
@@ -28,13 +28,13 @@ def ask_daemon(commit: bytes) -> tuple[bytes, bytes]:
     return b"", b"the signer can't be reached"
 
 
-def main(words: list[str]) -> None:
+def main(folder: str, words: list[str]) -> None:
     is_ssh = words[:1] == ["-Y"]
     if OWNERS_KEY not in words:
         program = "ssh-keygen" if is_ssh else "gpg"
         os.execvp(program, [program, *words])
     with open(words[-1] if is_ssh else 0, "rb") as file:
-        signature, status = ask_daemon(file.read())
+        signature, status = ask_daemon(folder, file.read())
     if not signature:
         sys.exit(f"Not signed: {status.decode()}. Ask the owner, or go without a signature and tell them.")
     with open(f"{words[-1]}.sig" if is_ssh else 1, "wb") as output:
@@ -43,4 +43,4 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1], sys.argv[2:])

@@ -18,7 +18,8 @@ assert sys.platform == "linux"
 from services.lib.tools import NotStarted
 from services.machine.fs.paths import is_within, overlap
 from services.machine.sandbox.environment import search_path
-from services.machine.sandbox.inside.runner import LANDLOCK_CREATE, libc
+from services.machine.sandbox.inside.gate import libc
+from services.machine.sandbox.inside.runner import LANDLOCK_CREATE
 from services.machine.sandbox.launch import BARE_PYTHON, INSIDE
 from services.machine.sandbox.layout import Layout, make_private_folders, write_given
 from services.machine.sandbox.linux.seccomp import CALLS, system_call_filter
@@ -26,7 +27,7 @@ from services.machine.sandbox.package_managers import PnpmStore
 from services.machine.sandbox.runner_client import RunnerClient
 from services.machine.sandbox.toolchains import SYSTEM, is_within_any
 
-GIVEN, RUNNER, CACHE = "/run/hawser/given", "/run/hawser/runner.py", "/var/cache"
+GIVEN, RUNNER, CACHE = "/run/hawser/given", "/run/hawser/inside/runner.py", "/var/cache"
 RESERVED = ("/proc", "/dev", "/etc", "/run", CACHE)
 IN_ETC = (
     *("alternatives", "ld.so.*", "nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf", "services"),
@@ -100,7 +101,7 @@ def _prepare(layout: Layout) -> list[str]:
 
     plan = {point: ["--bind", str(folder)] for point, folder in private_mounts.items()}
     plan |= {"/proc": ["--proc"], "/dev": ["--dev"], GIVEN: ["--ro-bind", str(private / "given")]}
-    plan |= {RUNNER: ["--ro-bind", str(INSIDE / "runner.py")]}
+    plan |= {os.path.dirname(RUNNER): ["--ro-bind", str(INSIDE)]}
     plan |= {f"/etc/{each}": ["--ro-bind", str(private / "given" / each)] for each in ("passwd", "group")}
     system = [*SYSTEM, *(*glob.glob(f"/etc/{each}") for each in IN_ETC)]
     for path in system:

@@ -6,6 +6,7 @@ object on the way from it is checked against its name.
 # ruff: noqa: E402
 
 import ctypes
+import glob
 import hashlib
 import os
 import re
@@ -29,13 +30,15 @@ assert sys.platform == "linux"
 from services.lib.config.home import write_private
 from services.machine.sandbox.git.program import Git
 from services.machine.sandbox.git.settings import Stamp, read_small, stamp
-from services.machine.sandbox.inside.runner import libc
+from services.machine.sandbox.inside.gate import libc
+from services.machine.sandbox.ref_writes import RefWrites
 
 MAX_COMMITS = 20_000
+MAX_WORKTREES = 32
 MAX_TIPS = 5_000
 MAX_OBJECT_BYTES = 16 << 20
 SEARCH_SEC = 10
-RESERVED_NS = 60 * 10**9
+RESERVED_NS = 20 * 10**9
 SIGNS_OF_WORK = ("", "refs/heads", "FETCH_HEAD")
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, STATX_BTIME = -100, 0x100, 0x800
 _BIRTH = struct.Struct("I76xqI")  # in a `struct statx`
@@ -52,17 +55,17 @@ class OwnersHistory:
 
     @classmethod
     def of(cls, git_dir: str, state_folder: Path) -> OwnersHistory:
-        """It goes by the inode, since a command may move a repository."""
-        state = state_folder / f"history-1-{os.stat(git_dir).st_ino}"
+        """It goes by the folder itself and not by its name, since a command may move a repository."""
+        state = state_folder / f"history-1-{os.stat(git_dir).st_ino}-{_born_ns(git_dir)}"
         history = cls._known.get(state) or cls._known.setdefault(state, cls(state))
         history.git_dir = git_dir
         return history
 
     @classmethod
-    def leave_all(cls, command: object) -> None:
+    def leave_all(cls, command: object, has_ended: bool) -> None:
+        """The command has ended, or it changes no file until `enter` is called again."""
         for history in list(cls._known.values()):
-            if command in history._commands:
-                history._leave(command)
+            history._leave(command, has_ended)
 
     def __init__(self, state: Path) -> None:
         self.git_dir = ""
@@ -70,21 +73,26 @@ class OwnersHistory:
         self._saved = Saved()
         with suppress(OSError, msgspec.DecodeError):
             self._saved = msgspec.msgpack.decode(state.read_bytes(), type=Saved)
-        self._idle_since_ns = self._saved.busy_until_ns
+        self._idle_since_ns = self._ended_ns = self._saved.busy_until_ns
         self._commands: set[object] = set()
+        self._writing: set[object] = set()
+        self._worktrees: list[str] = []
         self._stamps: list[Stamp] = []
         self._verdicts: dict[tuple[str, bytes, bool], bool] = {}
 
     @property
     def is_stale(self) -> bool:
-        return not self._commands and self._stamps != self._signs()
+        return not self._writing and self._stamps != self._signs()
 
-    def read_refs(self, written_until_ns: int) -> None:
-        """Call it before a command starts. Until that time, a file tool may have written a ref."""
+    def read_refs(self, ref_writes: RefWrites) -> None:
+        """Call it before a command may write."""
         idle_since = self._idle_since_ns
-        found = [*_tips_since(self.git_dir, max(idle_since, written_until_ns))]
-        if self._commands or self._idle_since_ns != idle_since:
+        # A command that makes no file can still write to one that it has open.
+        ended = time.time_ns() if self._commands else self._ended_ns
+        found = [*_tips_since(self.git_dir, idle_since, ended, ref_writes)]
+        if self._writing or self._idle_since_ns != idle_since:
             return
+        self._worktrees = glob.glob("worktrees/*", root_dir=self.git_dir)[:MAX_WORKTREES]
         self._stamps = self._signs()
         if found:
             self._saved.tips = list(dict.fromkeys(found + self._saved.tips))[:MAX_TIPS]
@@ -92,16 +100,21 @@ class OwnersHistory:
             self._save()
 
     def enter(self, command: object) -> None:
-        """Call it again every few seconds, so that a daemon that is killed leaves a record of when commands ran."""
+        """Call it again every few seconds, so that a daemon that is killed leaves a record of when commands wrote."""
         self._commands.add(command)
+        self._writing.add(command)
         if self._saved.busy_until_ns < time.time_ns() + RESERVED_NS // 2:
             self._saved.busy_until_ns = time.time_ns() + RESERVED_NS
             self._save()
 
-    def _leave(self, command: object) -> None:
-        self._commands.discard(command)
-        self._idle_since_ns = time.time_ns()
-        self._stamps = self._signs()
+    def _leave(self, command: object, has_ended: bool) -> None:
+        if command in self._writing:
+            self._writing.remove(command)
+            self._idle_since_ns = time.time_ns()
+            self._stamps = self._signs()
+        if has_ended and command in self._commands:
+            self._commands.remove(command)
+            self._ended_ns = time.time_ns()
 
     def holds(self, path: str, content: bytes, runs: bool, git: Git) -> bool:
         """Says whether one of the owner's commits has that file. `path` starts at the top of the work tree."""
@@ -119,14 +132,15 @@ class OwnersHistory:
         return self._verdicts[asked]
 
     def _signs(self) -> list[Stamp]:
-        return [stamp(f"{self.git_dir}/{name}") for name in SIGNS_OF_WORK]
+        return [stamp(f"{self.git_dir}/{name}") for name in (*SIGNS_OF_WORK, *self._worktrees)]
 
     def _save(self) -> None:
         with suppress(OSError):
             write_private(self._state, msgspec.msgpack.encode(self._saved))
 
 
-def _tips_since(git_dir: str, since_ns: int) -> Iterator[str]:
+def _tips_since(git_dir: str, since_ns: int, changed_since_ns: int, ref_writes: RefWrites) -> Iterator[str]:
+    """Git makes a new file for each change to a ref. The second time serves where the disk keeps no time of birth."""
     # The owner's `git gc` packs a command's refs too, so packed ones count only at first sight.
     files = [f"{git_dir}/HEAD", *([] if since_ns else [f"{git_dir}/packed-refs"])]
     for kind in ("heads", "remotes", "tags"):
@@ -134,19 +148,20 @@ def _tips_since(git_dir: str, since_ns: int) -> Iterator[str]:
     for path in files:
         with suppress(OSError):
             content = read_small(path)
-            if _made_at_ns(path) > since_ns:
+            born = _born_ns(path)
+            made, idle_since = (born, since_ns) if born else (os.lstat(path).st_ctime_ns, changed_since_ns)
+            if made > max(idle_since, ref_writes.until_ns(path.removeprefix(git_dir))):
                 yield from map(bytes.decode, _OBJECT_ID.findall(content))
 
 
-def _made_at_ns(path: str) -> int:
-    """Git makes a new file for each change to a ref. An old file could have been changed by another name."""
+def _born_ns(path: str) -> int:
     status = ctypes.create_string_buffer(256)
     statx = getattr(libc, "statx", None)
     if statx and not statx(AT_FDCWD, os.fsencode(path), AT_SYMLINK_NOFOLLOW, STATX_BTIME, status):
         known, seconds, nanoseconds = _BIRTH.unpack_from(status)
         if known & STATX_BTIME:
             return int(seconds * 10**9 + nanoseconds)
-    return os.lstat(path).st_ctime_ns
+    return 0
 
 
 class _Objects:

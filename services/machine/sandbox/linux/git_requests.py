@@ -13,16 +13,17 @@ import secrets
 import signal
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 assert sys.platform == "linux"
 
 from services.machine.fs import guarded
 from services.machine.fs.paths import ancestors, is_within
 from services.machine.fs.platforms import Folder, open_exactly
-from services.machine.sandbox.inside.runner import GO_ON, ForGit
+from services.machine.sandbox.inside.gate import GO_ON, ForGit
 from services.machine.sandbox.layout import Layout
 from services.machine.sandbox.linux.git_support import SandboxGit
 from services.machine.sandbox.linux.guarded_index import GuardedIndex
@@ -141,17 +142,48 @@ def _create(folder: Folder, name: str, request: GitRequest) -> None:
 
 def holds_committed(path: str, git: SandboxGit, finished: bool = True) -> bool:
     """Says whether every file at or below it is from the owner's history. Git may be writing an unfinished one."""
-    ahead = [path]
     with suppress(OSError):
-        for _ in range(MAX_FILES):
-            if not ahead:
-                return True
-            path = ahead.pop()
+        return all(_is_committed_file(each, git, finished) for each in _files(path))
+    return False
+
+
+def committed_files(folder: str, git: SandboxGit) -> list[GitRequest]:
+    """Returns what it takes to write again those of its files that are from the owner's history."""
+    found = []
+    with suppress(OSError):
+        for path in _files(folder):
+            with suppress(OSError), open(open_exactly(path), "rb") as file:
+                status = os.fstat(file.fileno())
+                content = file.read(MAX_GUARDED_BYTES + 1) if stat.S_ISREG(status.st_mode) else None
+                if content is not None and git.is_committed(path, content, status.st_mode):
+                    found.append(GitRequest("write", path, status.st_mode, content, status.st_mtime_ns))
+    return found
+
+
+def put_back(files: list[GitRequest]) -> None:
+    """Without these, the next commit would record the deletion of a folder that was set aside."""
+    for each in files:
+        with suppress(OSError):
+            parent, name = os.path.split(each.path)
+            for missing in reversed([*takewhile(lambda path: not os.path.lexists(path), ancestors(parent))]):
+                with Folder(os.path.dirname(missing)) as folder:
+                    os.mkdir(os.path.basename(missing), dir_fd=folder.fd)
+            with Folder(parent) as folder:
+                _create(folder, name, each)
+
+
+def _files(path: str) -> Iterator[str]:
+    ahead = [path]
+    for _ in range(MAX_FILES):
+        if not ahead:
+            return
+        path = ahead.pop()
+        with suppress(FileNotFoundError):
             if stat.S_ISDIR(os.lstat(path).st_mode):
                 ahead += [os.path.join(path, name) for name in os.listdir(path)]
-            elif not _is_committed_file(path, git, finished):
-                return False
-    return False
+            else:
+                yield path
+    raise OSError(errno.E2BIG, "it holds too many files")
 
 
 def _is_committed_file(path: str, git: SandboxGit, finished: bool) -> bool:

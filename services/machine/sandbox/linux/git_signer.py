@@ -16,9 +16,9 @@ assert sys.platform == "linux"
 from services.machine.fs.platforms import Folder
 from services.machine.sandbox.git.settings import GivenSettings
 from services.machine.sandbox.git.signing import MAX_COMMIT_BYTES, NotSigned, sign, signing_settings
-from services.machine.sandbox.launch import BARE_PYTHON, INSIDE
+from services.machine.sandbox.launch import BARE_PYTHON
 from services.machine.sandbox.layout import Layout, write_given
-from services.machine.sandbox.linux.bubblewrap import GIVEN
+from services.machine.sandbox.linux.bubblewrap import GIVEN, RUNNER
 
 PROGRAM = f"{GIVEN}/git-sign"
 MAX_WAITING = 16
@@ -41,8 +41,10 @@ class Signer:
         if self._server:
             return
         given = self._settings.folder
-        write_given(given / "sign.py", (INSIDE / "sign.py").read_text())
-        write_given(given / "git-sign", f'#!/bin/sh\nexec {shlex.join(BARE_PYTHON)} {GIVEN}/sign.py "$@"\n')
+        write_given(
+            given / "git-sign",
+            f'#!/bin/sh\nexec {shlex.join(BARE_PYTHON)} {os.path.dirname(RUNNER)}/sign.py {GIVEN} "$@"\n',
+        )
         (given / "git-sign").chmod(0o700)
         listener = socket.socket(socket.AF_UNIX)
         with Folder(os.path.realpath(given)) as folder:  # The full path may be too long for a socket.

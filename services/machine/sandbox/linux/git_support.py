@@ -32,6 +32,7 @@ class SandboxGit:
         self._signer = git_signer.Signer(layout, self.settings, self._is_owners)
         self._histories: dict[str, OwnersHistory] = {}  # of each repository that commands can write
         self._followed: list[dict[str, GuardedPath]] = []
+        self._writing: set[Launch] = set()
         self._refreshing = asyncio.Lock()
 
     def close(self) -> None:
@@ -45,22 +46,32 @@ class SandboxGit:
             if "commit" in self.settings.signs and self._layout.writable:
                 await self._signer.start()
 
-    async def before(self, launch: Launch) -> None:
+    async def before_writes(self, launch: Launch) -> None:
+        """What has changed among the refs while no command wrote is the owner's."""
         self._follow_repositories()
         for git_dir, history in list(self._histories.items()):
             if history.is_stale and self._is_owners(git_dir):
-                await asyncio.to_thread(history.read_refs, self._layout.spec.ref_writes.until_ns)
-        self.during(launch)
+                await asyncio.to_thread(history.read_refs, self._layout.spec.ref_writes)
+        self._writing.add(launch)
+        self.note_writers()
+
+    def note_writers(self) -> None:
+        """Call it now and then while commands run, since they may make repositories."""
+        if self._writing:
+            self._follow_repositories()
+        for launch in self._writing:
+            for history in self._histories.values():
+                history.enter(launch)
+
+    def after_writes(self, launch: Launch, has_ended: bool = False) -> None:
+        self.note_writers()
+        self._writing.discard(launch)
+        OwnersHistory.leave_all(launch, has_ended)
+        if has_ended:
+            self._add_notes(launch)
+
+    def _add_notes(self, launch: Launch) -> None:
         launch.notes += self.settings.notes(launch.text, self._layout.shows)
-
-    def during(self, launch: Launch) -> None:
-        self._follow_repositories()
-        for history in self._histories.values():
-            history.enter(launch)
-
-    def after(self, launch: Launch) -> None:
-        self.during(launch)
-        OwnersHistory.leave_all(launch)
         if self._signer.refusal:
             launch.notes.append(f"a signature was refused: {self._signer.refusal}")
             self._signer.refusal = ""
@@ -88,9 +99,9 @@ class SandboxGit:
     def is_committed(self, path: str, content: bytes, mode: int) -> bool:
         """Says whether the owner's own history has that file at that place in a work tree."""
         repository = repository_of(os.path.dirname(path))
-        history = self._histories.get(repository.git_dir) if repository else None
-        if not repository or not history:
+        if not repository:
             return False
+        history = OwnersHistory.of(repository.git_dir, self._layout.spec.private.parent)
         below = os.path.relpath(path, repository.top)
         return history.holds(below, content, bool(mode & stat.S_IXUSR), self.settings.git)
 

@@ -15,11 +15,18 @@ assert sys.platform == "linux"
 from services.lib.tools import Failed, NotStarted
 from services.machine.fs import guarded
 from services.machine.fs.paths import ancestors, is_within
-from services.machine.sandbox.inside.runner import ANSWER, GO_ON, QUIET, WRITING
+from services.machine.sandbox.inside.gate import ANSWER, GO_ON, QUIET, WRITING
 from services.machine.sandbox.launch import ExitStatus, Launch, WriteGate
 from services.machine.sandbox.layout import Layout, outermost
 from services.machine.sandbox.linux import bubblewrap
-from services.machine.sandbox.linux.git_requests import FOR_GIT, GitRequest, holds_committed, serve
+from services.machine.sandbox.linux.git_requests import (
+    FOR_GIT,
+    GitRequest,
+    committed_files,
+    holds_committed,
+    put_back,
+    serve,
+)
 from services.machine.sandbox.linux.git_support import SandboxGit
 from services.machine.sandbox.linux.guarded_index import HIDDEN, GuardedIndex, GuardedPath
 from services.machine.sandbox.linux.masked_copies import MaskedCopies
@@ -67,6 +74,7 @@ class Sandbox:
         self._indexes = [_index_of(tree, layout) for tree in outermost(layout.writable + layout.readable)]
         self._written = [index for index in self._indexes if any(is_within(p, index.tree) for p in layout.writable)]
         self._mounted: dict[str, dict[str, GuardedPath]] = {index.tree: {} for index in self._indexes}
+        self._unmounted: dict[str, frozenset[str]] = {}  # each tree's suspects at the last update
         self._git = SandboxGit(layout, self._indexes)
         self._copies = MaskedCopies(layout, runner, pid, self._git.settings)
         self._running: list[Launch] = []
@@ -90,15 +98,16 @@ class Sandbox:
 
     async def run(self, launch: Launch) -> ExitStatus:
         await self._update_guards()
-        await self._git.before(launch)
+        await self._git.before_writes(launch)
         self._running.append(launch)
         self._has_run = True
         self._copies.begin(launch)
-        for index in self._written:
-            index.writers[launch] = True
+        is_behind = self._set_writing(launch, True)
         if not self._rechecking:
             self._rechecking = asyncio.create_task(self._close_on_failure(self._recheck_while_running()))
         try:
+            if is_behind:
+                await self._update_guards()
             return await (self._run_behind_gate(launch) if self._written else self._runner.run(launch))
         finally:
             try:
@@ -108,7 +117,7 @@ class Sandbox:
                             await self._quarantine(index)
             finally:
                 self._running.remove(launch)
-                self._git.after(launch)
+                self._git.after_writes(launch, has_ended=True)
                 self._copies.end(launch)
                 for index in self._written:
                     index.leave(launch)
@@ -158,8 +167,20 @@ class Sandbox:
                 writing = True
         else:
             writing = True
+        if writing:
+            await self._git.before_writes(launch)
+        else:
+            self._git.after_writes(launch)
+        if self._set_writing(launch, writing):
+            with suppress(Failed, OSError):
+                await self._update_guards()
+
+    def _set_writing(self, launch: Launch, writing: bool) -> bool:
+        """Returns whether another sandbox may have come to trust a name that has no mount in this one yet."""
         for index in self._written:
             index.writers[launch] = writing
+        unmounted = ((index, self._unmounted.get(index.tree)) for index in self._written)
+        return any(names and (index.lock.locked() or names != index.suspects) for index, names in unmounted)
 
     async def _serve_git(self, request: GitRequest, launch: Launch) -> int:
         for index in (each for each in self._written if is_within(request.path, each.tree)):
@@ -175,8 +196,7 @@ class Sandbox:
             with suppress(Failed, OSError):
                 if self._running:
                     await self._update_guards()
-            for launch in self._running:
-                self._git.during(launch)
+            self._git.note_writers()
         self._rechecking = None
 
     async def _close_on_failure(self, guarding: Awaitable[None]) -> None:
@@ -200,6 +220,7 @@ class Sandbox:
     async def _mount_new(self, index: GuardedIndex) -> bool:
         mounted = self._mounted[index.tree]
         wanted = index.found
+        self._unmounted[index.tree] = index.suspects
         if mounted is wanted:
             return True
         if index.suspects:  # With a mount, a command's own repository could be neither finished nor removed.
@@ -262,7 +283,10 @@ def _judge_suspects(index: GuardedIndex, changed: dict[str, bool], git: SandboxG
         if any(is_copy(suspect, original) for original in index.originals_of(suspect)):
             continue
         if not by_owner:
-            renamed += quarantine_if_unsafe(suspect, *how)
+            committed = committed_files(suspect, git) if guarded.asks_to_write(os.path.basename(suspect)) else []
+            if quarantined := quarantine_if_unsafe(suspect, *how):
+                put_back(committed)
+            renamed += quarantined
         elif is_unsafe(suspect, *how):
             index.trust(suspect)
     return renamed

@@ -5,7 +5,7 @@ import platform
 import struct
 from functools import cache
 
-from services.machine.sandbox.inside.runner import OPENS_TO_WRITE, Seccomp
+from services.machine.sandbox.inside.gate import OPENS_TO_WRITE, Seccomp
 
 # Each processor has its audit number, then socket, socketpair, clone, unshare, the kernel's keyring with userfaultfd.
 CALLS = {

@@ -72,6 +72,20 @@ def test_nor_does_a_forged_object_or_a_ref_from_a_file_tool(repo, bridge):
     assert planted(repo) == []
 
 
+def test_committed_files_stay_when_one_beside_them_is_set_aside(repo):
+    assert "renamed" in repo.tries("git switch -q other; echo planted > .husky/post-merge")
+    assert repo.owner("git status --short") == "?? .husky.unapproved/\n" and planted(repo) == []
+
+
+def test_the_owners_commit_beside_a_server_is_theirs(repo, bridge):
+    job = job_in(sh(bridge, "echo up; cat", cwd="app", background=True))
+    printed(bridge, job, "up\n")
+    bridge.key()  # That takes longer than a command takes to fall quiet.
+    repo.owner("git switch -qc later; echo 333 > .vscode/settings.json; git commit -qam Later; git switch -q main")
+    assert repo.agent("git switch -q later; cat .vscode/settings.json") == "333\n"
+    assert "renamed" not in stopped(bridge, job)
+
+
 def test_the_owners_unsaved_change_is_not_removed(repo):
     (repo / ".vscode/settings.json").write_text("mine")
     assert "half done" in repo.tries("git checkout -qf other")
