@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from services.lib.tools import Refused
 from services.machine.fs.path_rules import PathRules
@@ -14,8 +14,7 @@ MAX_CACHED = 256
 MAX_LINKS = 8
 
 
-@dataclass(frozen=True)
-class ShellPlace:
+class ShellPlace(NamedTuple):
     """Where a key's commands run."""
 
     folder: str  # as they name it
@@ -25,7 +24,7 @@ class ShellPlace:
 
 @dataclass(frozen=True)
 class View(PathRules):
-    shell: ShellPlace = ShellPlace("")
+    shell: ShellPlace = field(kw_only=True)
 
     @classmethod
     def of(cls, path_rules: PathRules, shell: ShellPlace) -> View:
@@ -55,18 +54,22 @@ class View(PathRules):
     def named(self, typed: str, follow: bool) -> str:
         """Returns the absolute path on the disk. Refuses a relative one that the shell would take elsewhere."""
         path = absolute(typed, self.roots[0] if self.roots else os.path.expanduser("~"))
-        is_relative = not os.path.isabs(typed) and typed != "~" and not typed.startswith(("~/", f"~{os.sep}"))
-        if is_relative and (checkout := self._other_checkout(os.path.normpath(path))):
-            here, there = os.path.normpath(path), self.show(os.path.normpath(os.path.join(checkout, typed)))
-            there = os.path.join(self.roots[0], there) if self.roots else there
+        if self._is_shell_elsewhere and not (os.path.isabs(typed) or typed.replace(os.sep, "/").split("/")[0] == "~"):
+            self._require_shells_checkout(typed, os.path.normpath(path))
+        return self.on_disk(path, follow)
+
+    def _require_shells_checkout(self, typed: str, here: str) -> None:
+        if checkout := self._other_checkout(here):
+            there = os.path.join(self.roots[0], self.show(os.path.normpath(os.path.join(checkout, typed))))
             raise Refused(
                 f"{typed} could be {here}, since relative paths start at the first root, or {there}, since your "
                 "shell is in that checkout. Give the whole path of the one that you mean."
             )
-        return self.on_disk(path, follow)
 
     def on_disk(self, path: str, follow: bool = True) -> str:
         """Returns where a command finds this absolute path. Without `follow`, a link at its end is itself meant."""
+        if path.startswith(self._root_prefixes) and ".." not in path:
+            return path
         for _ in range(MAX_LINKS):
             inside = self._in_tmp(path)
             if not inside:
@@ -99,7 +102,7 @@ class View(PathRules):
 
     def _other_checkout(self, path: str) -> str:
         """Returns the checkout that the shell is in, if the path lies outside it."""
-        if not self.roots or self.shell.folder == self.roots[0]:
+        if not self._is_shell_elsewhere:
             return ""
         folder = self._shell_folder
         top = max((each for each in self.fixed if is_within(folder, each)), key=len, default="")
@@ -108,6 +111,14 @@ class View(PathRules):
         below = (each for each in ancestors(folder) if is_within(each, top))
         checkout = next((each for each in below if os.path.lexists(os.path.join(each, ".git"))), top)
         return "" if checkout == self.shell.tmp or is_within(path, checkout) else checkout
+
+    @cached_property
+    def _root_prefixes(self) -> tuple[str, ...]:
+        return tuple(os.path.join(root, "") for root in self.roots)
+
+    @cached_property
+    def _is_shell_elsewhere(self) -> bool:
+        return bool(self.roots) and self.shell.folder != self.roots[0]
 
     @cached_property
     def _shell_folder(self) -> str:
