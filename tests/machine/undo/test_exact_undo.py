@@ -113,6 +113,13 @@ async def test_l11_a_label_names_changes_that_go_back_together_or_not_at_all(pro
     assert len((await undo(project, PreviewUndo, key="one")).reply.calls) == 10
 
 
+async def test_keeping_all_of_the_last_change_does_not_undo_the_one_before(project):
+    for name in "ab":
+        await project.ok("write_file", path=name, content="1")
+    await project.undo(keep=("b",))
+    assert set(project.snapshot()) == {"a", "b"}
+
+
 async def test_a_label_does_not_pass_for_another_keys_id(project):
     await project.ok("write_file", path="a", content="1")
     await project.ok("write_file", Caller("k_two", "k_one", AGENT_GRANTS), path="b", content="1")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from services.machine.undo import file_changes
+from services.machine.undo import file_changes, moves
 from tests.support.file_fixtures import Project
 from tests.support.undo_sequences import APPENDED_WHOLE_BYTES, Sequence, make_template, refs
 
@@ -35,6 +35,7 @@ async def test_any_sequence_loses_nothing_and_can_be_undone(base, monkeypatch, f
     for seed in range(first, min(first + BATCH, SEEDS.stop)):
         (own := base / "own").mkdir()
         monkeypatch.setenv("HAWSER_HOME", str(own / "hawser"))
+        monkeypatch.setattr(moves, "MAX_COPIED", 1 if seed % 4 >= 2 else 1000)  # Half delete folders as large ones.
         project = Project(own)
         shutil.copytree(base / "template", project.root, symlinks=True, dirs_exist_ok=True)
         sequence = Sequence(await project.start(), seed, starting_refs)

@@ -35,8 +35,11 @@ def refusal(reversal: Reversal, obstacles: list[Failed]) -> str:
 
 
 def passed_over(reversal: Reversal) -> list[str]:
-    calls = (call for call in reversal.changes if reversal.staying[call])
-    return [f"Passed over {call} ({reversal.changes[call][0].title}). {_commits(reversal, call)}" for call in calls]
+    return [_passed(reversal, call) for call in reversal.changes if reversal.staying[call]]
+
+
+def _passed(reversal: Reversal, call: str) -> str:
+    return f"Passed over {call} ({reversal.changes[call][0].title}). {_commits(reversal, call)}"
 
 
 def _reply(reversal: Reversal, lines: list[str], problems: list[str]) -> Undone:
@@ -49,6 +52,9 @@ def _calls(reversal: Reversal, did: str) -> list[str]:
     for call, changes in reversal.changes.items():
         paths = reversal.named(_outside_git(reversal.paths[call]))
         if call in reversal.partly and not paths:
+            continue
+        if reversal.staying[call] and not paths:
+            lines.append(_passed(reversal, call))
             continue
         part = " part of" if call in reversal.partly else ""
         line = f"{did}{part} {call} ({changes[0].title}): {paths or 'no file needed to change'}."

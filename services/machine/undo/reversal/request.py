@@ -76,7 +76,7 @@ class Reversal:
         chosen = choice.select(steps)
         if choice.only and chosen != steps:
             self.partly.add(call)
-        self._is_only_git = self._is_only_git and all(locate(step.path) for step in chosen)
+        self._is_only_git = self._is_only_git and all(locate(step.path) for step in (chosen if choice.only else steps))
         self._named_paths = {step.path: changes[-1].time for step in chosen if not step.source} | self._named_paths
         # A redo is to give exactly what its undo took away.
         commits = self.request.commits or bool(changes[0].reverts)
