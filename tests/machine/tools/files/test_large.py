@@ -52,8 +52,8 @@ async def test_a_large_log_is_appended_to_where_it_lies(project):
     await project.undo(undone.call)
     with log.open("ab") as file:
         file.write(b"another writer")
-    assert "changed since" in await project.undo(added.call)
-    assert log.read_bytes() == before + b"th\xe9\r\nanother writer"
+    assert "Later work is kept" in await project.undo(added.call)
+    assert log.read_bytes() == before + b"another writer"
 
 
 async def test_an_append_never_reaches_another_name_of_the_file(project):
