@@ -21,10 +21,10 @@ def root(tmp_path, monkeypatch):
     return tmp_path / "root"
 
 
-async def run(root, script, on_start, long_running=False):
+async def run(root, script, on_start):
     """Calls `on_start` once the script runs, and returns its exit code."""
     spec = SandboxSpec(PathRules((str(root),), True, True), False, root.with_name("own"), env=(f"PATH={os.defpath}",))
-    launch = Launch(["sh", "-c", f"echo; {script}"], str(root), lambda *_: on_start(), long_running=long_running)
+    launch = Launch(["sh", "-c", f"echo; {script}"], str(root), lambda *_: on_start())
     async with Tasks() as tasks:
         pool = SandboxPool(tasks, lambda: 100)
         try:
@@ -44,9 +44,9 @@ def fail_next_refresh(monkeypatch, error, then=lambda: None):
     monkeypatch.setattr(GuardedIndex, "refresh", failing)
 
 
-@pytest.mark.parametrize("long_running", [False, True])
-async def test_a_guard_that_crashes_ends_the_sandboxs_commands(root, monkeypatch, caplog, long_running):
-    code = await run(root, "sleep 60", lambda: fail_next_refresh(monkeypatch, RuntimeError()), long_running)
+@pytest.mark.parametrize("script", ["sleep 60", "while :; do : > busy; done"])
+async def test_a_guard_that_crashes_ends_the_sandboxs_commands(root, monkeypatch, caplog, script):
+    code = await run(root, script, lambda: fail_next_refresh(monkeypatch, RuntimeError()))
     assert code == 137
     assert "its guards failed" in caplog.text
 

@@ -144,7 +144,7 @@ def test_a_new_repository_is_kept_but_not_its_programs(bridge):
 def test_a_commands_repository_becomes_the_owners_with_their_first_hook(bridge):
     script(bridge, "git init -q taken")
     (hook := bridge.root / "taken/.git/hooks/pre-push").write_text("mine")
-    result = script(bridge, "echo x > taken/.git/hooks/pre-push; git -C taken config user.name x")
+    result = script(bridge, "echo x > taken/.git/hooks/pre-push; git -C taken config alias.x x")
     assert "Read-only" in result and "keeps .git/config" in result and hook.read_text() == "mine"
     assert "Leave that name alone" in script(bridge, "rm -rf taken")
     shutil.rmtree(bridge.root / "taken")

@@ -62,7 +62,9 @@ def _without_login(text: str) -> str:
 def _without_secrets(name: str, value: str) -> str:
     if name.startswith(("branch.", "include")) or name.endswith((".fetch", ".worktree", "path", "file")):
         return _without_login(value)  # A name of a branch or a file may look like a token.
-    return redact_text(_TOKEN_IN_QUERY.sub(r"\1", _without_login(value)), MAX_CONFIG_BYTES)
+    masked = redact_text(_TOKEN_IN_QUERY.sub(r"\1", _without_login(value)), MAX_CONFIG_BYTES)
+    # With a part masked, a filter could succeed with another result.
+    return "false" if masked != value and name.startswith(("filter.", "merge.")) else masked
 
 
 def is_plain(setting: Setting) -> bool:

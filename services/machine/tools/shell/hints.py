@@ -59,7 +59,7 @@ def hint(printed: str, command: Command) -> str:
         )
     if path_rules.may_write and re.search("could not (write|lock) config file", printed):
         return f"that git setting was not saved. If it must last, {lift}"
-    if path_rules.may_write and re.search("unable to (unlink|create file).*(Read-only file system|busy)", printed):
+    if path_rules.may_write and re.search("unable to (unlink|create file).*(Read-only|busy|not permitted)", printed):
         return (
             "git could not change the files that it names, since they are guarded or outside the roots, so its work "
             f"is half done and they show as changed. Don't commit them. Go back, or {lift}"

@@ -21,6 +21,11 @@ def test_g6_a_large_file_is_committed_as_a_pointer(repo):
     assert "renamed" in repo.tries("echo 'echo planted' >> ../copy/.git/hooks/post-checkout")
 
 
+def test_a_filter_that_cannot_run_as_it_is_says_so(repo):
+    repo.owner("git config filter.own.clean 'sed s/a/b/ # token=abcdef'; echo 'b filter=own' > .git/info/attributes")
+    assert "filters failed in the sandbox" in repo.tries("echo a > b; git add b")
+
+
 def test_g7_the_owners_lists_and_identity_hold_for_each_repository(new_repository):
     home, work = new_repository(), new_repository("work-app")
     lines = r"echo x > notes.private; printf 'a\r\n' > b.crlf; git add -A; git commit -qm More; git log -1 --format=%ae"
