@@ -19,7 +19,7 @@ def compare(name, verbose):
     """Prints the project's row, and returns its faults."""
     project = PROJECTS[name]
     desk = Desk(name, project)
-    lines = (*project.steps, *GIT_ROUND)
+    lines = (*project.steps, *(line.format(root=project.root) for line in GIT_ROUND))
     desk.reset()
     desk.as_owner(lines[0])  # Otherwise only the owner would wait for the toolchain to be read from disk.
     desk.reset()

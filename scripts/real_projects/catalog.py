@@ -35,7 +35,7 @@ GIT_ROUND = (
     "git switch topic && git rebase main",
     "git stash pop && git add -A && git commit -m 'Finish the draft'",
     "git worktree add -b side .worktrees/side main",
-    "(cd .worktrees/side && echo four > third.txt && git add -A && git commit -m 'Work aside' && git rebase topic)",
+    "(cd .worktrees/side/{root} && echo four > third.txt && git add -A && git commit -m Aside && git rebase topic)",
     "git merge --ff-only side && git worktree remove .worktrees/side && git branch -d side",
     "git diff --stat main",
 )

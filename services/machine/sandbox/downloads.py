@@ -1,4 +1,4 @@
-"""Copies the Go modules and crates that a lock file names from the owner's caches to a key's own.
+"""Copies what a lock file names, such as Go modules and crates, from the owner's caches to a key's own.
 
 So a project that the owner has built needs no network, and no command can write to the owner's caches.
 """
@@ -106,13 +106,17 @@ def read_untrusted(path: str) -> str:
     return os.fsdecode(data).removeprefix("\ufeff").replace("\0", "")
 
 
-def put_in_cache(content: BinaryIO, cache: Path, name: Path) -> None:
-    """A command may have left links in its cache, so none is followed."""
-    for part in name.parent.parts:
+def make_in_cache(cache: Path, name: Path) -> None:
+    """Makes a folder. A command may have left links in its cache, so none is followed."""
+    for part in name.parts:
         with Folder(str(cache)) as folder, suppress(FileExistsError):
             os.mkdir(folder.at(part), dir_fd=folder.fd)
         cache /= part
-    with Folder(str(cache)) as folder:
+
+
+def put_in_cache(content: BinaryIO, cache: Path, name: Path) -> None:
+    make_in_cache(cache, name.parent)
+    with Folder(str(cache / name.parent)) as folder:
         draft = f".{secrets.token_hex(8)}"
         try:
             with open(folder.open_to_write(draft, os.O_CREAT | os.O_EXCL), "wb") as file:

@@ -59,7 +59,7 @@ class Sandbox:
     def __init__(self, layout: Layout, start: Callable[[str], Awaitable[Executor]]) -> None:
         self._layout = layout
         self._start = start
-        self._scans = [NameScan(tree, self._is_secret) for tree in outermost(layout.writable)]
+        self._scans = [NameScan(tree, self._is_secret) for tree in outermost(layout.writable + layout.readable)]
         self._secrets: set[str] = set()
         self._runners: list[Executor] = []  # The last takes new commands.
         self._running: Counter[Executor] = Counter()

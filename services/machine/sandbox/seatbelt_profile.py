@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from services.machine.fs import git_config, guarded
-from services.machine.fs.secrets.names import NOT_SENSITIVE, SENSITIVE_FILES, SENSITIVE_FOLDERS
+from services.machine.fs.secrets.names import NOT_SENSITIVE, PACKAGE_FOLDERS, SENSITIVE_FILES, SENSITIVE_FOLDERS
 from services.machine.sandbox.launch import INSIDE
 from services.machine.sandbox.layout import Layout
 
@@ -28,8 +28,6 @@ NETWORK_SERVICES = (
     *("com.apple.SystemConfiguration.configd", "com.apple.SystemConfiguration.DNSConfiguration"),
 )
 """These check certificates and look up names."""
-PACKAGES = ("node_modules", "site-packages")
-"""Packages bring test keys and editor settings, without which they can't be installed."""
 READ_CONTENT = "file-read-data file-link file-clone"
 
 BASE = """(version 1)
@@ -85,7 +83,9 @@ def _guarded_names(layout: Layout) -> list[str]:
     if not trees:
         return []
     in_trees = _any(_under(trees))
-    packages = _each("regex", (f"^{_escaped(tree.rstrip('/'))}/(.*/)?({'|'.join(PACKAGES)})/" for tree in trees))
+    # Packages bring test keys and editor settings, without which they can't be installed.
+    in_packages = f"/(.*/)?({'|'.join(PACKAGE_FOLDERS)})/"
+    packages = _each("regex", (f"^{_escaped(tree.rstrip('/'))}{in_packages}" for tree in trees))
     in_project = _all(in_trees, _none(packages))
     controls = f"/(.*/)?({'|'.join(map(_pattern, git_config.GIT_CONTROLS))})(/.*)?"
     git = [f"/{_pattern('.git')}({controls})?$", *(f"^{_escaped(each)}{controls}$" for each in path_rules.git_dirs)]

@@ -66,6 +66,12 @@ def test_a_version_manager_can_choose_another_version(bridge):
     assert result == "linked version\nother version\n[exit 0]"
 
 
+def test_a_keys_own_crates_have_the_paths_of_the_owners(bridge):
+    result = sh(bridge, "echo $CARGO_HOME; touch $CARGO_HOME/registry/own; ls /var/cache/cargo/registry")
+    assert result == f"{bridge.user}/.cargo\nown\n[exit 0]"
+    assert not (bridge.user / ".cargo/registry").exists()
+
+
 def test_uv_knows_the_owners_index_without_a_network(bridge, monkeypatch):
     monkeypatch.setattr(os, "environ", bridge.env)
     offline = clean_environment((), network=False)

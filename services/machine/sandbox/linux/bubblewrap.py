@@ -17,6 +17,7 @@ assert sys.platform == "linux"
 
 from services.lib.tools import NotStarted
 from services.machine.fs.paths import is_within, overlap
+from services.machine.sandbox.downloads import make_in_cache
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.inside.gate import libc
 from services.machine.sandbox.inside.runner import LANDLOCK_CREATE
@@ -29,12 +30,13 @@ from services.machine.sandbox.toolchains import SYSTEM, is_within_any
 
 GIVEN, RUNNER, CACHE = "/run/hawser/given", "/run/hawser/inside/runner.py", "/var/cache"
 RESERVED = ("/proc", "/dev", "/etc", "/run", CACHE)
+CARGO_DOWNLOADS = ("registry", "git")
 IN_ETC = (
     *("alternatives", "ld.so.*", "nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf", "services"),
     *("protocols", "localtime", "timezone", "*-release", "debian_version", "mime.types", "magic", "fonts", "terminfo"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies", "pki/ca-trust"),
     *("pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "python3*", "perl", "java*", "php", "R", "texmf"),
-    *("maven/m2.conf", "maven/logging", "chromium.d", "ImageMagick*", "groff"),
+    *("maven/m2.conf", "maven/logging", "manpath.config", "chromium.d", "ImageMagick*", "groff"),
 )
 """Programs need these parts of /etc. The rest may hold passwords, which a sandbox of the superuser could read."""
 LANDLOCK_WITH_SCOPES = 6
@@ -62,9 +64,7 @@ async def start(layout: Layout) -> tuple[RunnerClient, int]:
         rules.seek(0)
         options.seek(0)
         argv = [bwrap, "--args", str(options.fileno()), *BARE_PYTHON, RUNNER, *(["--scoped"] if scoped else [])]
-        store = _mountable_store(layout)
-        environment = (store.variables if store else {}) | layout.variables(_home(), "/tmp", CACHE, GIVEN)
-        runner = await RunnerClient(argv, environment, [rules.fileno(), options.fileno(), info.fileno()]).ready()
+        runner = await RunnerClient(argv, _variables(layout), [rules.fileno(), options.fileno(), info.fileno()]).ready()
         info.seek(0)
         return runner, json.load(info)["child-pid"]
 
@@ -73,6 +73,21 @@ def _home() -> str:
     """The private home lies where the owner's does, so that toolchains find themselves."""
     home = os.path.realpath(Path.home())
     return home if home != "/" and not is_within_any(home, SYSTEM) else "/home/agent"
+
+
+def _variables(layout: Layout) -> dict[str, str]:
+    variables = layout.variables(_home(), "/tmp", CACHE, GIVEN)
+    if store := _mountable_store(layout):
+        variables |= store.variables
+    if cargo := _cargo_home(layout):
+        variables |= {"CARGO_HOME": cargo, "CARGO_INSTALL_ROOT": f"{CACHE}/cargo"}
+    return variables | layout.environment
+
+
+def _cargo_home(layout: Layout) -> str:
+    """Cargo rebuilds each crate whose path has changed, so links give a key's own crates the paths of the owner's."""
+    cargo = f"{_home()}/.cargo"
+    return cargo if f"{cargo}/bin" in layout.programs else ""
 
 
 def _mountable_store(layout: Layout) -> PnpmStore | None:
@@ -109,6 +124,11 @@ def _prepare(layout: Layout) -> list[str]:
             plan[path] = ["--symlink", os.readlink(path)] if _is_plain_link(path) else ["--ro-bind", path]
     plan |= {path: ["--ro-bind", path] for path in layout.programs + layout.readable}
     plan |= {path: ["--bind", path] for path in layout.writable}
+    if cargo := _cargo_home(layout):
+        for part in CARGO_DOWNLOADS:
+            plan.setdefault(f"{cargo}/{part}", ["--symlink", f"{CACHE}/cargo/{part}"])
+            with suppress(OSError):
+                make_in_cache(private / "cache", Path("cargo", part))
     for link, target in layout.links.items():
         if not layout.shows(link) and not is_within_any(link, system):
             plan.setdefault(link, ["--symlink", target])
