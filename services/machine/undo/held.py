@@ -72,8 +72,7 @@ class HeldFiles:
             if stat.S_ISREG(found.st_mode):
                 os.makedirs(self._folder, 0o700, exist_ok=True)
                 name = self._clone(file.fileno(), found) or self._link(path, found)
-                if self._db.execute("INSERT OR IGNORE INTO held VALUES (?, 0)", (name,)).rowcount:
-                    self._sweep_at = 0
+                self._db.execute("INSERT OR IGNORE INTO held VALUES (?, 0)", (name,))
                 modified = IMMUTABLE if is_git_object(path) else found.st_mtime_ns
                 attributes = attributes_of(file.fileno())
                 return replace(state, size=found.st_size, modified=modified, attributes=attributes, held=name)
@@ -163,11 +162,9 @@ class HeldFiles:
             self._live = names
             self._sweep_at = 0
 
-    def has_orphans(self) -> bool:
-        """Says whether a file that a checkpoint holds has lost its name in the root, so that it now takes room."""
-        with suppress(OSError):
-            return any(os.lstat(self.path(name)).st_nlink == 1 for name in self._live or () if name.startswith(_LINK))
-        return True
+    def may_have_orphans(self, roots_changed: bool) -> bool:
+        """Says whether a file that a checkpoint holds may have left its root, so that it now takes room."""
+        return any(self._cost(name) if name.startswith(_LINK) else roots_changed for name in self._live or ())
 
     def sweep(self, room: int, oldest: float) -> None:
         """Lets go of what nothing needs, and of what does not fit in `room`, the oldest first."""
@@ -176,10 +173,13 @@ class HeldFiles:
         self._sweep_at = time.monotonic() + SWEEP_SEC
         disk = shutil.disk_usage(self._folder)
         is_low = disk.free < min(LOW_DISK_BYTES, disk.total // 16)
-        for name, needed in self._db.execute("SELECT name, needed FROM held ORDER BY needed DESC").fetchall():
-            if name in self._live if self._live is not None else not needed:
+        times = dict.fromkeys(os.listdir(self._folder), 0.0) | dict(self._db.execute("SELECT * FROM held"))
+        for name, needed in sorted(times.items(), key=lambda each: -each[1]):
+            if name in (self._live or ()):
                 continue
             cost = self._cost(name)
+            if self._live is None and not (needed or cost):  # The checkpoints are not yet read, and may have it.
+                continue
             in_grace = needed > time.time() - GRACE_SEC and not is_low
             if needed < oldest or name.startswith(_GONE) or (cost > max(room, 0) and not in_grace):
                 self._remove(name)

@@ -80,6 +80,7 @@ class Store:
             PRAGMA locking_mode = EXCLUSIVE;
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
+            PRAGMA cache_size = -16000;
             PRAGMA journal_size_limit = {4 << 20};
             PRAGMA user_version = {VERSION};
             CREATE TABLE IF NOT EXISTS chunks (name BLOB UNIQUE, data BLOB);
@@ -94,6 +95,8 @@ class Store:
 
     def commit(self) -> None:
         self._db.commit()
+        if self._uncommitted > CHUNK:  # Only a large change needs the whole cache.
+            self._db.execute("PRAGMA shrink_memory")
         self._uncommitted = 0
 
     def rollback(self) -> None:

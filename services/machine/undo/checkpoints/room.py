@@ -1,7 +1,5 @@
 """Shares one root's room in the store, and says which files are copied into it."""
 
-from collections import Counter
-
 from services.machine.fs.ignores import is_git_object
 from services.machine.undo.checkpoints.scope import Rank
 from services.machine.undo.history import LARGE_BYTES
@@ -16,8 +14,8 @@ SMALL_BYTES = 256 << 10
 class Room:
     def __init__(self) -> None:
         self.store_bytes = 0  # This is the root's part of the store's limit.
-        self.copied: Counter[int] = Counter()  # bytes, by rank
-        self.entries: Counter[int] = Counter()
+        self.copied = [0] * len(Rank)  # bytes, by rank
+        self.entries = [0] * len(Rank)
         self._source_bytes = 0
 
     def count(self, entry: CheckpointEntry, sign: int) -> None:

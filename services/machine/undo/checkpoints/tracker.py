@@ -121,8 +121,7 @@ class Checkpoints:
         """Makes the first copy when it is wanted, and lets go of large files that the owner has deleted."""
 
         def tidy() -> None:
-            has_events = self._is_saved and any(tree.uncopied and tree.may_have_changed(0) for tree in self._trees)
-            if has_events or self._history.store.held.has_orphans():
+            if self._history.store.held.may_have_orphans(any(tree.may_have_changed(0) for tree in self._trees)):
                 self._update()
             self._history.trim()
 
