@@ -49,7 +49,8 @@ def test_a_commands_own_writes_go_back_unasked_however_it_names_them(bridge, fol
         (folder / name).write_text("1")
     (folder / "link").symlink_to("real")
     script = """sed -i s/1/2/ edited; echo 2 > link; rm gone; mv moved sub/../arrived; chmod 700 "$PWD/mode"; rm -r sub/
-        echo 2 >> arrived; mkdir -p new/deep; (cd new; echo 2 > deep/é); { echo 2; echo 3 >> /dev/stdout; } > printed; WAIT"""
+        echo 2 >> arrived; mkdir -p new/deep; (cd new; echo 2 > deep/é)
+        { echo 2; echo 3 >> /dev/stdout; } > printed; WAIT"""
 
     def work():
         (folder / "mine").write_text("2")

@@ -17,6 +17,8 @@ WRITING, QUIET, QUIET_SEC = b"w", b"q", 0.02
 NOTICE = struct.Struct("QI4xi12x6Q")  # its number, the thread, the call and its arguments
 OPENAT2, OPENS_TO_WRITE, O_PATH, AT_FDCWD, PATH_MAX = 437, 0o1103, 0o10000000, -100, 4096
 LOG_STARTED, LOG_LOST, MAX_LOG_BYTES = b"+\0", b"?\0", 64 << 20
+MAX_REAL_FOLDERS = 10_000
+ONE, TWO, NO_FLAGS = ctypes.c_ulong(1), ctypes.c_ulong(2), ctypes.c_ulong(0)
 NO_FILES = (b"/dev/null", b"/dev/tty", b"/dev/fd/%d" % FOLDER_FD)
 OWN_FILES = {b"/proc/self/": b"", b"/dev/fd/": b"fd/", b"/dev/stdout": b"fd/1", b"/dev/stderr": b"fd/2"}
 NOTICE_ADD_FD, AND_ANSWER, O_EXCL, MFD_CLOEXEC = 0x40182103, 0x2, 0o200, 0x1
@@ -29,6 +31,8 @@ type ForGit = tuple[bytes, dict[int, tuple[bytes, int]]]
 """The paths for which the daemon acts in git's place, and each call's kind with the place of its flags."""
 
 libc = ctypes.CDLL(None)
+real_folders: set[bytes] = set()
+"""No link leads through these. Only a rename or a new link can change that."""
 
 
 class Gate:
@@ -46,6 +50,7 @@ class Gate:
         self._room = 0
         self._quiet = False
         self._callers: set[int] = set()
+        self._memory = Memory()
         self._for_git: ForGit = b"", {}
         self._drafts: dict[int, tuple[bytes, int, int]] = {}  # for each thread: a path, a mode and its content so far
 
@@ -58,6 +63,7 @@ class Gate:
             described = struct.pack("HP", len(rules) // 8, ctypes.addressof(program))
             self._listener = libc.syscall(call, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, described)
             libc.ioctl(self._listener, ctypes.c_ulong(NOTICE_FLAGS), ctypes.c_ulong(WAKE_ON_THIS_CORE))
+        real_folders.clear()
         self._roots = tuple(os.fsencode(os.path.join(root, "")) for root in roots)
         self._log, self._daemon, self._room, self._quiet = log, daemon, MAX_LOG_BYTES, False
         self._callers.clear()
@@ -159,44 +165,67 @@ class Gate:
             return GO_ON
 
     def _records(self, thread: int, call: int, arguments: list[int]) -> bytes:
-        records = b""
-        memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
-        try:
-            if call == OPENAT2 and not struct.unpack("Q", os.pread(memory, 8, arguments[2]))[0] & OPENS_TO_WRITE:
+        if call == OPENAT2:
+            flags = struct.unpack_from("Q", self._memory.read(thread, arguments[2]))[0]
+            if not flags & OPENS_TO_WRITE:
                 return b""
-            for folder_at, path_at, kind in self._paths[call]:
-                typed = os.pread(memory, PATH_MAX, arguments[path_at]).partition(b"\0")[0]
-                if typed not in NO_FILES:
-                    folder = ctypes.c_int(arguments[folder_at]).value if folder_at >= 0 else AT_FDCWD
-                    path = resolve(thread, folder, typed, follow=kind in (b"w", b"f"))
-                    if path.startswith(self._roots):
-                        records += (b"n" if kind == b"f" else kind) + path + b"\0"
-        finally:
-            os.close(memory)
+        records = b""
+        for folder_at, path_at, kind in self._paths[call]:
+            typed = self._memory.read(thread, arguments[path_at]).partition(b"\0")[0]
+            if typed not in NO_FILES:
+                folder = ctypes.c_int(arguments[folder_at]).value if folder_at >= 0 else AT_FDCWD
+                path = resolve(thread, folder, typed, follow=kind in (b"w", b"f"))
+                if path.startswith(self._roots):
+                    records += (kind if kind in (b"w", b"m") else b"n") + path + b"\0"
+        if kind in (b"m", b"s"):
+            real_folders.clear()
         return records
+
+
+class Memory:
+    """Reads from other processes, at a fraction of the cost of opening their files in /proc."""
+
+    def __init__(self) -> None:
+        self._buffer = ctypes.create_string_buffer(PATH_MAX)
+        self._ours = struct.pack("PN", ctypes.addressof(self._buffer), PATH_MAX)
+
+    def read(self, thread: int, address: int) -> bytes:
+        """The second page may not be mapped, and then only the first is read."""
+        first = PATH_MAX - address % PATH_MAX
+        theirs = struct.pack("PNPN", address, first, address + first, PATH_MAX - first)
+        size = libc.process_vm_readv(thread, self._ours, ONE, theirs, TWO, NO_FLAGS)
+        if size <= 0:
+            raise OSError("its memory can't be read")
+        return self._buffer.raw[:size]
 
 
 def resolve(thread: int, folder: int, typed: bytes, follow: bool) -> bytes:
     """Returns the real path that another process means, or nothing if its call is about to fail."""
-    own = b"/proc/%d/" % thread
-    for alias, meant in OWN_FILES.items():
-        if typed.startswith(alias):
-            typed = own + meant + typed[len(alias) :]
-    start = own + (b"cwd" if folder == AT_FDCWD else b"fd/%d" % folder)
-    parent, slash, name = typed.rstrip(b"/").rpartition(b"/")
     try:
-        if slash:
-            opened = os.open(parent + slash if typed.startswith(b"/") else start + slash + parent, O_PATH)
-            try:
-                path = os.readlink(b"/proc/self/fd/%d" % opened)
-            finally:
-                os.close(opened)
-        else:
-            path = os.readlink(start)
-        path = path.rstrip(b"/") + b"/" + name
-        return os.path.realpath(path) if name in (b"", b".", b"..") or (follow and os.path.islink(path)) else path
+        if not typed.startswith(b"/"):
+            start = b"/proc/%d/cwd" % thread if folder == AT_FDCWD else b"/proc/%d/fd/%d" % (thread, folder)
+            typed = os.readlink(start) + b"/" + typed
+        elif typed.startswith((b"/proc/", b"/dev/")):
+            for alias, meant in OWN_FILES.items():
+                if typed.startswith(alias):
+                    typed = b"/proc/%d/" % thread + meant + typed[len(alias) :]
+        parent, _, name = typed.rstrip(b"/").rpartition(b"/")
+        path = (parent if parent in real_folders else real_folder(parent)) + b"/" + name
+        is_link = follow and os.access(path, os.F_OK, follow_symlinks=False) and os.path.islink(path)
+        return os.path.realpath(path) if is_link or name in (b"", b".", b"..") else path
     except OSError:
         return b""
+
+
+def real_folder(path: bytes) -> bytes:
+    opened = os.open(path + b"/", O_PATH)
+    try:
+        real = os.readlink(b"/proc/self/fd/%d" % opened).rstrip(b"/")
+    finally:
+        os.close(opened)
+    if len(real_folders) < MAX_REAL_FOLDERS:
+        real_folders.add(real)
+    return real
 
 
 def program_name(thread: int) -> bytes:

@@ -14,7 +14,8 @@ CALLS = {
 }
 SECCOMP = {"x86_64": 317, "aarch64": 277}
 # Each call that begins a change to a file has its numbers on x86_64 and aarch64, and the paths that it names. Each has
-# the places of its folder's descriptor and of its text, and its kind in `fs.write_log`. "f" is "n" with links followed.
+# the places of its folder's descriptor and of its text, and its kind in `fs.write_log`.
+# Two more are logged as "n": "f" follows a link, and "s" makes one.
 WRITING_CALLS = {
     "open": (2, None, [(-1, 0, b"w")]),
     "openat": (257, 56, [(0, 1, b"w")]),
@@ -26,8 +27,8 @@ WRITING_CALLS = {
     "renameat2": (316, 276, [(0, 1, b"m"), (2, 3, b"m")]),
     "link": (86, None, [(-1, 1, b"n")]),
     "linkat": (265, 37, [(2, 3, b"n")]),
-    "symlink": (88, None, [(-1, 1, b"n")]),
-    "symlinkat": (266, 36, [(1, 2, b"n")]),
+    "symlink": (88, None, [(-1, 1, b"s")]),
+    "symlinkat": (266, 36, [(1, 2, b"s")]),
     "mkdir": (83, None, [(-1, 0, b"n")]),
     "mkdirat": (258, 34, [(0, 1, b"n")]),
     "mknod": (133, None, [(-1, 0, b"n")]),
