@@ -19,6 +19,7 @@ class FileChange(Record):
     path: str  # absolute; empty if it is not Unicode
     status: str  # new, deleted, changed, renamed; or `reverted`, if the file is as it was before
     old_name: str = ""
+    calls: list[str] = []  # those of the chosen that changed it
     added: int = 0
     removed: int = 0
     mode: str = ""  # `executable` or `not executable`, if it became so

@@ -57,16 +57,23 @@ def test_one_file_one_call_and_everything_are_undone_once_each(bridge, tab, agen
 def test_a_conflict_is_explained_before_anything_is_lost(bridge, tab, agent):
     (file := bridge.root / f"{MARKUP}.txt").write_text("one\n")
     bridge.call("edit_file", agent["key"], path=file.name, old="one", new=f"{MARKUP}\x1b[2J")
+    bridge.call("write_file", agent["key"], path="beside", content="1")
     file.write_text("mine\n")
     show(tab, agent)
     tab.sees("was changed again later")
-    expect(tab.page.locator(".added")).to_have_text(f"+{MARKUP}ESC[2J")
+    expect(tab.page.locator(".added").first).to_have_text(f"+{MARKUP}ESC[2J")
+    tab.press("Undo everything shown")
+    tab.press("Undo", tab.dialog)
+    tab.sees("changed again after")
+    assert "write_file" not in tab.dialog.inner_text()
+    tab.press("Cancel", tab.dialog)
     tab.page.get_by_role("button", name="Undo <img").dblclick(delay=150)
     expect(tab.dialog).to_contain_text(file.name)
     assert "--" not in tab.dialog.inner_text() and file.read_text() == "mine\n"
     assert tab.page.locator("img[src=x]").count() == 0 and tab.faults() == []
     tab.press("Undo anyway")
     wait_until(lambda: file.read_text() == "one\n")
+    assert (bridge.root / "beside").exists()
 
 
 def test_many_files_and_long_diffs_come_in_pages(bridge, tab, agent):

@@ -154,7 +154,7 @@ export function panel(kind, title) {
   return { show, close, buttons, signal: ended.signal };
 }
 
-/** Asks before something that can't be taken back. */
+/** Asks before something that can't be taken back. `text` may also be a list of elements. */
 export function confirm(title, text, label, action) {
   const { show, close, buttons } = panel("dialog", title);
   const agreed = async () => {
@@ -162,7 +162,7 @@ export function confirm(title, text, label, action) {
     close();
     return said;
   };
-  show(form(agreed, h("p", text), buttons(label, "destructive")));
+  show(form(agreed, Array.isArray(text) ? text : h("p", text), buttons(label, "destructive")));
 }
 
 /** Returns an element for the failure of a view's loading, and the function that reports to it. */

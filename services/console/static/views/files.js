@@ -104,7 +104,7 @@ function drawFile(comparison, file, isOpen, onUndone) {
     toggle.ariaExpanded = String(!body.hidden);
   }
 
-  const undoFile = () => undo(comparison.target, { calls: comparison.calls, only: [file.path] }, onUndone);
+  const undoFile = () => undo(comparison.target, { calls: file.calls, only: [file.path] }, onUndone);
   const canUndo = onUndone && file.path && file.status !== "reverted";
   const label = { "aria-label": `Undo ${file.name}` };
   if (isOpen) flip();

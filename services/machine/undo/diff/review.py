@@ -89,7 +89,7 @@ class Review:
                 if is_chosen and (is_in_git(step.path) or is_in_git(step.source)):
                     self._notes.add(CHANGES_GIT)
                 if step.source or not is_in_git(step.path):
-                    tracer.step_back(step, is_chosen, bool(change.unsure))
+                    tracer.step_back(step, change if is_chosen else None)
         return [history for history in tracer.histories() if not any(map(is_in_git, _ends(history)))]
 
     def _steps(self, change: Change) -> list[Step]:
@@ -129,6 +129,7 @@ class Review:
         old_path, path = _ends(history)
         secret = self._is_secret(history)
         entry = FileChange(self._path_rules.show(path), path if _text(path) == path else "", "changed", secret=secret)
+        entry.calls = sorted(history.calls)
         ends = history.transitions[0][0], history.transitions[-1][1]
         has_old, has_new = map(bool, ends)
         try:

@@ -4,11 +4,12 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from services.machine.fs.states import State, Step, Tail, state_at, walk_states
 from services.machine.undo.diff.contents import Blob, NotKept, StoreReader, Version
+from services.machine.undo.store import Change
 
 type Transition = tuple[Version | None, Version | None]
 
@@ -21,6 +22,7 @@ class FileHistory:
     new_path: str
     transitions: list[Transition] = field(default_factory=list)  # The oldest comes first, once it is traced.
     moved: Version | None = None  # This is the file as it was renamed.
+    calls: set[str] = field(default_factory=set)
     unsure: bool = False
 
 
@@ -42,7 +44,8 @@ class Tracer:
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._histories: list[FileHistory] = []
 
-    def step_back(self, step: Step, chosen: bool, unsure: bool) -> None:
+    def step_back(self, step: Step, chosen: Change | None) -> None:
+        """`chosen` is the step's change, unless that is not among those to show."""
         path = step.path
         if step.raw_source:
             self._move_back(step.source, path, chosen)
@@ -54,9 +57,7 @@ class Tracer:
             file.version = Version.of(step.before, file.present_path)
             transition = file.version, Version.of(step.after, file.present_path)
         if chosen and any(transition):
-            history = self._history(file, path)
-            history.transitions.append(transition)
-            history.unsure |= unsure
+            self._history(file, path, chosen).transitions.append(transition)
 
     def histories(self) -> list[FileHistory]:
         """Ends the tracing. No two of them share a path."""
@@ -69,11 +70,13 @@ class Tracer:
         # A file that the chosen calls both made and removed is no change.
         return [each for each in _by_path(self._histories) if each.transitions[0][0] or each.transitions[-1][1]]
 
-    def _history(self, file: _File, path: str) -> FileHistory:
+    def _history(self, file: _File, path: str, change: Change) -> FileHistory:
         if not file.history:
             name = file.present_path if self._present_paths else path
             file.history = FileHistory(name, name)
             self._histories.append(file.history)
+        file.history.calls.add(change.call)
+        file.history.unsure |= bool(change.unsure)
         return file.history
 
     def _put(self, path: str, file: _File) -> _File:
@@ -83,7 +86,7 @@ class Tracer:
             path = folder
         return file
 
-    def _move_back(self, source: str, path: str, chosen: bool) -> None:
+    def _move_back(self, source: str, path: str, chosen: Change | None) -> None:
         with suppress(OSError):
             top = state_at(path)
             for found, state in walk_states(path, top) if top else ():
@@ -92,7 +95,7 @@ class Tracer:
         for arrival, file in list(self._existing_below(path)):
             departure = source + arrival[len(path) :]
             if chosen:
-                history = self._history(file, arrival)
+                history = self._history(file, arrival, chosen)
                 history.old_path = departure
                 history.moved = file.version
             self._files[arrival] = _File(arrival)
@@ -145,8 +148,8 @@ def _by_path(histories: list[FileHistory]) -> list[FileHistory]:
         old_path, new_path = history.old_path, history.new_path
         if old_path != new_path and uses[old_path] + uses[new_path] > 2:
             (before, after), *later = history.transitions
-            parts[old_path].append(FileHistory(old_path, old_path, [(before, None)]))
-            history = FileHistory(new_path, new_path, [(None, after), *later], unsure=history.unsure)
+            parts[old_path].append(replace(history, new_path=old_path, transitions=[(before, None)]))
+            history = replace(history, old_path=new_path, transitions=[(None, after), *later])
         parts[new_path].append(history)
     return [_joined(parts[path]) for path in sorted(parts)]
 
@@ -158,4 +161,5 @@ def _joined(histories: list[FileHistory]) -> FileHistory:
     histories.sort(key=lambda history: (not history.transitions[0][0], bool(history.transitions[-1][1])))
     path = histories[0].new_path
     transitions = [*history.transitions for history in histories]
-    return FileHistory(path, path, transitions, unsure=any(history.unsure for history in histories))
+    calls = {*history.calls for history in histories}
+    return FileHistory(path, path, transitions, calls=calls, unsure=any(history.unsure for history in histories))
