@@ -113,7 +113,7 @@ def test_source_code_keeps_all_but_its_credentials():
 )
 def test_credentials_in_free_text_are_masked(line):
     copy = without_credentials(line)
-    assert has_credentials(line, likely=True) and SECRET not in copy and TOKEN not in copy
+    assert has_credentials(line, ".npmrc") and SECRET not in copy and TOKEN not in copy
     assert copy.count('"') == line.count('"')
 
 
@@ -131,6 +131,12 @@ def test_credentials_in_free_text_are_masked(line):
 )
 def test_ordinary_text_has_no_credentials(text):
     assert not has_credentials(text)
+
+
+def test_generated_code_has_no_credentials():
+    code = "this.password = password;\nconst cacheKey = 'user:1234';\n// https://user:pass@example.com\n"
+    assert not has_credentials(code, "index.js")
+    assert has_credentials(f"{code}const apiKey = '{SECRET}-made-up';", "index.js")
 
 
 @settings(derandomize=True, max_examples=150)

@@ -9,6 +9,7 @@ from itertools import count
 
 import yaml
 
+from services.machine.fs.secrets.names import SOURCE_CODE
 from services.machine.fs.secrets.redacting import without_credentials, without_random_words
 from services.machine.fs.secrets.tokens import has_token, looks_random
 from services.machine.fs.secrets.values import MASKED_NUMBER, is_harmless, mask_value, placeholder
@@ -20,7 +21,6 @@ MAX_VALUES = 100_000
 _KEYS = re.compile(r"^(?:id_|ssh_host_)|\.(?:pem|key|p8|ppk|p12|pfx|jks|keystore|kdbx)(?:\.|~|$)")
 _PUBLIC_BLOCKS = re.compile(r"(?:\s*+-----BEGIN (CERTIFICATE|PUBLIC KEY)-----[\w+/=\s]++-----END \1-----)++\s*+")
 _OF_LINES = re.compile(r"(?:^|\.)(?:env|envrc|vars|tfvars|ini|cfg|cnf|properties|pypirc|s3cfg)(?:[._~-]|$)")
-_SOURCE_CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".php", ".rb")
 _LINE = re.compile(
     r"""(?P<start>[ \t]*+(?:export[ \t]++)?(?P<name>[A-Za-z_][\w.-]{0,99}+)[ \t]*+(?:=|:(?=[ \t]))[ \t]*+)"""
     r"""(?:(?P<quote>"{3}|["'`])(?P<quoted>(?:\\.|(?!(?P=quote)).)*+)(?:(?P=quote)|\Z)[^\r\n]*+"""
@@ -56,9 +56,9 @@ def _masked_text(name: str, text: str, by_name: bool) -> str:
         return yaml.safe_dump(_masked_tree(yaml.safe_load(text)), sort_keys=False)
     if re.search(r"\.toml\b", name):
         return "".join(f"{line}\n" for line in _toml_lines(_masked_tree(tomllib.loads(text))))
-    if _OF_LINES.search(name) and (by_name or not name.endswith(_SOURCE_CODE)):
+    if _OF_LINES.search(name) and (by_name or not name.endswith(SOURCE_CODE)):
         return _LINE.sub(_masked_line, text)
-    return "" if by_name else without_random_words(without_credentials(text))
+    return "" if by_name else without_random_words(without_credentials(text, name.endswith(SOURCE_CODE)))
 
 
 def _is_name(text: str) -> bool:

@@ -65,6 +65,11 @@ LIKELY_FILES = (
     *(".sentryclirc", ".terraformrc", "local_settings.py", "wp-config.php"),
 )
 """These are secrets only if they hold a credential, but then also where git does not ignore them."""
+SOURCE_CODE = (
+    *(".py", ".pyi", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".map", ".html", ".php", ".rb", ".go", ".rs", ".ex"),
+    *(".exs", ".java", ".kt", ".swift", ".cs", ".c", ".cc", ".cpp", ".h", ".dart", ".lua"),
+)
+"""In these, only a quoted value can be a credential."""
 PACKAGE_FOLDERS = ("node_modules", "site-packages")
 """Packages bring test keys and editor settings. A mount over one would keep the folder from being removed."""
 GENERATED_FOLDERS = (

@@ -2,6 +2,7 @@
 
 import re
 
+from services.machine.fs.secrets.names import SOURCE_CODE, is_likely_name
 from services.machine.fs.secrets.tokens import PRIVATE_KEY, TOKEN, WORD, has_secret_word, has_token, looks_random
 from services.machine.fs.secrets.values import PLACEHOLDER_PREFIX, placeholder
 
@@ -15,13 +16,17 @@ _NO_LITERAL = re.compile(
     rf"(?i)(?:true|false|null|none|[01])\W*$|\$\{{?[a-z_]+\}}?$|\$\{{|\{{\{{|<%|[\[{{(]\s*$|{PLACEHOLDER_PREFIX}"
 )
 _CODE = re.compile(r"[A-Za-z_$][\w$]*+(?:[(\[]|\.[A-Za-z_])")
+_EXAMPLE_LOGIN = re.compile(r":(?:pass|passwd|password)$|[\[{]", re.IGNORECASE)
+_SURELY_SECRET = re.compile(
+    r"(?i)(?:secret|token|passw(?:or)?d|pass|authorization|(?:api|access|secret|private)[_-]?key)$"
+)
 _MIN_CERTAIN = 8
 
 
-def _assigned_secrets(text: str) -> list[re.Match[str]]:
+def _assigned_secrets(text: str, is_code: bool) -> list[re.Match[str]]:
     named = (each for each in _ASSIGNED.finditer(text) if has_secret_word(each["name"]))
     literal = (each for each in named if not _NO_LITERAL.match(each["value"]))
-    return [each for each in literal if each["quote"] or not _CODE.match(each["value"])]
+    return [each for each in literal if each["quote"] or not (is_code or _CODE.match(each["value"]))]
 
 
 def _is_secret_login(address: re.Match[str]) -> bool:
@@ -31,27 +36,33 @@ def _is_secret_login(address: re.Match[str]) -> bool:
     return (":" in login or is_token) and "${" not in login and PLACEHOLDER_PREFIX not in login
 
 
-def has_credentials(text: str, likely: bool = False) -> bool:
-    """Unless the file is a `likely` place for them, a value must also look unlike a word or a sentence."""
-    if has_token(text) or any(map(_is_secret_login, _LOGIN.finditer(text) if "://" in text else ())):
+def has_credentials(text: str, name: str = "") -> bool:
+    """`name` is the file's, in small letters. Unless that is a likely place, a value must look like a credential too."""
+    logins = filter(_is_secret_login, _LOGIN.finditer(text) if "://" in text else ())
+    if has_token(text) or not all(_EXAMPLE_LOGIN.search(each["login"]) for each in logins):
         return True
-    return any(likely or _is_certain(each["name"], each["value"].strip()) for each in _assigned_secrets(text))
+    assigned = _assigned_secrets(text, name.endswith(SOURCE_CODE))
+    return any(is_likely_name(name) or _is_certain(each["name"], each["value"].strip()) for each in assigned)
 
 
 def _is_certain(name: str, value: str) -> bool:
-    if name.lower() in ("key", "keys"):  # Caches and lists have such fields.
+    """A false alarm makes a file read-only, and compilers and caches have tokens and keys too."""
+    value = value.removeprefix("Bearer ").rstrip(",;")
+    if len(value) < _MIN_CERTAIN or " " in value or name.lower() in ("key", "keys"):
         return False
-    is_word = bool(re.fullmatch(r"[A-Za-z_./-]+[,;]?|[\d.]+[,;]?", value)) and not name.lower().endswith("password")
-    return len(value) >= _MIN_CERTAIN and not is_word and " " not in value.removeprefix("Bearer ")
+    if not _SURELY_SECRET.search(name):
+        return looks_random(value)
+    is_word = re.fullmatch(r"[A-Za-z_./-]+|[\d.]+", value) and not name.lower().endswith("password")
+    return not is_word and bool(re.match(r"[^\[{<*#]", value))
 
 
-def without_credentials(text: str) -> str:
+def without_credentials(text: str, is_code: bool = False) -> str:
     """Masks logins in addresses, known kinds of token, private keys, and the values of names such as `password`."""
     text = _KEY_BLOCK.sub(r"\1", text)
     text = _LOGIN.sub(_mask_login, text)
     parts = []
     end = 0
-    for found in _assigned_secrets(text):
+    for found in _assigned_secrets(text, is_code):
         if found.start("value") >= end:
             parts += [text[end : found.start("value")], placeholder(found["name"])]
             end = found.end("value")

@@ -115,7 +115,7 @@ class SecretRules:
         data = _read(path, found) if data is None else data
         if data is None and not (origin or is_likely):
             return None
-        if not called and data is not None and not has_credentials(text_of(data) or "", is_likely):
+        if not called and data is not None and not has_credentials(text_of(data) or "", name):
             return None
         return self._judge(path, found.st_ino, origin or path, data, bool(called), by_agent)
 
@@ -135,7 +135,9 @@ class SecretRules:
         if self.allow_all or self._is_shown(path) or len(data) > MAX_SECRET_BYTES:
             return  # It may have edited a real secret, which the owner may hide again.
         is_checked = len(data) <= MAX_CHECKED_BYTES and self.is_ignored(path)
-        if self.is_suspect(split(path)[1]) or (is_checked and has_credentials(text_of(data) or "")):
+        if self.is_suspect(split(path)[1]) or (
+            is_checked and has_credentials(text_of(data) or "", fold(split(path)[1]))
+        ):
             self.ledger.add_written(blob_id(data))
             self.ledger.save()
 
@@ -220,9 +222,9 @@ def ignored_in(folder: str) -> Callable[[str], bool]:
     """Returns the test of whether git ignores a file in this folder, by its rules as they are now."""
     stamps = []
     for top in ancestors(folder):
-        is_top = os.access(os.path.join(top, ".git"), os.F_OK)
+        is_top = os.access(f"{top}/.git", os.F_OK)
         for name in (".gitignore", ".git/info/exclude")[: 1 + is_top]:
-            if os.access(file := os.path.join(top, name), os.F_OK):
+            if os.access(file := f"{top}/{name}", os.F_OK):
                 with suppress(OSError):
                     found = os.stat(file)
                     stamps.append((top, found.st_ino, found.st_size, found.st_ctime_ns))

@@ -3,7 +3,7 @@
 import re
 
 TOKEN = re.compile(
-    r"(?<![\w-])(?:(?:hw[kb]_|sk-|[sr]k_(?:live|test)_|whsec_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|xapp-|AIza|npm_"
+    r"(?<![\w-])(?:(?:hw[kb]_|sk-(?!ecdsa|ssh)|[sr]k_(?:live|test)_|whsec_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|xapp-|AIza|npm_"
     r"|pypi-|hf_|dop_v1_|shpat_|SG\.|hvs\.|dckr_pat_|GOCSPX-|AGE-SECRET-KEY-)(?=[\w.-]{0,40}[A-Z0-9])[\w.-]{16,}+"
     r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{10,}+\.[\w-]{10,}+\.[\w-]*+)"
 )
