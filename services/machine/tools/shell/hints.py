@@ -13,7 +13,7 @@ _NO_NETWORK = re.compile(
     re.IGNORECASE,
 )
 _REFUSED = re.compile(r"Could(n't| not) connect to server|Connection refused|ECONNREFUSED", re.IGNORECASE)
-_WITHHELD_OBJECT = re.compile(r"object file \S+ is empty|packed object \w+ .* is corrupt")
+_WITHHELD_OBJECT = re.compile(r"object file \S+ is empty|unknown object type 0 at offset")
 _MISSING = re.compile(r"No such file or directory|ENOENT|Cannot find path|Directory nonexistent")
 _PATH = re.compile(r"""(?:^|(?<=[\s'"`‘=]))(?:/|\.\./)[^\s'"`’:]+""")  # noqa: RUF001
 
