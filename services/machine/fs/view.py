@@ -85,7 +85,8 @@ class View(PathRules):
     def mounted_in(self, folder: str) -> set[str]:
         """Returns the names in this place of the private folder that a sandbox gives to the machine's own folders."""
         globs = (each.base for each in self.read_allow + self.write_allow)
-        paths = (*self.fixed, *globs, *self.protected, os.path.expanduser("~"))
+        repositories = (*self.git_dirs, *self.read_only)
+        paths = (*self.fixed, *globs, *repositories, *self.protected, os.path.expanduser("~"))
         return {path[len(folder) + 1 :].split("/")[0] for path in paths if path.startswith(f"{folder}/")}
 
     def _in_tmp(self, path: str) -> str:

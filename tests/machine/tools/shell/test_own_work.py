@@ -4,6 +4,7 @@ A line that would cost the owner something is only judged, and never run.
 """
 
 import subprocess
+import tempfile
 
 import pytest
 
@@ -195,6 +196,16 @@ async def test_g17_git_discards_only_the_keys_own_edits_unasked(work):
     await work.check(runs="git clean -fd", asks="git checkout . && git clean -fd")
     await work.by_key("git add a.py mine.txt")
     await work.check(runs="git reset --hard\n git restore -SW .\n git rm -f mine.txt", asks="git reset --hard ahead")
+
+
+async def test_g17_a_repository_that_the_sandbox_shows_in_tmp_is_not_the_keys(project):
+    with tempfile.TemporaryDirectory(dir="/tmp") as main:
+        line = f"git init -q && git {WHO} commit -q --allow-empty -m 1 && git worktree add -q {project.root}"
+        subprocess.run(line, shell=True, cwd=main, check=True)
+        await project.start()
+        place = ShellPlace(str(project.root), str(project.machine.home / "private/tmp"), ("/tmp",))
+        project.machine.views.shell_of = lambda key, rules: place
+        await Work(project).check(runs="rm -rf /tmp/other", asks=f"rm -rf {main}/.git/objects\n rm -rf {main}*")
 
 
 def test_g17_through_the_bridge(tmp_path):
