@@ -218,7 +218,8 @@ class Checkpoints:
             shared = False
             for step in stage:
                 path = tree.written_as.get(step.path, step.path)
-                author = author_of(step, path[len(tree.root) :], self._runs, tree.saves.pop(path, 0))
+                as_written = step if path == step.path else Step.at(path, step.before, step.after)
+                author = author_of(as_written, path[len(tree.root) :], self._runs, tree.saves.pop(path, 0))
                 by_author.setdefault((author.run, author.unsure), []).append(step)
                 shared = shared or author.shared
             for (run, unsure), its_steps in by_author.items():
