@@ -40,6 +40,10 @@ def test_one_file_one_call_and_everything_are_undone_once_each(bridge, tab, agen
 
     tab.page.get_by_role("button", name="Undo a", exact=True).dblclick(delay=150)
     tab.sees("as before")
+    # After a quick undo, the second click may land on the next file's button.
+    tab.page.get_by_role("button", name="Undo b", exact=True).hover()
+    tab.page.mouse.down(click_count=2)
+    tab.page.mouse.up(click_count=2)
     assert left() == "bcde"
     tab.page.get_by_role("button", name="write_file d").click()
     tab.page.get_by_role("button", name="Undo this call").dblclick(delay=150)
