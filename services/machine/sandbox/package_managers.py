@@ -79,7 +79,9 @@ def pnpm_store(recorded: Iterable[str], search_path: str, off_limits: Callable[[
     if true_stores:
         path, _, version = true_stores[0].rpartition("/v")
     elif shutil.which("pnpm", path=search_path):
-        path, version = _configured_store(), ""
+        path = _configured_store()
+        versions = (each.name[1:] for each in Path(path).glob("v*"))
+        version = max(filter(str.isdecimal, versions), key=int, default="")
     else:
         return None
     if off_limits(path) or os.path.realpath(path) != path:
@@ -88,6 +90,15 @@ def pnpm_store(recorded: Iterable[str], search_path: str, off_limits: Callable[[
     if version and int(version) <= LAST_STORE_WITH_NPM_NAMES:  # npm warns of this name, so others do without.
         variables["npm_config_store_dir"] = path
     return PnpmStore(path, variables)
+
+
+def unusual_stores(recorded: Iterable[str]) -> frozenset[str]:
+    """Leaves out the store that a sandbox gets anyway."""
+
+    def chosen(stores: list[str]) -> PnpmStore | None:
+        return pnpm_store(stores, os.environ.get("PATH", ""), lambda path: False)
+
+    return frozenset(each for each in recorded if chosen([each]) != chosen([]))
 
 
 def _configured_store() -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from services.machine.sandbox.downloads import Download, crates_in, go_modules_in, read_untrusted
 from services.machine.sandbox.name_scan import stamp
+from services.machine.sandbox.package_managers import unusual_stores
 from services.machine.sandbox.toolchains import way_to_python
 
 JAVA_BUILDS = ("pom.xml", "build.gradle", "build.gradle.kts")
@@ -61,7 +62,7 @@ def read_needs(mark: str) -> Needs:
         return Needs(pythons=frozenset(filter(None, (way_to_python(each, folder) for each in programs))))
     if name == "pnpm-lock.yaml":
         stores = recorded_stores(read_untrusted(f"{folder}/{_PNPM_STATE}"))
-        return Needs(pnpm_stores=frozenset(stores), downloads=frozenset([("pnpm-check", mark)]))
+        return Needs(pnpm_stores=unusual_stores(stores), downloads=frozenset([("pnpm-check", mark)]))
     if name in JAVA_BUILDS:
         return Needs(java=True)
     named = crates_in if name == "Cargo.lock" else go_modules_in
@@ -70,4 +71,4 @@ def read_needs(mark: str) -> Needs:
 
 def recorded_stores(modules_state: str) -> list[str]:
     """pnpm wrote this file as YAML at first, and later as JSON."""
-    return re.findall(r"""(?m)^ *"?storeDir"?: *["']?(/.*?/v\d+)["']?,?\s*$""", modules_state)[:1]
+    return re.findall(r"""(?m)^ *"?storeDir"?: *["']?(/.*?/v[0-9]{1,3})["']?,?\s*$""", modules_state)[:1]

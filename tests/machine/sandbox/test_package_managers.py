@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bridge import Bridge
-from tests.support.commands import script, sh
+from tests.support.commands import job_in, script, sh
 from tests.support.system import need
 
 
@@ -112,11 +112,33 @@ def test_g14_the_owner_and_an_agent_add_packages_with_pnpm_in_turn(bridge, first
     assert not list(bridge.root.rglob(".pnpm-store"))
 
 
+def test_a_first_pnpm_install_leaves_the_key_with_the_network_of_its_servers(bridge):
+    for earlier in bridge.root.glob("web-*"):
+        shutil.rmtree(earlier)
+    key = bridge.key(label="server")["key"]
+    job = job_in(sh(bridge, "sleep 600", key, background=True))
+    network = sh(bridge, "readlink /proc/self/ns/net", key)
+    pack(write(bridge.root / "site", {"package.json": "{}"}), "a")
+    assert "[exit 0" in sh(bridge, "(cd site && pnpm add ./a.tgz)", key)
+    assert sh(bridge, "readlink /proc/self/ns/net", key) == network
+    bridge.call("stop_job", key, id=job)
+
+
+def test_g14_a_store_in_an_unusual_place_is_found_by_the_projects_record(bridge):
+    web = write(bridge.root / "unusual", {"package.json": "{}"})
+    pack(web, "a")
+    pack(web, "b")
+    owner(bridge, "cd unusual && pnpm add --store-dir ~/disk/store ./a.tgz")
+    result = sh(bridge, "(cd unusual && pnpm add ./b.tgz)", bridge.key(label="unusual")["key"])
+    shutil.rmtree(web)
+    assert "[exit 0" in result, result
+
+
 def test_a_store_that_a_command_names_covers_and_shows_nothing(bridge):
     write(bridge.user, {"Documents/v11/diary": "private"})
     state = json.dumps({"storeDir": f"{bridge.user}/Documents/v11"}, indent=1)
     script(bridge, f"mkdir -p a/node_modules; touch a/pnpm-lock.yaml; echo '{state}' > a/node_modules/.modules.yaml")
-    result = sh(bridge, "printenv pnpm_config_store_dir; ls ~/Documents")
+    result = sh(bridge, "printenv pnpm_config_store_dir; ls ~/Documents", bridge.key(label="named")["key"])
     assert result.startswith(f"{bridge.user}/.local/share/pnpm/store\n") and "No such file" in result
 
 
