@@ -133,6 +133,8 @@ def check_tree(
     named = _names_in_rules(path_rules, ends) if is_folder else None
     if is_folder:
         path_rules.masks_below(top)  # From now on, a secret with an ordinary name is refused too.
+    else:
+        path_rules.mask_at(top)
 
     def check(below: str, is_folder: bool) -> None:
         for end in ends:

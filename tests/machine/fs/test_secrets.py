@@ -149,6 +149,14 @@ async def test_a_secret_found_by_content_stays_one(repository, tool, args):
     assert "apiToken" in copy and SECRET not in copy + await repository.ok("search_files", pattern="Token", glob="*")
 
 
+async def test_undoing_a_move_does_not_take_a_secret_out_of_an_ignored_place(repository):
+    repository.put("plain.json", "{}")
+    move = await repository.ok("move_path", src="plain.json", dst="config/local.json")
+    repository.put("config/local.json", LOCAL)
+    assert (await repository("undo_change", id=move.call)).outcome == "refused"
+    assert not (repository.root / "plain.json").exists()
+
+
 async def test_an_ignored_file_is_plain_if_it_is_harmless_or_the_agents(repository):
     repository.put("config/local.json", '{"theme": "dark"}')
     await repository.ok("edit_file", path="config/local.json", old='"theme": "dark"', new='"token": "my-own-123"')

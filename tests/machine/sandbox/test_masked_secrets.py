@@ -121,6 +121,13 @@ def test_g4_the_owners_change_to_a_tracked_secret_is_not_shown_staged_or_lost(re
     assert repository.git("status", "--short") == " M .env.development\n"
 
 
+def test_an_example_with_the_content_of_a_secret_can_be_committed(repository):
+    for name in (".env", ".env.example"):
+        repository.put(name, f"API_KEY=change-{repository.top.name}\n")
+    repository.run("git add -A")
+    assert repository.run("git commit -qm Example; git show HEAD:.env.example").startswith("API_KEY=change-")
+
+
 def test_g5_the_owner_opens_one_name(repository):
     repository.put("open.env", repository.env)
     assert repository.run("cat open.env") == f"{repository.env}[exit 0]"

@@ -17,6 +17,7 @@ from services.machine.sandbox import seatbelt
 from services.machine.sandbox.launch import ExitStatus, Launch
 from services.machine.sandbox.layout import Layout, SandboxSpec, plan_layout
 from services.machine.sandbox.seatbelt_profile import _pattern, profile
+from services.machine.tools.shell.hints import hidden_files
 
 READ, WRITE, MOVE = "file-read-data", "file-write-create", "file-write-unlink"
 
@@ -114,6 +115,20 @@ def test_the_owners_patterns_hide_and_show_in_their_order():
         assert allows(text, READ, f"/work/app/{name}")
     for name in (".env", "real.db", "node_modules/a/real.db"):
         assert not any(allows(text, operation, f"/work/app/{name}") for operation in (READ, "file-link", "file-clone"))
+
+
+async def test_a_secret_by_its_content_is_denied_and_the_result_says_what_differs(tmp_path):
+    profiles = []
+
+    async def start(rules):
+        profiles.append(rules)
+
+    (tmp_path / ".gitignore").write_text("*.json")
+    (tmp_path / "local.json").write_text('{"apiToken": "made-up-123"}')
+    (tmp_path / "theme.json").write_text("{}")
+    await seatbelt.Sandbox(layout_of(str(tmp_path)), start).ready()
+    assert [allows(profiles[0], READ, tmp_path / name) for name in ("local.json", "theme.json")] == [False, True]
+    assert "read_file gives a masked copy" in hidden_files("darwin")
 
 
 async def test_a_secrets_folder_can_not_be_moved_to_where_names_do_not_count(tmp_path):

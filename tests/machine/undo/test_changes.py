@@ -172,9 +172,12 @@ async def test_a_store_from_a_newer_version_is_left_alone(project):
 async def test_a_transfer_is_saved_under_the_same_rules(project):
     file, source = project.put("f", "old", 0o640), project.put("../arrived", "new")
     call = project.new_call(ToolCall("write_local_file"))
+    secret = project.put(".env", "A=made-up")
     for path, overwrite in [(".env", True), ("f", False)]:
         with pytest.raises(Failed):
             await place_file(project.machine, call, source, path, "", overwrite)
+    assert secret.read_text() == "A=made-up"
+    secret.unlink()
     await place_file(project.machine, call, source, "f", "", True)
     assert project.snapshot() == {"f": ("0o100640", b"new")} and not source.exists()
     await project.ok("undo_change")

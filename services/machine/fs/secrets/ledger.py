@@ -10,10 +10,12 @@ from pathlib import Path
 import msgspec
 
 from services.lib.config.home import write_private
+from services.machine.fs.secrets.repository import blob_ids
 
 log = logging.getLogger(__name__)
 
 MAX_WRITTEN = 20_000
+_EMPTY = blob_ids(b"")
 
 
 class _Saved(msgspec.Struct):
@@ -74,6 +76,8 @@ class Ledger:
                     self._is_saved = False
 
     def withhold(self, blob: str, path: str) -> None:
+        if blob in _EMPTY:
+            return
         with self._lock:
             self._is_saved &= blob in self._saved.withheld
             self._saved.withheld.setdefault(blob, os.fsencode(path))
@@ -111,6 +115,13 @@ class Ledger:
             written[blob] = None
             if len(written) > MAX_WRITTEN:
                 del written[next(iter(written))]
+
+    def add_stored(self, blob: str) -> None:
+        """A command has stored this blob in git, from a file that it may read, so it has the content anyway."""
+        if blob in self._saved.versions and blob not in self._saved.withheld:
+            with self._lock:
+                self._saved.versions.discard(blob)
+            self.add_written(blob)
 
     def is_written(self, blob: str) -> bool:
         return blob in self._saved.written

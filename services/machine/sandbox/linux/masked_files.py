@@ -102,7 +102,10 @@ class MaskedFiles:
         for log in logs:
             log.refresh()
             cursors[log] = len(log.paths)
-            self._claims |= dict.fromkeys(log.paths[self._cursors.get(log, 0) : cursors[log]], now)
+            for path in log.paths[self._cursors.get(log, 0) : cursors[log]]:
+                self._claims[path] = now
+                if "/objects/" in path:
+                    self._rules.ledger.add_stored(path.rpartition("/objects/")[2].replace("/", ""))
         self._cursors = cursors
         if not cursors:
             self._claims = {}
