@@ -14,7 +14,7 @@ import msgspec
 from services.lib.config.home import write_private
 from services.machine.fs.platforms import Folder
 from services.machine.sandbox.git.program import Git, Setting, config_text
-from services.machine.sandbox.git.rules import may_save, remotes_in
+from services.machine.sandbox.git.rules import is_tracking, may_save, remotes_in, retracked
 from services.machine.sandbox.git.settings import GivenSettings, Stamp, read_small, stamp
 
 type Changes = dict[str, list[str]]
@@ -23,6 +23,13 @@ type Changes = dict[str, list[str]]
 MAX_CHANGES = 200
 
 _writing = threading.Lock()  # A key's two sandboxes share their copies.
+
+
+class Origins(msgspec.Struct):
+    """Tells the owner's remotes and tracking from those of commands, of any key."""
+
+    added: set[tuple[bytes, bytes]] = set()  # by commands
+    removed: set[tuple[bytes, bytes]] = set()  # These were the owner's.
 
 
 def changes_between(before: Iterable[Setting], after: Iterable[Setting]) -> Changes:
@@ -44,7 +51,7 @@ class ConfigCopy:
         name = hashlib.sha256(os.fsencode(real)).hexdigest()[:16]
         self._copy = settings.folder / f"git-config-{name}"
         self.given = f"{settings.given}/{self._copy.name}"
-        self._added = settings.folder.parents[1] / f"remotes-1-{name}"  # the remotes that commands of any key added
+        self._origins = settings.folder.parents[1] / f"git-origins-1-{name}"
         self._stamp: Stamp | None = None
 
     @property
@@ -72,29 +79,37 @@ class ConfigCopy:
             changes = changes_between(git.parse(self._copy.read_bytes()) or (), drafted)
             if len(changes) > MAX_CHANGES:
                 raise OSError(errno.E2BIG, "too many settings changed")
-            owners = remotes_in(set(real) - self._added_addresses()) | self._settings.remotes
-            remotes = owners | remotes_in(drafted)
-            if refused := [each for each in changes if not may_save(each, changes[each], owners, remotes)]:
+            origins = self._read_origins()
+            owners = set(real) - _decoded(origins.added)
+            owners_remotes = remotes_in(owners) | self._settings.remotes
+            remotes = owners_remotes | remotes_in(drafted)
+            written = [(each, value) for each in changes for value in changes[each]]
+            refused = [each for each in changes if not may_save(each, changes[each], owners_remotes, remotes)]
+            refused += retracked(written, owners | _decoded(origins.removed), owners_remotes)
+            if refused:
                 return refused
             if changes:
                 edited = _edited(content, changes, git, self._settings.folder.parent)
+                origins.added |= _encoded(each for each in written if is_tracking(each[0]) or remotes_in([each]))
+                origins.removed |= _encoded(each for each in owners if is_tracking(each[0]) and each[0] in changes)
+                write_private(self._origins, msgspec.msgpack.encode(origins))
                 _overwrite(folder.open_to_write(name, 0), edited, lasting=True)
-                self._note_remotes(changes)
             os.unlink(f"{name}.lock", dir_fd=folder.fd)
         self.renew()
         return []
 
-    def _added_addresses(self) -> set[Setting]:
+    def _read_origins(self) -> Origins:
         with suppress(OSError, msgspec.DecodeError):
-            pairs = msgspec.msgpack.decode(self._added.read_bytes(), type=list[tuple[bytes, bytes]])
-            return {(os.fsdecode(name), os.fsdecode(value)) for name, value in pairs}
-        return set()
+            return msgspec.msgpack.decode(self._origins.read_bytes(), type=Origins)
+        return Origins()
 
-    def _note_remotes(self, saved: Changes) -> None:
-        addresses = [(name, value) for name in saved for value in saved[name] if remotes_in([(name, value)])]
-        if addresses:
-            addresses += [each for each in self._added_addresses() if each[0] not in saved]
-            write_private(self._added, msgspec.msgpack.encode([tuple(map(os.fsencode, each)) for each in addresses]))
+
+def _encoded(settings: Iterable[Setting]) -> set[tuple[bytes, bytes]]:
+    return {(os.fsencode(name), os.fsencode(value)) for name, value in settings}
+
+
+def _decoded(settings: set[tuple[bytes, bytes]]) -> set[Setting]:
+    return {(os.fsdecode(name), os.fsdecode(value)) for name, value in settings}
 
 
 def _overwrite(descriptor: int, content: bytes, lasting: bool = False) -> None:

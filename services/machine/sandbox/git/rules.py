@@ -77,6 +77,20 @@ def is_plain(setting: Setting) -> bool:
     return bool(_PREFERENCE.fullmatch(name) or _OF_NEW_REPOSITORY.fullmatch(name))
 
 
+def is_preference(setting: Setting) -> bool:
+    return bool(_PREFERENCE.fullmatch(setting[0]))
+
+
+def retracked(settings: Iterable[Setting], owners: Iterable[Setting], owners_remotes: Collection[str]) -> list[str]:
+    """Returns the settings that would make a branch that the owner tied to a remote push to an agent's."""
+    tied = {name for name, value in owners if is_tracking(name) and value in owners_remotes}
+    return [name for name, value in settings if name in tied and value not in owners_remotes]
+
+
+def is_tracking(name: str) -> bool:
+    return name.startswith("branch.") and name.endswith(".remote")
+
+
 def remotes_in(settings: Iterable[Setting]) -> set[str]:
     return {found[1] for name, _ in settings if (found := re.fullmatch(r"remote\.(.+)\.(?:push)?url", name))}
 
@@ -91,8 +105,8 @@ def may_save(name: str, values: list[str], owners_remotes: Collection[str], remo
             return is_address and subject not in owners_remotes and bool(_REMOTE_NAME.fullmatch(subject))
         case "remote", "fetch":  # Any other target would let the owner's next fetch overwrite their branches.
             targets = [re.fullmatch(r"[^:]+:refs/remotes/([\w.-]+)/[^:]+", each) for each in values]
-            is_tracking = all(each and (each[1] == subject or each[1] not in owners_remotes) for each in targets)
-            return is_tracking and (bool(values) or subject not in owners_remotes)
+            stays_apart = all(each and (each[1] == subject or each[1] not in owners_remotes) for each in targets)
+            return stays_apart and (bool(values) or subject not in owners_remotes)
         case "branch", "remote":
             return all(each == "." or each in remotes for each in values)
         case "branch", _ if subject and not values:  # The branch was deleted or renamed.

@@ -10,7 +10,7 @@ from services.machine.fs.git_config import as_dot_git
 from services.machine.fs.guarded import fold
 from services.machine.fs.platforms import Folder, open_exactly
 from services.machine.sandbox.git.program import Git, config_text
-from services.machine.sandbox.git.rules import is_plain
+from services.machine.sandbox.git.rules import is_plain, is_preference
 
 SUFFIX = ".unapproved"
 LFS_HOOK = re.compile(
@@ -117,7 +117,10 @@ def _is_plain(path: str, parts: list[str], git: Git, git_dirs: tuple[str, ...]) 
             target = os.path.join(os.path.dirname(path), os.fsdecode(content).removeprefix("gitdir:").strip())
             real = "" if "\0" in target else as_dot_git(os.path.realpath(target), git_dirs)
             return bool(re.search(r"/\.git/(modules|worktrees)/", real))
-        case "config" | "config.worktree" if len(content) < MAX_BYTES:
+        case "config.worktree":  # It counts for the owner's repository too, so it may name no remote.
+            settings = git.parse(content)
+            return settings is not None and all(map(is_preference, settings))
+        case "config" if len(content) < MAX_BYTES:
             settings = git.parse(content)
             exempt = "core.worktree" if "modules" in parts[parts.index(".git") :] else ""
             return settings is not None and all(is_plain(each) for each in settings if each[0] != exempt)

@@ -80,6 +80,17 @@ def test_no_program_and_no_redirection_is_saved(repo):
     assert (repo / ".git/config").read_text() == before
 
 
+def test_the_owners_pushes_go_to_no_remote_of_an_agents(repo):
+    repo.owner("git remote add origin https://example.org/a.git; git config branch.main.remote origin")
+    repo.agent("git remote add fork ../fork; git config branch.f.remote origin; git config branch.f.remote fork")
+    assert "keeps .git/config" in repo.tries(
+        "git config --unset branch.main.remote; git config branch.main.remote fork"
+    )
+    lines = "git config extensions.worktreeConfig true; git config --worktree remote.origin.pushurl ../fork"
+    assert "renamed" in repo.tries(lines)
+    assert repo.owner("git remote get-url --push origin") == "https://example.org/a.git\n"
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
