@@ -96,6 +96,21 @@ class HeldFiles:
             return ""
         return name
 
+    def copy(self, descriptor: int, state: State) -> State:
+        """Works like `hold` for an open file that has lost its name, if it is unchanged and the disk has room."""
+        found = os.fstat(descriptor)
+        name = f"{_CLONE}{secrets.token_hex(8)}"
+        with suppress(OSError):
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            has_room = shutil.disk_usage(self._folder).free > found.st_size + LOW_DISK_BYTES
+            if has_room and (found.st_size, found.st_mtime_ns) == (state.size, state.modified):
+                with open(descriptor, "rb", closefd=False) as file, open(self.path(name), "xb") as copy:
+                    file.seek(0)
+                    shutil.copyfileobj(file, copy, CHUNK)
+                os.utime(self.path(name), ns=(found.st_mtime_ns, found.st_mtime_ns))
+                return replace(state, attributes=attributes_of(descriptor), held=name)
+        return state
+
     def _link(self, path: str, found: os.stat_result) -> str:
         name = f"{_LINK}{found.st_ino}"
         if not self.links_to(found):

@@ -294,7 +294,7 @@ async def test_a_root_that_is_too_large_says_so_until_it_is_not(project):
 async def test_what_was_not_kept_is_named(project, home_on_another_disk):
     big = project.put("big", os.urandom(600_000))
     await project.start(undo_max_mb=1)
-    await project.command(big.unlink)
+    await project.command(lambda: big.write_text(""))
     assert "was not kept: big" in await project.undo()
 
 

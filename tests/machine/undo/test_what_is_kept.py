@@ -65,12 +65,17 @@ async def test_l1_a_rename_is_known_for_one(project, monkeypatch, name, notified
     assert project.snapshot() == after
 
 
-async def test_a_file_that_no_link_can_keep_is_still_moved_back(project, small_store, home_on_another_disk):
+async def test_a_file_that_no_link_can_keep_is_still_safe_from_renaming_and_deletion(
+    project, small_store, home_on_another_disk
+):
     file = project.put("huge.bin", data := os.urandom(LARGE))
     await project.command(lambda: [os.renames(file, project.root / "new/old.bin"), project.put("huge.bin", "new")])
-    assert "only the renaming" in warnings(project) and "old.bin" in warnings(project)
+    assert "old.bin" in warnings(project)
     await project.undo()
     assert file.read_bytes() == data and set(project.snapshot()) == {"huge.bin"}
+    await project.command(file.unlink)
+    await project.undo()
+    assert file.read_bytes() == data
 
 
 async def test_a_new_file_that_gets_an_old_inode_is_no_rename(project):

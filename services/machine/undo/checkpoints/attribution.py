@@ -43,27 +43,26 @@ def outputs_of(line: str) -> set[str]:
     return {os.path.basename(path) for path in re.findall(r""">\|?\s*["']?([\w./@+-]+)""", line)}
 
 
-def author_of(step: Step, relative: str, runs: list[Run], saves: int) -> Author:
-    """`saves` is how often the system saw the file saved since the last look. It is added to the runs that wrote it."""
-    path = step.path
+def author_of(step: Step, path: str, runs: list[Run], saves: int) -> Author:
+    """`path` is the name that was written to, and `saves` how often the system saw that since the last look."""
     if writers := [run for run in runs if run.writes.names(path)]:
         for run in writers:
             run.saves[path] += saves
-        run = _likeliest(writers, relative)
+        run = _likeliest(writers, path)
         theirs = sum(each.writes.saves[path] for each in writers)
         # To have renamed its folder does not account for a file's new content.
         is_rewritten = step.before and step.after and step.before.chunks != step.after.chunks
         others_too = run.saves[path] > theirs or bool(is_rewritten and not theirs)
         return Author(run, others_too, len(writers) > 1)
     if able := [run for run in runs if not run.writes.is_complete and run.path_rules.includes(path, write=True)]:
-        run = _likeliest(able, relative)
+        run = _likeliest(able, path)
         return Author(run, os.path.basename(path) not in run.outputs, len(able) > 1)
     return Author(None)
 
 
-def _likeliest(runs: list[Run], relative: str) -> Run:
+def _likeliest(runs: list[Run], path: str) -> Run:
     """Picks the one that names most of the path; else one that just ended; else the youngest."""
     if len(runs) == 1:
         return runs[0]
-    parts = set(relative.split(os.sep))
+    parts = set(path[len(runs[0].path_rules.root_of(path)) :].split(os.sep))
     return max(reversed(runs), key=lambda run: (len(parts & run.words), run.ended))

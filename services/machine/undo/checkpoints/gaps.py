@@ -2,6 +2,7 @@
 
 from services.machine.fs.errors import size_text
 from services.machine.fs.paths import on_one_line
+from services.machine.undo.checkpoints.open_files import MAX_OPEN
 from services.machine.undo.checkpoints.scope import Rank
 from services.machine.undo.checkpoints.tree import Tree
 from services.machine.undo.file_changes import MAX_ENTRIES
@@ -27,6 +28,12 @@ def exposed_files(tree: Tree, held: HeldFiles) -> list[str]:
     return list(dict.fromkeys(path for path, _ in sorted(exposed, key=lambda each: -each[1].state.size)))
 
 
+def unlinked_files(tree: Tree) -> list[str]:
+    """Returns the files that the store has in no way, the largest first."""
+    unlinked = [path for path, entry in tree.uncopied.items() if not entry.state.held]
+    return sorted(unlinked, key=lambda path: -tree.uncopied[path].state.size)
+
+
 def warnings_for(tree: Tree, exposed: list[str]) -> list[str]:
     warnings = []
     if why := why_too_large(tree):
@@ -34,7 +41,7 @@ def warnings_for(tree: Tree, exposed: list[str]) -> list[str]:
     if tree.partial - {Rank.PROJECT}:
         limit = f"{MAX_ENTRIES:,} entries"
         warnings.append(f"Undo keeps only {limit} of what git ignores in {tree.root}, and as many of .git.")
-    unheld = {path for path, entry in tree.uncopied.items() if not entry.state.held}
+    unheld = set(unlinked_files(tree)[MAX_OPEN:])
     if linked := [path for path in exposed if path not in unheld]:
         what = "Undo can't take back a write into a file that is too large to copy, only its deletion or renaming"
         warnings.append(f"{what}: {_named(linked)}.")

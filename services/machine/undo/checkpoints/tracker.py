@@ -21,6 +21,7 @@ from services.machine.fs.paths import is_among, overlap
 from services.machine.fs.states import Step
 from services.machine.undo.checkpoints import gaps
 from services.machine.undo.checkpoints.attribution import Run, author_of, outputs_of
+from services.machine.undo.checkpoints.open_files import MAX_OPEN, OpenFiles
 from services.machine.undo.checkpoints.tree import Tree
 from services.machine.undo.history import History, change_by
 from services.machine.undo.store import OUTSIDE, Change, Store
@@ -45,6 +46,8 @@ class Checkpoints:
         self._tool_changes = 0
         self._too_large: dict[str, str] = {}
         self._exposed: list[str] = []
+        self._unlinked: list[str] = []
+        self._open_files = OpenFiles()
         self._gaps: list[str] = []
         self._warned: list[str] = []
         self._is_saved = False  # This says whether the present trees have been saved once.
@@ -61,6 +64,7 @@ class Checkpoints:
 
     def close(self) -> None:
         self._drop_trees()
+        self._open_files.close()
         self._running.close()
 
     async def why_not_undoable(self, path_rules: PathRules, line: str = "") -> str:
@@ -92,7 +96,7 @@ class Checkpoints:
                 self._wanted.set()
             if self._is_current():
                 self._runs = [each for each in self._runs if not each.ended]
-                self._write_running()
+                self._follow_runs()
             elif run in self._runs:
                 try:
                     await self._catch_up()
@@ -184,7 +188,8 @@ class Checkpoints:
             for tree in self._trees:
                 steps = [step for step in tree.save() if not is_among(step.path, changed_by_tool)]
                 if steps and (self._runs or self._interrupted):
-                    self._record(tree, [step for step in steps if not _only_refreshes_index(step, store)])
+                    steps = [step for step in steps if not _only_refreshes_index(step, store)]
+                    self._record(tree, [self._open_files.rescue(step, store.held) for step in steps])
                 tree.saves.clear()
                 tree.written_as.clear()
                 if len(ended) == len(self._runs):
@@ -199,8 +204,8 @@ class Checkpoints:
         store.held.set_live({entry.state.held for tree in self._trees for entry in tree.uncopied.values()} - {""})
         self._interrupted = None
         self._runs = [run for run in self._runs if run not in ended]
-        self._write_running()
         self._measure()
+        self._follow_runs()
         self._history.trim()
 
     def _record(self, tree: Tree, steps: list[Step]) -> None:
@@ -218,8 +223,7 @@ class Checkpoints:
             shared = False
             for step in stage:
                 path = tree.written_as.get(step.path, step.path)
-                as_written = step if path == step.path else Step.at(path, step.before, step.after)
-                author = author_of(as_written, path[len(tree.root) :], self._runs, tree.saves.pop(path, 0))
+                author = author_of(step, path, self._runs, tree.saves.pop(path, 0))
                 by_author.setdefault((author.run, author.unsure), []).append(step)
                 shared = shared or author.shared
             for (run, unsure), its_steps in by_author.items():
@@ -235,9 +239,10 @@ class Checkpoints:
     def _begin(self, run: Run) -> None:
         run.change.began = time.time()
         self._runs.append(run)
-        self._write_running()
+        self._follow_runs()
 
-    def _write_running(self) -> None:
+    def _follow_runs(self) -> None:
+        self._open_files.open(self._unlinked if self._runs else [])
         with suppress(OSError):
             self._running.seek(0)
             self._running.write((msgspec.json.encode(self._runs[-1].change) if self._runs else b"") + b"\n")
@@ -254,6 +259,7 @@ class Checkpoints:
         self._too_large = {tree.root: why for tree in self._trees if (why := gaps.why_too_large(tree))}
         self._gaps = [*gaps.warnings_for(tree, paths) for tree, paths in zip(self._trees, exposed, strict=True)]
         self._exposed = [*paths for paths in exposed]
+        self._unlinked = [*gaps.unlinked_files(tree)[:MAX_OPEN] for tree in self._trees]
 
     def _warn(self) -> None:
         warnings = self._gaps.copy()

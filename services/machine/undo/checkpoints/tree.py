@@ -128,8 +128,11 @@ class Tree:
         known = {was.stamp: was.state for was in self._was.values() if was and was.stamp and was.state.chunks}
         for path, entry in sorted(self._entries(self._unread), key=lambda each: (each[1].state.size, each[0])):
             self._yield_to_small()
-            with suppress(OSError):  # If it was removed or replaced meanwhile, the next scan says so.
-                self._set(path, replace(entry, state=known.get(entry.stamp) or self._keep(path, entry)), is_read=True)
+            try:
+                state = known.get(entry.stamp) or self._keep(path, entry)
+            except OSError:  # If it was removed or replaced meanwhile, the next scan says so.
+                continue
+            self._set(path, CheckpointEntry(state, entry.stamp, entry.identity, entry.rank), is_read=True)
         self._unread.clear()
         for rank in filter(self.room.is_overfull, SHARES):
             self._make_room(rank)
@@ -144,7 +147,7 @@ class Tree:
         return steps
 
     def _keep(self, path: str, entry: CheckpointEntry) -> State:
-        state = replace(entry.state, held="")
+        state = replace(entry.state, held="") if entry.state.held else entry.state
         fits = self.room.fits(entry)
         if prefers_link(path, entry) or (not fits and may_link(path, entry)):
             state = self._store.held.hold(path, state)
@@ -173,7 +176,7 @@ class Tree:
         self._now_left_out.clear()
 
     def _follow_git(self, repository: str, name: str) -> None:
-        if name == "exclude":
+        if name in ("info", "exclude"):
             self._walk(repository, True)
         elif name == "index":
             for path in sorted(self._scope.read_index(repository)):
