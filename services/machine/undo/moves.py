@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from bus_schema.files import Changed
@@ -14,11 +14,13 @@ from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import ancestors, is_within, real_path
 from services.machine.fs.platforms import Folder
 from services.machine.fs.states import State, Step, missing_folders, state_at, walk_states
+from services.machine.undo.checkpoints.scope import REBUILT
 from services.machine.undo.file_changes import MAX_ENTRIES, Changer
 
 MAX_LISTED = 200
 MAX_COPIED = 1000
 """A folder with more entries is deleted by moving it into the undo store."""
+_WITH_HARMLESS_LINKS = {".git", *REBUILT}
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Contents:
 
     entries: int = 0
     size: int = 0  # It is measured only for a deletion.
+    linked: list[os.stat_result] = field(default_factory=list)  # So are these, the files that have other names.
     guarded: bool = False  # The owner's other tools run something in it by themselves.
 
 
@@ -62,6 +65,8 @@ def _place_in_store(changer: Changer, real: str, contents: Contents) -> str:
     is_exposed = changer.path_rules.everywhere or any(is_within(real_path(str(history.home)), top) for top in shown)
     if contents.entries <= MAX_COPIED or is_exposed or not changer.path_rules.root_of(real):
         return ""
+    if any(each.st_nlink > 1 + history.store.held.links_to(each) for each in contents.linked):
+        return ""  # A write under the file's other name would change it in the store.
     return history.store.held.place_for_tree(real, contents.size)
 
 
@@ -155,7 +160,10 @@ def check_tree(
             raise Invalid(f"{shown} holds more than {MAX_ENTRIES:,} entries. Take it in parts, or use a command.")
         if require_removable and entries:
             require_removable(entries[0][0])
-            contents.size += sum(os.lstat(path).st_size for path, _, inner in entries if not inner)
+            files = [os.lstat(path) for path, _, inner in entries if not inner]
+            contents.size += sum(each.st_size for each in files)
+            if _WITH_HARMLESS_LINKS.isdisjoint(entries[0][0][len(os.path.dirname(top)) :].split(os.sep)):
+                contents.linked += [each for each in files if each.st_nlink > 1]
         # The rules are the same for all files of a folder whose names they do not single out, so one stands for all.
         has_sample = False
         for path, name, inner in entries:

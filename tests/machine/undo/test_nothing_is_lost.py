@@ -6,6 +6,7 @@
 import os
 import shutil
 import tempfile
+from itertools import batched
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ from tests.support.undo_sequences import APPENDED_WHOLE_BYTES, Sequence, make_te
 
 COUNT, _, FIRST = os.environ.get("UNDO_SEQUENCES", "48").partition("@")
 SEEDS = range(int(FIRST or 0), int(FIRST or 0) + int(COUNT))
-BATCH = 250
+ONCE_FAILED = (162, 3235, 3758)
+BATCH = 100
 """A batch is one test, so that several processes can share a long run."""
 
 
@@ -27,12 +29,12 @@ def base():
         yield Path(folder).resolve()
 
 
-@pytest.mark.parametrize("first", SEEDS[::BATCH])
-async def test_any_sequence_loses_nothing_and_can_be_undone(base, monkeypatch, first):
+@pytest.mark.parametrize("seeds", [*batched(SEEDS, BATCH, strict=False), ONCE_FAILED], ids=lambda seeds: seeds[0])
+async def test_any_sequence_loses_nothing_and_can_be_undone(base, monkeypatch, seeds):
     monkeypatch.setattr(file_changes, "MAX_APPENDED_WHOLE", APPENDED_WHOLE_BYTES)
     make_template(base / "template")
     starting_refs = refs(base / "template")
-    for seed in range(first, min(first + BATCH, SEEDS.stop)):
+    for seed in seeds:
         (own := base / "own").mkdir()
         monkeypatch.setenv("HAWSER_HOME", str(own / "hawser"))
         monkeypatch.setattr(moves, "MAX_COPIED", 1 if seed % 4 >= 2 else 1000)  # Half delete folders as large ones.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from services.lib.tools import Failed
 from services.machine.fs.guarded import fold
-from services.machine.fs.paths import ancestors
+from services.machine.fs.paths import ancestors, overlap
 from services.machine.fs.states import UMASK, State, Step, Tail, is_same
 from services.machine.undo.reversal.merging import MAX_MERGED_BYTES, without_change
 from services.machine.undo.reversal.planned_disk import PlannedDisk
@@ -80,6 +80,12 @@ class Plan:
 
     def _move_back(self, path: str, source: str) -> None:
         moved, there = self.disk.entry(path), self.disk.entry(source)
+        if moved and overlap(path, source):  # Later renames have taken it to its old place, or into it.
+            if path == source:
+                self.already.append(source)
+            else:
+                self.leave("lies in the way of its own old name", path)
+            return
         if there and moved and _is_other_spelling(there.origin, moved.origin):
             there = None
         if not moved:
