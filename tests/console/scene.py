@@ -34,7 +34,7 @@ def set_scene(bridge, seconds=0):
     """Agents read and search for so many seconds first, which fills the chart."""
     (bridge.root / "src/legacy").mkdir(parents=True)
     files = {"src/client.py": CLIENT, "src/cache.py": "SIZE = 128\n", "README.md": "# Tides\n", ".env": "A=1\n"}
-    files["src/legacy/soap.py"] = "import xml\n"
+    files |= {"src/legacy/soap.py": "import xml\n", "TODO": "Back off.\n"}
     for name, text in files.items():
         (bridge.root / name).write_text(text)
     subprocess.run(["git", "init", "-q"], cwd=bridge.root, check=True)
@@ -54,7 +54,7 @@ def set_scene(bridge, seconds=0):
     bridge.call("local_shell", claude, command="python3 -m py_compile src/client.py")
     bridge.call("list_files", reviewer, path="src")
     bridge.call("write_file", codex, path="CHANGELOG.md", content="- Retries back off.\n")
-    bridge.call("local_shell", codex, command="sed -i s/128/256/ src/cache.py && mv README.md README.rst")
+    bridge.call("local_shell", codex, command="sed -i s/128/256/ src/cache.py && mv TODO TODO.md")
     bridge.call("local_shell", claude, command="git status --short")
     wait_until(lambda: len(bridge.json("approvals")) == 2)
 

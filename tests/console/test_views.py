@@ -160,7 +160,7 @@ def test_a_tool_runs_from_its_form_under_an_agents_rules(bridge, tab):
     tab.press("Run")
     expect(tab.page.locator("pre")).to_contain_text("import time")
     expect(tab.page.locator("pre")).not_to_contain_text("RETRIES")
-    tab.page.get_by_label("path").fill(".env")
+    tab.page.get_by_label("path").fill("../outside.txt")
     tab.press("Run")
     expect(tab.page.locator(".tool .status")).to_have_text("refused")
 

@@ -14,6 +14,7 @@ from bus_schema.files import UndoSelected
 from services.lib.runtime.text import one_line
 from services.lib.tools import Invalid, NotFound
 from services.lib.tools.call import digest
+from services.machine.fs.guarded import fold
 from services.machine.fs.ignores import is_in_git
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_among
@@ -162,11 +163,11 @@ class Review:
             return True
         if not any(map(self._path_rules.may_be_masked, _ends(history))):
             return False
-        is_likely = any(self._path_rules.secrets.is_suspect(os.path.basename(path)) for path in _ends(history))
+        names = {fold(os.path.basename(path)) for path in _ends(history)}
         for version in (Version.on_disk(history.new_path), *chain.from_iterable(history.transitions)):
             with suppress(NotKept):
                 data = b"".join(self._reader.read(version)) if version and version.size <= MAX_CHECKED_BYTES else b""
-                if has_credentials(text_of(data) or "", is_likely):
+                if any(has_credentials(text_of(data) or "", name) for name in names):
                     return True
         return False
 
