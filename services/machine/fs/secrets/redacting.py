@@ -37,7 +37,7 @@ def _is_secret_login(address: re.Match[str]) -> bool:
 
 
 def has_credentials(text: str, name: str = "") -> bool:
-    """`name` is the file's, in small letters. Unless that is a likely place, a value must look like a credential too."""
+    """`name` is the file's, in small letters. Unless it is a likely place, a value must look like a credential."""
     logins = filter(_is_secret_login, _LOGIN.finditer(text) if "://" in text else ())
     if has_token(text) or not all(_EXAMPLE_LOGIN.search(each["login"]) for each in logins):
         return True
