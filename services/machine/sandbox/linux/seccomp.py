@@ -1,9 +1,13 @@
 """The system calls that lead out of a sandbox's namespaces, as a filter for bubblewrap."""
+# ruff: noqa: E402
 
 import errno
 import platform
 import struct
+import sys
 from functools import cache
+
+assert sys.platform == "linux"
 
 from services.machine.sandbox.inside.gate import OPENS_TO_WRITE, Seccomp
 
