@@ -16,7 +16,7 @@ from services.machine.fs.states import UMASK, State, Step
 from services.machine.undo.reversal import git_formats as formats
 from services.machine.undo.reversal.git_formats import Index, LogLine, branch_of, is_id, role_of, worktree_of
 from services.machine.undo.reversal.git_objects import is_ancestor, missing_objects
-from services.machine.undo.reversal.plan import Plan
+from services.machine.undo.reversal.plan import GONE, Plan
 from services.machine.undo.store import Store
 
 STASH = "refs/stash"
@@ -68,6 +68,11 @@ class _Repository:
     def adapted(self) -> list[Step]:
         if self._is_made_or_removed(""):
             return self._whole()
+        if self._steps.keys() <= {""}:  # A worktree's `.git` is a plain file.
+            return list(self._steps.values())
+        if not self._present("HEAD") and any(role_of(name) != "setting" for name in self._steps):
+            self._undo.plan.leave(GONE, self._folder)  # A few of its files would make a broken repository.
+            return []
         for worktree in {worktree_of(name) for name in self._steps} - {""}:
             if self._is_made_or_removed(worktree):
                 self._plain += [self._as_is(name) for name in self._steps if name.startswith(worktree)]
