@@ -36,7 +36,7 @@ def compare(name, verbose):
 
     questions = f"{sum(len(step.questions) for step in agents)} ({len(needless)})"
     owners_build, agents_build = (_seconds(steps[: len(project.steps)]) for steps in (owners, agents))
-    cells = [name, "**differ**" if failed else "same", "**differ**" if changed else "same", questions]
+    cells = [name, "**fail**" if failed else "pass", "**differ**" if changed else "same", questions]
     cells += [f"{owners_build:.1f} s", f"{agents_build:.1f} s", f"{agents_build / owners_build:.2f}x"]
     cells += [f"{_seconds(steps[len(project.steps) :]):.1f} s" for steps in (owners, agents)]
     print(f"| {' | '.join(cells)} |", flush=True)
