@@ -21,6 +21,7 @@ OUTSIDE = "outside"
 """This key has what changed while a command ran, but not by its doing."""
 TRIM_TO = 0.8
 CHUNK_OVERHEAD = 100
+CACHE_BYTES = 16 << 20
 SPARE_BYTES = 128 << 20
 """This much is left free for the rest of the home: the journal, and on the bridge Redis and the audit files."""
 _STEPS = msgspec.msgpack.Decoder(list[Step])
@@ -80,7 +81,7 @@ class Store:
             PRAGMA locking_mode = EXCLUSIVE;
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
-            PRAGMA cache_size = -16000;
+            PRAGMA cache_size = -{CACHE_BYTES >> 10};
             PRAGMA journal_size_limit = {4 << 20};
             PRAGMA user_version = {VERSION};
             CREATE TABLE IF NOT EXISTS chunks (name BLOB UNIQUE, data BLOB);
@@ -120,9 +121,10 @@ class Store:
         self._unchecked += size
         if self._unchecked >= CHUNK:
             # What is in the log takes as much room again when it is copied to the database.
+            # What is still in the cache is not even in the log.
             disk = shutil.disk_usage(self._path.parent)
             spare = min(SPARE_BYTES, disk.total // 16)
-            if disk.free < spare + self._uncommitted:
+            if disk.free < spare + self._uncommitted + min(self._uncommitted, CACHE_BYTES):
                 raise sqlite3.OperationalError(f"it would leave less than {spare >> 20} MiB of its disk free")
             self._unchecked = 0
 
