@@ -48,7 +48,8 @@ def delete(changer: Changer, typed: str, recursive: bool) -> Changed:
         steps, copied = [Step.move(real, place)], []
     else:
         steps, copied = [], [Step.at(path, each, None) for path, each in walk_states(real, state)][::-1]
-    changer.ask("delete", copied, listed, contents.guarded or asks_first(path_rules, typed, real))
+    asks = contents.guarded or asks_first(path_rules, typed, real)
+    changer.ask("delete", copied, listed, asks, discarded=[contents.size] if place else None)
     steps += history.save(copied)
     changer.perform(f"delete_file {path_rules.show(real)}", steps)
     inside = f" and the {contents.entries} entries in it" if contents.entries else ""
