@@ -17,7 +17,7 @@ from tests.support.undo_sequences import APPENDED_WHOLE_BYTES, Sequence, make_te
 
 COUNT, _, FIRST = os.environ.get("UNDO_SEQUENCES", "48").partition("@")
 SEEDS = range(int(FIRST or 0), int(FIRST or 0) + int(COUNT))
-ONCE_FAILED = (162, 3235, 3758, 5003, 6627)
+ONCE_FAILED = (162, 3235, 3758, 5003, 6627, 8236, 8838)
 BATCH = 100
 """A batch is one test, so that several processes can share a long run."""
 

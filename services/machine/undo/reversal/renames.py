@@ -20,6 +20,8 @@ def follow(path: str, renames: Iterable[Rename]) -> tuple[str, bool]:
         if is_within(path, rename.source):
             path = rename.path + path[len(rename.source) :]
             by_force = by_force or rename.is_in_force
+        elif is_within(path, rename.path):  # What has that name from here on is something else.
+            break
     return path, by_force
 
 
