@@ -161,4 +161,47 @@ PROJECTS = {
         steps=("cargo build", "cargo test"),
         varies=("target/**",),
     ),
+    "flask": Project(
+        # Its tests load a committed `.env`.
+        make="""
+            sdist flask==3.1.2 && ignore .venv __pycache__ dist instance
+            uv venv -q && uv pip install -q -e . 'pytest<9' 'click<8.3' python-dotenv asgiref flit_core==3.12.0
+        """,
+        steps=("uv build --no-build-isolation --wheel", ".venv/bin/pytest -q tests/test_{cli,config,json}.py"),
+    ),
+    "markupsafe": Project(
+        # It has a C extension.
+        make="""
+            sdist markupsafe==3.0.3 && ignore .venv __pycache__ '*.egg-info' '*.so' build
+            uv venv -q && uv pip install -q -e . pytest setuptools
+        """,
+        steps=(".venv/bin/python setup.py -q build_ext --inplace --force", ".venv/bin/pytest -q"),
+        varies=("build/**", "**/*.so"),
+    ),
+    "vue-husky": Project(
+        # Each commit runs its hook.
+        make="""
+            npm create --yes vue@latest app -- --ts --vitest && (shopt -s dotglob && mv app/* .) && rmdir app
+            git init -q -b main && npm install --save-dev husky && npx husky init
+            echo 'git rev-parse --abbrev-ref HEAD >> hooks.txt' > .husky/pre-commit && ignore hooks.txt
+        """,
+        steps=("npm run build-only", "npx vitest run"),
+        varies=("node_modules/.vite/**",),
+    ),
+    "express": Project(
+        make="""
+            npx --yes express-generator --view=pug --git --force . && npm install dotenv supertest
+            printf 'PORT=3000\\nDATABASE_URL=postgres://app:made-up-3f2a9c@db.example.com/app\\n' > .env.local
+            printf 'save-exact=true\\n//npm.example.com/:_authToken=made-up-5e6f7a8b9c0d\\n' > .npmrc
+            cat > app.test.js <<END
+            require('dotenv').config({ path: '.env.local' })
+            require('node:test')('home', () => {
+              require('node:assert').equal(new URL(process.env.DATABASE_URL).protocol, 'postgres:')
+              return require('supertest')(require('./app')).get('/').expect(200)
+            })
+            END
+            ignore .env.local .npmrc
+        """,
+        steps=(Online("npm install uuid@11.1.0"), "npm pack --dry-run", "node --test"),
+    ),
 }
