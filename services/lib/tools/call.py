@@ -49,7 +49,10 @@ class Call:
         `lasting` names a setting that would spare the question. The result says whether the owner wants it saved.
         `unseen` is what the approval also depends on, though the preview may not show it.
         """
-        wanted = digest(self.id, self.envelope.body.describe(), reason, preview, *([unseen] if unseen else []))
-        if wanted not in self.envelope.approved and not self.caller.is_owner:
+        shown = (self.id, self.envelope.body.describe(), reason, preview)
+        wanted = digest(*shown, unseen)
+        # A request that version 0.1.0 stored has a digest of only what was shown.
+        is_approved = wanted in self.envelope.approved or digest(*shown) in self.envelope.approved
+        if not is_approved and not self.caller.is_owner:
             raise Held(NeedsApproval(reason, preview, wanted, kind, lasting))
         return ALWAYS + wanted in self.envelope.approved
