@@ -134,11 +134,18 @@ def without_edits[T: Hashable](old: Sequence[T], new: Sequence[T], later: Sequen
             shift = others[passed].new_end - others[passed].old_end
             passed += 1
         if passed < len(others) and not _comes_after(others[passed], edit):
+            if _takes_back(others[passed], later, edit, old):
+                continue
             return None
         result += later[done : edit.new_start + shift]
         result += old[edit.old_start : edit.old_end]
         done = edit.new_end + shift
     return [*result, *later[done:]]
+
+
+def _takes_back(other: Edit, later: Lines, edit: Edit, old: Lines) -> bool:
+    same_place = (other.old_start, other.old_end) == (edit.new_start, edit.new_end)
+    return same_place and later[other.new_start : other.new_end] == old[edit.old_start : edit.old_end]
 
 
 def _comes_before(other: Edit, edit: Edit) -> bool:

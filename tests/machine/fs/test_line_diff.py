@@ -54,7 +54,7 @@ def test_comparisons_grow_with_the_size_and_not_its_square(letters):
         ("abc", "aXc", "aXcd", "abcd"),
         ("abc", "aXc", "0aXYc", "0abYc"),
         ("abc", "aXc", "aYc", ""),
-        ("abc", "ac", "abc", ""),
+        ("abc", "ac", "abc", "abc"),
     ],
 )
 def test_an_edit_is_taken_out_unless_its_lines_changed_again(old, new, later, left):

@@ -1,35 +1,9 @@
 """Takes one change out of a text that was changed again later. This module does no I/O."""
 
-from collections.abc import Callable, Sequence
-
-from merge3 import Merge3
-
-from services.machine.fs.line_diff import edits, without_edits
+from services.machine.fs.line_diff import without_edits
 from services.machine.fs.text import SNIFF_BYTES, Encoding, is_binary
 
 MAX_MERGED_BYTES = 16 << 20
-
-
-class _Matcher:
-    """It stands in for difflib's, whose time grows with the square of a file's length."""
-
-    def __init__(
-        self,
-        isjunk: Callable[[bytes], bool] | None = None,
-        a: Sequence[bytes] = (),
-        b: Sequence[bytes] = (),
-        autojunk: bool = True,
-    ) -> None:
-        self._old, self._new = a, b
-
-    def get_matching_blocks(self) -> list[tuple[int, int, int]]:
-        blocks = []
-        old_at = new_at = 0
-        for edit in edits(self._old, self._new):
-            blocks.append((old_at, new_at, edit.old_start - old_at))
-            old_at, new_at = edit.old_end, edit.new_end
-        blocks.append((old_at, new_at, len(self._old) - old_at))
-        return [*(block for block in blocks if block[2]), (len(self._old), len(self._new), 0)]
 
 
 def without_change(before: bytes, after: bytes, now: bytes) -> bytes | None:
@@ -40,15 +14,8 @@ def without_change(before: bytes, after: bytes, now: bytes) -> bytes | None:
     encodings = {Encoding.of(data) for data in versions}
     if len(encodings) > 1 and any(each.is_wide for each in encodings):
         return None
-    old, new, later = map(_lines, versions)
-    merged: list[bytes] = []
-    for group in Merge3(new, later, old, sequence_matcher=_Matcher).merge_groups():
-        # Changes to neighbouring lines are a conflict to merge3, though neither touches the other's.
-        lines = without_edits(group[3], group[1], group[2]) if group[0] == "conflict" else group[1]
-        if lines is None:
-            return None
-        merged += lines
-    return b"".join(merged) if _are_whole(merged) else None
+    merged = without_edits(*map(_lines, versions))
+    return b"".join(merged) if merged is not None and _are_whole(merged) else None
 
 
 def _lines(data: bytes) -> list[bytes]:
