@@ -43,6 +43,8 @@ def test_harmless_values_are_kept(line):
         *(f"DB=postgres://app:{SECRET}@localhost/db", f"DB=postgres://app:1/{SECRET}@localhost/db"),
         *(f"DB=redis://localhost?password={SECRET}", f"HOOK=https://{SECRET}.example.com/{SECRET}"),
         *(f"VITE_CLIENT_SECRET={SECRET}", f"MAIL={SECRET}@example.com", f"HOSTS=localhost,{SECRET}"),
+        *(f"VITE_A=1 B={SECRET}", f"export VITE_A=1;export B={SECRET}", f'VITE_A="open\nB={SECRET}\nC="x"'),
+        *(f"VITE_DIR=C:\\\nB={SECRET}", f"PUBLIC_DB=postgres://app:{SECRET}@db/shop"),
     ],
 )
 def test_no_other_value_is_kept(text):
@@ -109,6 +111,10 @@ def test_source_code_keeps_all_but_its_credentials():
         f"//registry.example.com/:_authToken={SECRET}",
         f"define('DB_PASSWORD', '{SECRET}');",
         f"<password>{SECRET}</password>",
+        f'<add key="ClearTextPassword" value="{SECRET}" />',
+        f'DB_PASSWORD: str = "{SECRET}"',
+        f'SECRET_KEY = (\n    "{SECRET}"\n)',
+        f'TOKEN = """{SECRET}"""',
     ],
 )
 def test_credentials_in_free_text_are_masked(line):
@@ -131,6 +137,11 @@ def test_credentials_in_free_text_are_masked(line):
 )
 def test_ordinary_text_has_no_credentials(text):
     assert not has_credentials(text)
+
+
+def test_a_quoted_credential_is_found_behind_a_prefix_and_not_in_an_entrys_name():
+    assert SECRET not in masked("local_settings.py", f"A_KEY = b'{SECRET}'\nB_KEY = r'{SECRET}'", by_name=False)
+    assert not has_credentials('<add key="public" value="https://example.com/index.json" />', "nuget.config")
 
 
 def test_generated_code_has_no_credentials():

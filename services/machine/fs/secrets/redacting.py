@@ -9,7 +9,9 @@ from services.machine.fs.secrets.values import PLACEHOLDER_PREFIX, placeholder
 _LOGIN = re.compile(r"""(?P<scheme>\w{0,12}://)(?P<login>[^\s/"'<>]{1,2000})@""")
 _KEY_BLOCK = re.compile(rf"({PRIVATE_KEY.pattern})(?:(?!-----END).)*+", re.DOTALL)
 _ASSIGNED = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]{2,80}+)(?:["']?\]?[ \t]{0,80}+(?:=>|:=|=|:(?!//))|["'],|(?<=[a-z])>)[ \t]{0,80}+"""
+    r"""(?<![\w.-])(?!key="[^"\n]{1,80}+" value=)(?P<name>[\w.-]{2,80}+)"""  # In XML, `key` holds the name.
+    r"""(?:["']?\]?[ \t]{0,80}+(?:=>|:=|(?:: ?(?i:str|string|bytes) ?)?=|:(?!//))|["'],|" value=|(?<=[a-z])>)"""
+    r"""[ \t]{0,80}+(?:\(\s{0,80}+(?=["']))?(?:[bru](?=["']))?(?:"{2}(?=")|'{2}(?='))?"""  # This opens a string.
     r"""(?=(?P<quote>["']?)(?P<value>(?<=")(?:\\.|[^"\\\n]){1,4000}+|(?<=')[^'\n]{1,4000}+|[^\s"'<][^\r\n<]{0,4000}+))"""
 )
 _NO_LITERAL = re.compile(

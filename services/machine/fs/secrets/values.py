@@ -11,6 +11,8 @@ MASKED_NUMBER = "1"
 
 _SHIPPED_TO_BROWSERS = re.compile(r"(?:VITE|REACT_APP|VUE_APP|GATSBY|STORYBOOK|(?:NEXT_|NUXT_|EXPO_)?PUBLIC)_")
 _NEVER_SHIPPED = re.compile(r"SECRET|PASS|PRIVATE")
+_HOLDS_MORE = re.compile(r"[\s;][A-Z_]\w*+=|[\r\n]|://[^\s/:]*+:[^\s@]{1,200}@")
+"""A stray quote or a shell's syntax can put other variables in a value, and an address can hold a password."""
 _SWITCH = re.compile(r"true|false|yes|no|on|off|null|none|[01]?", re.IGNORECASE)
 _MODE = re.compile(
     r"dev|development|local|test|testing|staging|prod|production|trace|debug|info|warn|warning|error|enabled|disabled"
@@ -39,7 +41,7 @@ def is_harmless(name: str, value: str) -> bool:
     if _SWITCH.fullmatch(value) or _REFERENCE.fullmatch(value):
         return True
     if _SHIPPED_TO_BROWSERS.match(name) and not _NEVER_SHIPPED.search(name):
-        return True
+        return not _HOLDS_MORE.search(value)
     if has_secret_word(name) or has_token(value) or looks_random(value):
         return False
     if _NUMBER.fullmatch(value):
