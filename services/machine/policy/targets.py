@@ -10,6 +10,20 @@ from services.machine.fs.view import View
 from services.machine.policy.programs import is_listed
 from services.machine.policy.syntax import HOLE
 
+_IN_ENVIRONMENT = (
+    "bin",
+    "etc",
+    "include",
+    "lib",
+    "lib64",
+    "share",
+    "pyvenv.cfg",
+    ".gitignore",
+    ".lock",
+    "CACHEDIR.TAG",
+)
+"""Installers make these in a virtual environment. A project may lie beside them, as after `python -m venv .`."""
+
 
 class Unknown(Exception):
     """What the line would discard can't be told."""
@@ -56,9 +70,10 @@ def losses_below(view: View, real: str) -> Iterator[Loss]:
     while waiting:
         path = waiting.pop()
         yield Loss(path)
-        is_environment = os.path.isfile(os.path.join(path, "pyvenv.cfg"))  # Its inside is not recorded.
-        if os.path.isdir(path) and not os.path.islink(path) and not is_environment:
-            with os.scandir(path) as entries:
+        if os.path.isdir(path) and not os.path.islink(path):
+            skipped = _IN_ENVIRONMENT if os.path.isfile(os.path.join(path, "pyvenv.cfg")) else ()
+            with os.scandir(path) as listing:
+                entries = (each for each in listing if each.name not in skipped)
                 waiting += [each.path for each in entries if not (each.is_dir() and is_cache(each.path))]
 
 

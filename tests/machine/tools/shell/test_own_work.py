@@ -129,6 +129,7 @@ async def test_g17_a_link_is_judged_by_what_would_go(work):
         ("echo more >> mine.txt", "echo again >> mine.txt", "rm mine.txt"),
         ("touch made/deep/theirs", "true", "rm -r made"),
         ("true", "echo new > notes.txt", "rm notes.txt"),
+        ("touch made/theirs.py", "python3 -m venv --without-pip made", "rm -r made"),
         ("true", "mv notes.txt moved", "rm moved"),
         ("true", "mv notes.txt made/", "rm -r made"),
         ("true", "gzip notes.txt", "rm notes.txt.gz"),
