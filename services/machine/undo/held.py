@@ -22,7 +22,7 @@ from services.machine.fs.inodes import reflink
 from services.machine.fs.operations import set_metadata, write_chunks
 from services.machine.fs.paths import is_within
 from services.machine.fs.platforms import Folder, attributes_of, open_exactly
-from services.machine.fs.states import CHUNK, IMMUTABLE, State
+from services.machine.fs.states import CHUNK, IMMUTABLE, State, state_at
 
 FOLDER = "undo-files"
 GRACE_SEC = 86400
@@ -97,13 +97,14 @@ class HeldFiles:
         return name
 
     def copy(self, descriptor: int, state: State) -> State:
-        """Works like `hold` for an open file that has lost its name, if it is unchanged and the disk has room."""
+        """Works like `hold` for an open file that has lost its name, if the disk has room."""
         found = os.fstat(descriptor)
         name = f"{_CLONE}{secrets.token_hex(8)}"
         with suppress(OSError):
             os.makedirs(self._folder, 0o700, exist_ok=True)
             has_room = shutil.disk_usage(self._folder).free > found.st_size + LOW_DISK_BYTES
-            if has_room and (found.st_size, found.st_mtime_ns) == (state.size, state.modified):
+            is_unchanged = (found.st_size, found.st_mtime_ns) == (state.size, state.modified)
+            if has_room and (is_unchanged or not found.st_nlink):
                 with open(descriptor, "rb", closefd=False) as file, open(self.path(name), "xb") as copy:
                     file.seek(0)
                     shutil.copyfileobj(file, copy, CHUNK)
@@ -141,6 +142,11 @@ class HeldFiles:
         except OSError:
             return False
         return found.st_size == state.size and state.modified in (found.st_mtime_ns, IMMUTABLE)
+
+    def last_version(self, state: State) -> State | None:
+        """Returns what is left of a file that was written to after it was held, if anything is."""
+        found = state_at(self.path(state.held)) if state.held else None
+        return replace(state, size=found.size, modified=found.modified) if found and found.size else None
 
     def content(self, state: State) -> Iterator[bytes]:
         with open(open_exactly(self.path(state.held)), "rb") as file:
@@ -190,7 +196,8 @@ class HeldFiles:
         is_low = disk.free < min(LOW_DISK_BYTES, disk.total // 16)
         times = dict.fromkeys(os.listdir(self._folder), 0.0) | dict(self._db.execute("SELECT * FROM held"))
         for name, needed in sorted(times.items(), key=lambda each: -each[1]):
-            if name in (self._live or ()):
+            # On a full disk no checkpoint can be saved, so it may still name a file that was deleted to make room.
+            if name in (self._live or ()) and not (is_low and name.startswith(_LINK) and self._cost(name)):
                 continue
             cost = self._cost(name)
             if self._live is None and not (needed or cost):  # The checkpoints are not yet read, and may have it.

@@ -161,16 +161,8 @@ class Store:
         return (Change(*row) for row in self._db.execute(query, {"call": call, "key": key, "since": since or 0}))
 
     def steps(self, change: Change) -> list[Step]:
-        """A file that the store no longer holds as it was is not `is_restorable`."""
         data = self._db.execute("SELECT steps FROM changes WHERE seq = ?", (change.seq,)).fetchone()[0]
-        return [self._checked(step) for step in _STEPS.decode(data)]
-
-    def _checked(self, step: Step) -> Step:
-        if step.before and step.before.held and not self.held.has(step.before):
-            step = replace(step, before=replace(step.before, held=""))
-        if step.after and step.after.held and not self.held.has(step.after):
-            step = replace(step, after=replace(step.after, held=""))
-        return step
+        return _STEPS.decode(data)
 
     def _is_held(self, step: Step) -> bool:
         return self.held.contains(step.path)
@@ -224,8 +216,10 @@ class Store:
 
     def trim(self, limit: int, oldest: float) -> None:
         """Drops changes that are too old, and the oldest of the rest if the store is too large."""
-        self._trim_changes(limit, oldest)
-        self.held.sweep(limit - self.size(), oldest)
+        try:
+            self._trim_changes(limit, oldest)
+        finally:  # On a full disk, only this can make room.
+            self.held.sweep(limit - self.size(), oldest)
 
     def _trim_changes(self, limit: int, oldest: float) -> None:
         first = self._db.execute("SELECT time FROM changes ORDER BY seq LIMIT 1").fetchone()
@@ -234,20 +228,31 @@ class Store:
         self._db.execute("DELETE FROM changes WHERE time < ?", (oldest,))
         live: set[bytes] = set()
         used = sum(_cost(_ENTRY.decode(entry).state, live) for (entry,) in self._db.execute("SELECT entry FROM kept"))
-        newest = ""
-        for seq, call, data in self._db.execute("SELECT seq, call, steps FROM changes ORDER BY seq DESC"):
-            newest = newest or call
-            more: set[bytes] = set()
-            states = [state for step in _STEPS.decode(data) for state in (step.before, step.after) if state]
-            used += len(data) + 200 + sum(_cost(state, more, live) for state in states)
-            if used > limit * TRIM_TO and (call != newest or used > limit):
-                # A call is undone whole or not at all.
-                self._db.execute("DELETE FROM changes WHERE call IN (SELECT call FROM changes WHERE seq <= ?)", (seq,))
-                break
-            live |= more
+        # The agents' changes get their room first, or a busy database would push them all out.
+        for whose in (f"key != '{OUTSIDE}'", f"key = '{OUTSIDE}'"):
+            used = self._keep_newest(whose, limit, used, live)
         dead = [row for row in self._db.execute("SELECT name FROM chunks") if row[0] not in live]
         self._db.executemany("DELETE FROM chunks WHERE name = ?", dead)
         self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def _keep_newest(self, whose: str, limit: int, used: int, live: set[bytes]) -> int:
+        """Drops those of these changes that don't fit. Adds the chunks of the rest to `live`, and returns `used`."""
+        newest = ""
+        for seq, call, data in self._db.execute(
+            f"SELECT seq, call, steps FROM changes WHERE {whose} ORDER BY seq DESC"
+        ):
+            newest = newest or call
+            more: set[bytes] = set()
+            states = [state for step in _STEPS.decode(data) for state in (step.before, step.after) if state]
+            total = used + len(data) + 200 + sum(_cost(state, more, live) for state in states)
+            if total > limit * TRIM_TO and (call != newest or total > limit):
+                # A call is undone whole or not at all.
+                calls = f"SELECT call FROM changes WHERE {whose} AND seq <= ?"
+                self._db.execute(f"DELETE FROM changes WHERE call IN ({calls})", (seq,))
+                break
+            used = total
+            live |= more
+        return used
 
 
 def _below(root: str) -> tuple[bytes, bytes]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,11 +54,16 @@ def author_of(step: Step, path: str, runs: list[Run], saves: int) -> Author:
         # To have renamed its folder does not account for a file's new content.
         is_rewritten = step.before and step.after and step.before.chunks != step.after.chunks
         others_too = run.saves[path] > theirs or bool(is_rewritten and not theirs)
-        return Author(run, others_too, len(writers) > 1)
+        return Author(run, others_too or _is_saved_after(step, run), len(writers) > 1)
     if able := [run for run in runs if not run.writes.is_complete and run.path_rules.includes(path, write=True)]:
         run = _likeliest(able, path)
-        return Author(run, os.path.basename(path) not in run.outputs, len(able) > 1)
+        return Author(run, os.path.basename(path) not in run.outputs or _is_saved_after(step, run), len(able) > 1)
     return Author(None)
+
+
+def _is_saved_after(step: Step, run: Run) -> bool:
+    """On a full disk a command's changes are recorded late, and saves are not counted meanwhile."""
+    return bool(run.ended and step.after and run.ended < step.after.modified / 1e9 <= time.time())
 
 
 def _likeliest(runs: list[Run], path: str) -> Run:

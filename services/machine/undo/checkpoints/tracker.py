@@ -125,9 +125,11 @@ class Checkpoints:
         """Makes the first copy when it is wanted, and lets go of large files that the owner has deleted."""
 
         def tidy() -> None:
-            if self._history.store.held.may_have_orphans(any(tree.may_have_changed(0) for tree in self._trees)):
-                self._update()
-            self._history.trim()
+            try:
+                if self._history.store.held.may_have_orphans(any(tree.may_have_changed(0) for tree in self._trees)):
+                    self._update()
+            finally:
+                self._history.trim()
 
         while True:
             with suppress(TimeoutError):

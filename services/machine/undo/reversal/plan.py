@@ -33,6 +33,7 @@ class Plan:
         self.made_folders: list[str] = []  # These were there before, and something later took them away.
         self.already: list[str] = []  # Something later made these as they were before.
         self.discarded: list[str] = []  # These files would lose their present content.
+        self.altered: list[str] = []  # These deleted files can come back only as they were last written.
         self._store = store
         self._yield_to_small = yield_to_small
 
@@ -168,8 +169,10 @@ class Plan:
                 self.already.append(path)
             return None
         if wanted and not self._store.has(wanted):
-            self.leave(NOT_KEPT, path)
-            return None
+            if now or not (wanted := self._store.held.last_version(wanted)):
+                self.leave(NOT_KEPT, path)
+                return None
+            self.altered.append(path)
         is_untouched = self.disk.holds(path, steps[-1].after) and all(
             is_same(earlier.after, later.before) for earlier, later in pairwise(steps)
         )

@@ -76,6 +76,7 @@ def _notes(reversal: Reversal) -> list[str]:
     notes = {
         "Later work is kept in": plan.merged,
         "Later work is overwritten in": plan.conflicts if reversal.request.force else [],
+        "Put back as last written": plan.altered,
         "Already as before": [path for path in plan.already if not locate(path)],
     }
     lines = [f"{start}: {reversal.named(paths)}." for start, paths in notes.items() if paths]

@@ -153,6 +153,9 @@ class Reversal:
             who = "" if self.changer.call.caller.is_owner else "the owner can "
             text = f"{self.named(self.conflicts)} changed again after {self._subject()}{self._by_whom()}."
             found.append(Refused(f"{text} Undo the later change first, or {who}overwrite it with {force}."))
+        if self.plan.altered and not self.request.force:
+            text = f"{self.named(self.plan.altered)} was too large to copy, and was written to after it was kept."
+            found.append(Refused(f"{text} {force} puts it back as it was last written."))
         for why, paths in self.plan.left.items():
             if why != HOLDS_OTHERS and not self.request.force:
                 found.append(
