@@ -14,7 +14,7 @@ import msgspec
 from services.lib.config.home import write_private
 from services.machine.fs.platforms import Folder
 from services.machine.sandbox.git.program import Git, Setting, config_text
-from services.machine.sandbox.git.rules import is_tracking, may_save, remotes_in, retracked
+from services.machine.sandbox.git.rules import is_preference, is_tracking, may_save, remotes_in, retracked
 from services.machine.sandbox.git.settings import GivenSettings, Stamp, read_small, stamp
 
 type Changes = dict[str, list[str]]
@@ -81,15 +81,18 @@ class ConfigCopy:
                 raise OSError(errno.E2BIG, "too many settings changed")
             origins = self._read_origins()
             owners = set(real) - _decoded(origins.added)
-            owners_remotes = remotes_in(owners) | self._settings.remotes
+            owners_remotes = remotes_in(owners) | self._remotes_elsewhere()
             remotes = owners_remotes | remotes_in(drafted)
             written = [(each, value) for each in changes for value in changes[each]]
             refused = [each for each in changes if not may_save(each, changes[each], owners_remotes, remotes)]
             refused += retracked(written, owners | _decoded(origins.removed), owners_remotes)
+            if name == "config.worktree":  # It would override the remotes in the repository's own config.
+                refused += [each for each in changes if not is_preference((each, ""))]
             if refused:
-                return refused
+                return list(dict.fromkeys(refused))
             if changes:
                 edited = _edited(content, changes, git, self._settings.folder.parent)
+                origins.added -= _encoded(each for each in real if each[0] in changes)
                 origins.added |= _encoded(each for each in written if is_tracking(each[0]) or remotes_in([each]))
                 origins.removed |= _encoded(each for each in owners if is_tracking(each[0]) and each[0] in changes)
                 write_private(self._origins, msgspec.msgpack.encode(origins))
@@ -97,6 +100,23 @@ class ConfigCopy:
             os.unlink(f"{name}.lock", dir_fd=folder.fd)
         self.renew()
         return []
+
+    def remotes(self) -> tuple[set[str], set[str]]:
+        """Returns the names of the owner's remotes, and of those that commands added."""
+        with suppress(OSError):
+            real = set(self._settings.git.parse(read_small(self.real)) or ())
+            owners = remotes_in(real - _decoded(self._read_origins().added))
+            return owners, remotes_in(real) - owners
+        return set(), set()
+
+    def _remotes_elsewhere(self) -> set[str]:
+        """Returns those that the owner's global, included and per-worktree files define."""
+        found = set(self._settings.remotes)
+        git_dir = Path(self.real).parent
+        for config in (git_dir / "config.worktree", *git_dir.glob("worktrees/*/config.worktree")):
+            with suppress(OSError):
+                found |= remotes_in(self._settings.git.parse(read_small(config)) or ())
+        return found
 
     def _read_origins(self) -> Origins:
         with suppress(OSError, msgspec.DecodeError):

@@ -37,8 +37,12 @@ _OF_NEW_REPOSITORY = re.compile(
     r"|remote\..+\.(url|pushurl|fetch|promisor|partialclonefilter)|branch\..+\.remote|submodule\..+\.url"
     r"|(commit|tag)\.gpgsign|receive\.deny(currentbranch|deletes|nonfastforwards)"
 )
-_LFS_FILTER = re.compile(r"filter\.lfs\.(clean|smudge|process|required)")
-_LFS_COMMANDS = ("git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process", "true")
+_LFS_FILTER = (
+    ("filter.lfs.clean", "git-lfs clean -- %f"),
+    ("filter.lfs.smudge", "git-lfs smudge -- %f"),
+    ("filter.lfs.process", "git-lfs filter-process"),
+    ("filter.lfs.required", "true"),
+)
 _REMOTE_NAME = re.compile(r"\w[\w.-]*")
 _PROGRAM_AS_ADDRESS = re.compile(r"-|[\w+.-]*::")
 
@@ -70,8 +74,8 @@ def _without_secrets(name: str, value: str) -> str:
 def is_plain(setting: Setting) -> bool:
     """Says whether a repository that a command made may keep it. It names no program of the command's choice."""
     name, value = setting
-    if _LFS_FILTER.fullmatch(name):
-        return value in _LFS_COMMANDS
+    if setting in _LFS_FILTER:
+        return True
     if re.fullmatch(r"submodule\..+\.update", name):
         return value in ("checkout", "rebase", "merge", "none")
     return bool(_PREFERENCE.fullmatch(name) or _OF_NEW_REPOSITORY.fullmatch(name))
@@ -109,6 +113,8 @@ def may_save(name: str, values: list[str], owners_remotes: Collection[str], remo
             return stays_apart and (bool(values) or subject not in owners_remotes)
         case "branch", "remote":
             return all(each == "." or each in remotes for each in values)
+        case "branch", "pushremote":
+            return all(each in owners_remotes for each in values)
         case "branch", _ if subject and not values:  # The branch was deleted or renamed.
             return True
         case "submodule", "url":

@@ -105,6 +105,7 @@ def test_the_owners_pushes_go_to_no_remote_of_an_agents(repo):
         ("branch.main.pushremote", "new"),
         ("submodule.a.update", "!x"),
         ("filter.lfs.clean", "x"),
+        ("filter.lfs.clean", "true"),
         ("lfs.url", "https://other.example"),
         ("commit.gpgsign", "false"),
         ("core.excludesfile", "~/diary.txt"),
