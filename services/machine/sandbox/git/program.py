@@ -22,11 +22,12 @@ class Git:
 
     @property
     def program(self) -> str:
-        return shutil.which("git", path=self.search_path) or "false"
+        return shutil.which("git", path=self.search_path) or os.devnull  # Starting that fails.
 
     def config(self, *words: str, input: bytes = b"", git_dir: str = "") -> str | None:
         """Returns what `git config` prints, or None if it fails. With `git_dir`, it reads that repository's too."""
         environment = os.environ | dict.fromkeys(("GIT_DIR", "GIT_COMMON_DIR"), git_dir or os.devnull)
+        environment["PATH"] = self.search_path  # Git may be a wrapper script.
         with suppress(OSError, ValueError, subprocess.TimeoutExpired):
             argv = [self.program, "config", *words]
             done = subprocess.run(argv, input=input, cwd="/", env=environment, capture_output=True, timeout=TIMEOUT_SEC)

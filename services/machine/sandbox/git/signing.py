@@ -45,14 +45,15 @@ def sign(commit: bytes, settings: dict[str, str], agents: tuple[str, ...]) -> tu
     email = settings.get("committer.email") or settings.get("user.email", "")
     kind = settings.get("gpg.format", "openpgp")
     named = os.path.expanduser(settings.get(f"gpg.{kind}.program") or PROGRAMS.get(kind, kind))
-    program = shutil.which(named, path=search_path(agents)) if kind in PROGRAMS else None
+    path = search_path(agents)
+    program = shutil.which(named, path=path) if kind in PROGRAMS else None
     real = real_path_unless_planted(os.path.abspath(program), agents) if program else ""
     if not program or not real or is_within_any(real, agents):
         raise NotSigned(f"the owner's signing program, {named}, was not found outside the roots")
     key = settings.get("user.signingkey", "")
     with tempfile.TemporaryDirectory(prefix="hawser-sign-") as folder:
         if kind != "ssh":
-            done = _run([program, "--status-fd=2", "-bsau", key or f"<{email}>"], commit, folder)
+            done = _run([program, "--status-fd=2", "-bsau", key or f"<{email}>"], commit, folder, path)
             return done.stdout, b"\n" + b"".join(re.findall(rb"(?m)^\[GNUPG:\] SIG_CREATED .*\n", done.stderr))
         if not key:
             raise NotSigned("the owner has set no user.signingKey")
@@ -60,14 +61,23 @@ def sign(commit: bytes, settings: dict[str, str], agents: tuple[str, ...]) -> tu
             Path(folder, "key.pub").write_text(key.removeprefix("key::"))
             key = f"{folder}/key.pub"
         Path(folder, "commit").write_bytes(commit)
-        _run([program, "-Y", "sign", "-n", "git", "-f", os.path.expanduser(key), f"{folder}/commit"], b"", folder)
+        argv = [program, "-Y", "sign", "-n", "git", "-f", os.path.expanduser(key), f"{folder}/commit"]
+        _run(argv, b"", folder, path)
         return Path(folder, "commit.sig").read_bytes(), b""
 
 
-def _run(argv: list[str], input: bytes, folder: str) -> subprocess.CompletedProcess[bytes]:
+def _run(argv: list[str], input: bytes, folder: str, path: str) -> subprocess.CompletedProcess[bytes]:
+    """The program may be a script, which would find an agent's programs on the daemon's own PATH."""
+    environment = os.environ | {"PATH": path or os.defpath}
     try:
         done = subprocess.run(
-            argv, input=input, cwd=folder, capture_output=True, timeout=SIGN_SEC, start_new_session=True
+            argv,
+            input=input,
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            timeout=SIGN_SEC,
+            start_new_session=True,
         )
     except subprocess.TimeoutExpired:
         raise NotSigned(f"the owner's key was not unlocked within {SIGN_SEC} s") from None
