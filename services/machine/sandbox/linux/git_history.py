@@ -84,12 +84,12 @@ class OwnersHistory:
     def is_stale(self) -> bool:
         return not self._writing and self._stamps != self._signs()
 
-    def read_refs(self, ref_writes: RefWrites) -> None:
-        """Call it before a command may write."""
+    def read_refs(self, ref_writes: RefWrites, folders: list[str]) -> None:
+        """Call it before a command may write. Only the refs in those folders of `refs` count."""
         idle_since = self._idle_since_ns
         # A command that makes no file can still write to one that it has open.
         ended = time.time_ns() if self._commands else self._ended_ns
-        found = [*_tips_since(self.git_dir, idle_since, ended, ref_writes)]
+        found = [*_tips_since(self.git_dir, folders, idle_since, ended, ref_writes)]
         if self._writing or self._idle_since_ns != idle_since:
             return
         self._worktrees = glob.glob("worktrees/*", root_dir=self.git_dir)[:MAX_WORKTREES]
@@ -139,11 +139,13 @@ class OwnersHistory:
             write_private(self._state, msgspec.msgpack.encode(self._saved))
 
 
-def _tips_since(git_dir: str, since_ns: int, changed_since_ns: int, ref_writes: RefWrites) -> Iterator[str]:
+def _tips_since(
+    git_dir: str, folders: list[str], since_ns: int, changed_since_ns: int, ref_writes: RefWrites
+) -> Iterator[str]:
     """Git makes a new file for each change to a ref. The second time serves where the disk keeps no time of birth."""
     # The owner's `git gc` packs a command's refs too, so packed ones count only at first sight.
     files = [f"{git_dir}/HEAD", *([] if since_ns else [f"{git_dir}/packed-refs"])]
-    for kind in ("heads", "remotes", "tags"):
+    for kind in folders:
         files += [f"{folder}/{name}" for folder, _, names in os.walk(f"{git_dir}/refs/{kind}") for name in names]
     for path in files:
         with suppress(OSError):

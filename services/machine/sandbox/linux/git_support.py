@@ -51,7 +51,7 @@ class SandboxGit:
         self._follow_repositories()
         for git_dir, history in list(self._histories.items()):
             if history.is_stale and self._is_owners(git_dir):
-                await asyncio.to_thread(history.read_refs, self._layout.spec.ref_writes)
+                await asyncio.to_thread(self._read_refs, git_dir, history)
         self._writing.add(launch)
         self.note_writers()
 
@@ -104,6 +104,13 @@ class SandboxGit:
         history = OwnersHistory.of(repository.git_dir, self._layout.spec.private.parent)
         below = os.path.relpath(path, repository.top)
         return history.holds(below, content, bool(mode & stat.S_IXUSR), self.settings.git)
+
+    def _read_refs(self, git_dir: str, history: OwnersHistory) -> None:
+        """The owner's `git fetch --all` also brings the branches and tags of a remote that a command added."""
+        copy = self.copies.get(f"{git_dir}/config")
+        owners, added = copy.remotes() if copy else ((), ())
+        fetched = [f"remotes/{name}" for name in owners] if added else ["remotes", "tags"]
+        history.read_refs(self._layout.spec.ref_writes, ["heads", *fetched])
 
     def _rewrite(self) -> None:
         if rewrites_all := self.settings.is_stale:
