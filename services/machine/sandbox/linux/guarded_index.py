@@ -5,6 +5,7 @@ import asyncio
 import errno
 import hashlib
 import os
+import re
 import stat
 import sys
 import time
@@ -37,6 +38,7 @@ MAX_ROUNDS = 50
 CLOCK_STEP_NS = 2 * 10**9  # Two changes this close may get the same time.
 LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 CLOSED, MOVED, IS_FOLDER = 0x8, 0xC0, 0x40000000  # in an event's mask
+_INNER_GIT_DIR = re.compile(r"/\.git/(modules|worktrees)(/|$)")
 
 type Change = tuple[str, str, int]
 type Identity = tuple[int, bytes, int]
@@ -114,13 +116,15 @@ class GuardedIndex:
             with suppress(OSError):
                 status = os.lstat(path)
                 inode, changed_at = before.get(path, (0, 0))
-                settled = time.time_ns() - status.st_ctime_ns > CLOCK_STEP_NS
-                self._checked[path] = status.st_ino, status.st_ctime_ns if settled else 0
+                last_change = _last_change_ns(path, status)
+                settled = time.time_ns() - last_change > CLOCK_STEP_NS
+                self._checked[path] = status.st_ino, last_change if settled else 0
                 if guarded.asks_to_write(os.path.basename(path)):  # A folder's time says nothing of what is in it.
                     changed[path] = not self.writers
-                elif (status.st_ino, status.st_ctime_ns) != (inode, changed_at):
+                elif (status.st_ino, last_change) != (inode, changed_at):
                     # A quiet command can still write to a file that it has open.
-                    closed = not self.writers or stat.S_ISDIR(status.st_mode) or inode not in (0, status.st_ino)
+                    has_new_name = stat.S_ISDIR(status.st_mode) and last_change == status.st_ctime_ns
+                    closed = not self.writers or has_new_name or inode not in (0, status.st_ino)
                     changed[path] = closed and not self.is_written
         return changed
 
@@ -293,8 +297,19 @@ class GuardedIndex:
         if path_rules.is_read_only(path):
             inherited = path_rules.is_read_only(parent) and not guarded.fold(parent).endswith("/.git")
             return None if inherited else "read-only"
+        if stat.S_ISLNK(mode) and _INNER_GIT_DIR.search(git_config.as_dot_git(path, path_rules.git_dirs)):
+            return "pinned"  # It could lead a submodule or worktree to a config that has no guard.
         asks = not published and guarded.fold(name) in guarded.ASK_TO_WRITE and path != self.tree
         return "read-only" if asks or path in self._named else None
+
+
+def _last_change_ns(path: str, status: os.stat_result) -> int:
+    """A folder of hooks also changes with each hook in it."""
+    times = [status.st_ctime_ns]
+    if stat.S_ISDIR(status.st_mode) and guarded.fold(os.path.basename(path)) == "hooks":
+        with suppress(OSError), os.scandir(path) as hooks:
+            times += (each.stat(follow_symlinks=False).st_ctime_ns for each in hooks)
+    return max(times)
 
 
 def _unlock(folder: str) -> bool:

@@ -114,9 +114,12 @@ def _is_plain(path: str, parts: list[str], git: Git, git_dirs: tuple[str, ...]) 
         case ".git" if not content:  # Git has yet to write it, and then it is looked at again.
             return True
         case ".git":  # It must lead to where the config and hooks are guarded too.
-            target = os.path.join(os.path.dirname(path), os.fsdecode(content).removeprefix("gitdir:").strip())
-            real = "" if "\0" in target else as_dot_git(os.path.realpath(target), git_dirs)
-            return bool(re.search(r"/\.git/(modules|worktrees)/", real))
+            named = os.fsdecode(content).removeprefix("gitdir:").strip()
+            if "\0" in named or SUFFIX in named or named != os.path.normpath(named):
+                return False
+            target = os.path.join(os.path.dirname(path), named)
+            ends = os.path.realpath(target), os.path.normpath(target)  # A link on the way could be changed later.
+            return all(re.search(r"/\.git/(modules|worktrees)/", as_dot_git(each, git_dirs)) for each in ends)
         case "config.worktree":  # It counts for the owner's repository too, so it may name no remote.
             settings = git.parse(content)
             return settings is not None and all(map(is_preference, settings))
