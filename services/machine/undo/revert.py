@@ -1,5 +1,6 @@
 """Takes changes back, all together or not at all. An undo is a change like any other, so it can be taken back too."""
 
+import os
 import sqlite3
 from contextlib import suppress
 
@@ -113,6 +114,9 @@ def _changes_only_mode(step: Step) -> bool:
 
 def _perform(reversal: Reversal, steps: list[Step]) -> None:
     changer = reversal.changer
+    for step in steps:
+        if os.path.basename(step.path) == ".gitignore":  # What git ignores decides what is a secret.
+            changer.path_rules.masks_below(os.path.dirname(step.path))
     finished = set(_finished(reversal))
     reverts = " ".join(call if call in finished else PART + call for call in reversal.changes)
     try:

@@ -157,6 +157,13 @@ async def test_undoing_a_move_does_not_take_a_secret_out_of_an_ignored_place(rep
     assert not (repository.root / "plain.json").exists()
 
 
+async def test_undoing_an_ignore_rule_unmasks_nothing(repository):
+    rule = await repository.ok("write_file", path=".gitignore", content="later.json\n", append=True)
+    repository.put("later.json", LOCAL)
+    await repository.ok("undo_change", id=rule.call)
+    assert SECRET not in await repository.ok("read_file", path="later.json")
+
+
 async def test_an_ignored_file_is_plain_if_it_is_harmless_or_the_agents(repository):
     repository.put("config/local.json", '{"theme": "dark"}')
     await repository.ok("edit_file", path="config/local.json", old='"theme": "dark"', new='"token": "my-own-123"')
