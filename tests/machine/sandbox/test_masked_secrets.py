@@ -77,6 +77,16 @@ def test_a_masked_copy_neither_replaces_the_file_nor_is_committed(repository):
     assert repository.git("ls-files") == "a.txt\n" and repository.git("show", "HEAD:a.txt") == "two\n"
 
 
+def test_a_masked_copy_is_not_committed_after_its_folder_is_moved(repository):
+    repository.put("tracked/.env", "API_KEY=\n")
+    repository.commit()
+    for name in ("app/.env", "tracked/.env"):
+        repository.put(name, repository.env)
+    assert "git takes no masked secret" in repository.run("mv app web && git add -A && git commit -qm Move")
+    assert "[exit 0" in repository.run("mkdir own && echo A=1 > own/.env && git add -A && git commit -qm Own")
+    assert repository.git("ls-files") == "a.txt\nown/.env\ntracked/.env\n"
+
+
 def test_g2_committed_keys_work_as_for_the_owner(repository):
     repository.put("certs/server.pem", "test key\n")
     assert repository.run("cat certs/*").startswith("[exit 0")

@@ -29,9 +29,10 @@ MAX_LINKS = 40
 OWNERS_KEY = "hawser"  # as in `inside/sign.py`
 NAMES_A_FILE = ("core.excludesfile", "core.attributesfile", "commit.template", "gpg.ssh.allowedsignersfile")
 MASKED_FILTER = "hawser-masked"
+_IS_NO_MASKED_COPY = "test -w %f || git cat-file -e HEAD:%f 2>/dev/null"
 IN_SANDBOX = (
-    # Not even `git add -f` takes a masked copy, which is read-only. Another repository may use its path freely.
-    (f"filter.{MASKED_FILTER}.clean", "test -w %f && exec cat; echo %f is a masked secret of the owner >&2; false"),
+    # Not even `git add -f` takes a masked copy, which is read-only and untracked. Other files may have its name.
+    (f"filter.{MASKED_FILTER}.clean", f"{_IS_NO_MASKED_COPY} && exec cat; echo %f is a masked secret >&2; false"),
     (f"filter.{MASKED_FILTER}.smudge", "cat"),
     (f"filter.{MASKED_FILTER}.required", "true"),
     # A mask has the size and time of the file that it hides, so git then takes a tracked one as unchanged.

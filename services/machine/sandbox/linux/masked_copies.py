@@ -72,7 +72,9 @@ class MaskedCopies:
     def _keep_out_of_commits(self) -> None:
         files = (*found.values() for found in self._mounted.values())
         patterns = sorted({_pattern(each.mask.in_repository) for each in files if _is_untracked(each)})
-        quoted = ('"' + re.sub(r'(["\\])', r"\\\1", pattern) + '"' for pattern in patterns)
+        # The filter goes by the name alone, since a command can move the folder and then add it.
+        names = sorted({"**/" + os.path.basename(pattern) for pattern in patterns})
+        quoted = ('"' + re.sub(r'(["\\])', r"\\\1", name) + '"' for name in names)
         self._git.ignored = "\n".join([self._always_ignored, *patterns])
         self._git.attributes = "".join(f"{each} filter={MASKED_FILTER}\n" for each in quoted)
 

@@ -29,6 +29,8 @@ def hidden_files(platform: str) -> str:
 
 def hint(printed: str, command: Command) -> str:
     """It goes by the text alone, so it tells nothing of what exists outside."""
+    if command.confined and "filter 'hawser-masked' failed" in printed:
+        return "git takes no masked secret, so it stopped. A new `git add -A` leaves the file out"
     if command.confined and re.search("external filter .* failed|cannot fork to run external filter", printed):
         return (
             "one of the owner's git filters failed in the sandbox, so git may have taken a file unfiltered. Don't "
