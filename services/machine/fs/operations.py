@@ -41,10 +41,10 @@ def set_metadata(descriptor: int, state: State) -> None:
     set_owner_and_mode(descriptor, state.mode, state.owner)
 
 
-def apply(step: Step, write: Writer | Update, careful: bool = False) -> None:
+def apply(step: Step, write: Writer | Update) -> None:
     """A step between a folder and anything else needs the old entry removed first.
 
-    With `careful`, it fails rather than replace or remove a file that was saved after the step was planned.
+    It fails rather than replace or remove a file that was saved after the step was planned.
     """
     parent, name = os.path.split(step.path)
     with Folder(parent) as folder:
@@ -55,8 +55,7 @@ def apply(step: Step, write: Writer | Update, careful: bool = False) -> None:
         elif step.tail:
             _change_tail(step.tail, folder, name)
         elif step.after is None:
-            if careful:
-                _require_unchanged(folder, name, step.before)
+            _require_unchanged(folder, name, step.before)
             remove = os.rmdir if step.before and step.before.kind == "folder" else os.unlink
             remove(folder.at(name), dir_fd=folder.fd)
         elif step.after.kind == "folder":
@@ -72,8 +71,7 @@ def apply(step: Step, write: Writer | Update, careful: bool = False) -> None:
                     os.symlink(os.fsdecode(step.after.target), folder.at(temporary), dir_fd=folder.fd)
                 elif not isinstance(write, Update):
                     write(folder, temporary, step.after)
-                if careful:
-                    _require_unchanged(folder, name, step.before)
+                _require_unchanged(folder, name, step.before)
 
 
 def _require_unchanged(folder: Folder, name: str, state: State | None) -> None:

@@ -218,7 +218,7 @@ class History:
             for step in steps:
                 self.yield_to_small()
                 self.before_write(step.path)
-                apply(step, write, bool(change.reverts))
+                apply(step, write)
                 done += 1
         except (OSError, Failed) as error:
             with suppress(sqlite3.OperationalError):  # An undo passes over steps that never happened anyway.
