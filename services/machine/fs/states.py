@@ -115,15 +115,22 @@ def state_at(path: str) -> State | None:
         raise
 
 
-def with_content(path: str, state: State, put_chunk: PutChunk) -> State:
-    """Reads no more than `state.size`, however the file grows meanwhile."""
+def with_content(path: str, state: State, put_chunk: PutChunk, start: tuple[bytes, ...] = ()) -> State:
+    """Reads no more than `state.size`, however the file grows meanwhile.
+
+    The file is taken to begin with the whole chunks `start` if it has the last of them in its place.
+    """
     if state.kind != "file":
         return state
-    chunks = []
-    size = 0
+    chunks: list[bytes] = []
     descriptor = open_exactly(path)
     try:
         attributes = attributes_of(descriptor)
+        if start:
+            os.lseek(descriptor, (len(start) - 1) * CHUNK, os.SEEK_SET)
+            chunks += start if chunk_name(os.read(descriptor, CHUNK)) == start[-1] else ()
+            os.lseek(descriptor, len(chunks) * CHUNK, os.SEEK_SET)
+        size = len(chunks) * CHUNK
         while size < state.size and (chunk := os.read(descriptor, min(CHUNK, state.size - size))):
             chunks.append(put_chunk(chunk))
             size += len(chunk)

@@ -8,7 +8,8 @@ import time
 import pytest
 
 from services.lib.config.home import home_dir
-from services.machine.undo import held, store
+from services.machine.fs.states import CHUNK
+from services.machine.undo import held, moves, store
 from services.machine.undo.checkpoints import tracker
 from tests.support.system import eventually
 
@@ -72,3 +73,32 @@ async def test_a_large_file_that_the_owner_deletes_on_a_full_disk_frees_its_room
     file.unlink()
     project.machine.tasks.spawn(project.machine.checkpoints.keep_tidy())
     await eventually(lambda: not link.exists())
+
+
+@pytest.mark.parametrize("tool", ["delete_file", "move_path"])
+async def test_a_save_during_a_deletion_or_a_move_between_disks_is_kept(project, monkeypatch, tool):
+    file = project.put("notes/todo", "first")
+    monkeypatch.setattr(moves, "_is_one_disk", lambda *ends: False)
+    project.machine.history.before_write = lambda path: path == str(file) and file.write_text("the owner's")
+    args = {"path": "notes", "recursive": True} if tool == "delete_file" else {"src": "notes", "dst": "moved"}
+    said = await project(tool, **args)
+    assert "changed by something else" in said and file.read_text() == "the owner's"
+
+
+async def test_only_the_end_of_a_growing_log_is_read_again(project, monkeypatch):
+    log = project.put("dev.log", data := os.urandom(5 * CHUNK + 10))
+    await project.command(lambda: None)
+    read = []
+    put_chunk = store.Store.put_chunk
+    monkeypatch.setattr(store.Store, "put_chunk", lambda self, chunk: read.append(chunk) or put_chunk(self, chunk))
+    with log.open("ab") as server:
+        server.write(b"line")
+    await project.command(lambda: None)
+    assert read and sum(map(len, read)) < 3 * CHUNK
+    call = await project.command(lambda: log.write_bytes(os.urandom(6 * CHUNK)))
+    rewritten = log.read_bytes()
+    await project.command(log.unlink)
+    await project.undo()
+    assert log.read_bytes() == rewritten
+    await project.undo(call)
+    assert log.read_bytes() == data + b"line"

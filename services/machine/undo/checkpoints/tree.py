@@ -12,7 +12,7 @@ from services.machine.fs.ignores import git_folder
 from services.machine.fs.inodes import identity_of
 from services.machine.fs.inotify import SAVED, Inotify, sees_all_changes
 from services.machine.fs.paths import split
-from services.machine.fs.states import State, Step, state_of, with_content
+from services.machine.fs.states import CHUNK, State, Step, is_same, state_of, with_content
 from services.machine.undo.checkpoints.renames import steps_between
 from services.machine.undo.checkpoints.room import SHARES, Room, may_link, prefers_link
 from services.machine.undo.checkpoints.scope import MARKERS, Rank, Scope
@@ -30,6 +30,14 @@ def stamp_of(found: os.stat_result) -> int:
     if abs(time.time_ns() - found.st_ctime_ns) < COARSEST_CLOCK_NS:
         return 0
     return hash((found.st_ino, found.st_size, found.st_mode, found.st_mtime_ns, found.st_ctime_ns))
+
+
+def _start_of_log(path: str, was: CheckpointEntry | None, now: CheckpointEntry) -> tuple[bytes, ...]:
+    """Returns the whole chunks that a log had before it grew. To read them again would slow every command."""
+    if not (was and was.state.chunks and was.identity == now.identity and path.endswith((".log", "nohup.out"))):
+        return ()
+    is_appended = was.state.size < now.state.size or is_same(was.state, now.state)
+    return was.state.chunks[: was.state.size // CHUNK] if is_appended else ()
 
 
 class Tree:
@@ -151,7 +159,9 @@ class Tree:
         fits = self.room.fits(entry)
         if prefers_link(path, entry) or (not fits and may_link(path, entry)):
             state = self._store.held.hold(path, state)
-        return with_content(path, state, self._store.put_chunk) if fits and not state.held else state
+        if state.held or not fits:
+            return state
+        return with_content(path, state, self._store.put_chunk, _start_of_log(path, self._was.get(path), entry))
 
     def _room_left(self) -> dict[int, int]:
         return {rank: self.room.limit(rank) - self.room.copied[rank] for rank in SHARES}
