@@ -64,6 +64,7 @@ class Store:
         self._db = sqlite3.connect(path)
         self._path = path
         self._uncommitted = self._unchecked = 0
+        self._excess = 0  # It may pass its limit by this much, since the last trimming could not get it below.
         try:
             self._prepare(path)
             self.held = HeldFiles(self._db, path.parent)
@@ -223,7 +224,7 @@ class Store:
 
     def _trim_changes(self, limit: int, oldest: float) -> None:
         first = self._db.execute("SELECT time FROM changes ORDER BY seq LIMIT 1").fetchone()
-        if self.size() <= limit and not (first and first[0] < oldest - 3600):
+        if self.size() <= limit + self._excess and not (first and first[0] < oldest - 3600):
             return
         self._db.execute("DELETE FROM changes WHERE time < ?", (oldest,))
         live: set[bytes] = set()
@@ -234,18 +235,21 @@ class Store:
         dead = [row for row in self._db.execute("SELECT name FROM chunks") if row[0] not in live]
         self._db.executemany("DELETE FROM chunks WHERE name = ?", dead)
         self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+        self._excess = self.size() - int(limit * TRIM_TO) if self.size() > limit else 0
 
     def _keep_newest(self, whose: str, limit: int, used: int, live: set[bytes]) -> int:
-        """Drops those of these changes that don't fit. Adds the chunks of the rest to `live`, and returns `used`."""
-        newest = ""
+        """Drops those of these changes that don't fit. Adds the chunks of the rest to `live`, and returns `used`.
+
+        An agent's last call may take twice the limit, which holds both versions of all that a checkpoint copies.
+        """
+        newest = next((change.call for change in self.changes()), "")
         for seq, call, data in self._db.execute(
             f"SELECT seq, call, steps FROM changes WHERE {whose} ORDER BY seq DESC"
         ):
-            newest = newest or call
             more: set[bytes] = set()
             states = [state for step in _STEPS.decode(data) for state in (step.before, step.after) if state]
             total = used + len(data) + 200 + sum(_cost(state, more, live) for state in states)
-            if total > limit * TRIM_TO and (call != newest or total > limit):
+            if total > limit * TRIM_TO and (call != newest or total > 2 * limit):
                 # A call is undone whole or not at all.
                 calls = f"SELECT call FROM changes WHERE {whose} AND seq <= ?"
                 self._db.execute(f"DELETE FROM changes WHERE call IN ({calls})", (seq,))

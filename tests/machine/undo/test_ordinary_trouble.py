@@ -102,3 +102,16 @@ async def test_only_the_end_of_a_growing_log_is_read_again(project, monkeypatch)
     assert log.read_bytes() == rewritten
     await project.undo(call)
     assert log.read_bytes() == data + b"line"
+
+
+async def test_the_last_command_can_be_undone_though_it_overfills_the_store(project):
+    def rewrite():
+        for name in ("a", "b", "c", "d", "data/e", "data/f"):
+            project.put(name, os.urandom(100_000))
+
+    await project.start(undo_max_mb=1)
+    project.put(".gitignore", "data/")
+    rewrite()
+    before = project.snapshot()
+    said = await project.undo(await project.command(rewrite))
+    assert project.snapshot() == before, said
