@@ -183,7 +183,7 @@ PROJECTS = {
         make="""
             npm create --yes vue@latest app -- --ts --vitest && (shopt -s dotglob && mv app/* .) && rmdir app
             git init -q -b main && npm install --save-dev husky && npx husky init
-            echo 'git rev-parse --abbrev-ref HEAD >> hooks.txt' > .husky/pre-commit && ignore hooks.txt
+            echo 'git branch --show-current >> hooks.txt' > .husky/pre-commit && ignore hooks.txt
         """,
         steps=("npm run build-only", "npx vitest run"),
         varies=("node_modules/.vite/**",),
