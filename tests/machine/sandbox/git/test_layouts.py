@@ -8,6 +8,7 @@ import yaml
 from services.machine.fs.git_layout import repository_of
 from tests.support.bridge import Bridge
 from tests.support.commands import approved, finished, script, sh, waiting
+from tests.support.system import wait_until
 
 LAYOUTS = """
 git config --global user.name Owner; git config --global user.email owner@example.org
@@ -53,7 +54,7 @@ def test_a_worktree_of_a_bare_repository_and_a_submodule_work_unasked(bridge, ro
 
 def test_g12_a_folder_of_a_monorepo_asks_once(bridge):
     top = bridge.base / "mono"
-    assert "shell.repositories" in (bridge.base / "up.log").read_text()
+    wait_until(lambda: "shell.repositories" in (bridge.base / "up.log").read_text())
     assert f"the repository {top}." in bridge.cli("doctor", check=False).stdout
     assert "until the owner agrees" in script(bridge, "git log; cat ../api/b")
     assert approved(bridge, "local_shell", command="git status --short", cwd=".") == "[exit 0]"
