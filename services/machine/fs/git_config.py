@@ -33,6 +33,8 @@ def is_git_control(path: str) -> bool:
     inside = parts[parts.index(".git") + 1 :]
     if not inside or ".git" in inside:
         return True
+    if inside[0] in ("modules", "worktrees"):
+        del inside[1:2]  # A submodule or a worktree may be called `config`.
     return inside[0] not in ("refs", "logs") and any(part in GIT_CONTROLS for part in inside)
 
 

@@ -110,7 +110,8 @@ def _is_plain(path: str, parts: list[str], git: Git, git_dirs: tuple[str, ...]) 
         case "gitdir":
             return True
         case "commondir":
-            return parts[-3] == "worktrees" and content.strip() in (b"", b"../..")
+            is_record = parts[-3] == "worktrees" and parts[-4] not in ("modules", "worktrees")
+            return is_record and content.strip() in (b"", b"../..")
         case ".git" if not content:  # Git has yet to write it, and then it is looked at again.
             return True
         case ".git":  # It must lead to where the config and hooks are guarded too.

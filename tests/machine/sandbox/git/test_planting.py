@@ -79,3 +79,11 @@ def test_a_signing_script_finds_no_program_of_an_agents(tmp_path, monkeypatch):
     commit = b"tree %s\nauthor A <a> 1 +0000\ncommitter A <a> 1 +0000\n" % (b"0" * 40)
     settings = {"commit.gpgsign": "true", "gpg.openpgp.program": f"{tmp_path}/sign"}
     assert sign(commit, settings, (str(root),))[0] == commit
+
+
+def test_a_submodule_or_worktree_may_be_called_config_or_hooks(new_repository):
+    library, repo = new_repository("library"), new_repository()
+    repo.agent(f"git submodule -q add {library.path} config; git commit -qm More; git worktree add -q ../hooks")
+    assert repo.owner("git status -s; git -C config log --format=%s; git -C ../hooks status -sb") == "Start\n## hooks\n"
+    assert "renamed" in repo.tries("git -C config config core.fsmonitor x")
+    assert "renamed" in repo.tries("mkdir -p .git/modules/worktrees/a; echo ../.. > .git/modules/worktrees/a/commondir")
