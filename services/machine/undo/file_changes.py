@@ -138,11 +138,13 @@ class Changer:
         ours = self.history.store.held.links_to(found) if found.st_nlink > 1 else 0
         return Target(typed, real, before, stamp_of(found), found.st_nlink - 1 - ours)
 
-    def ask(self, action: str, steps: list[Step], preview: str, guarded: bool, discarded: object = None) -> None:
+    def ask(
+        self, action: str, steps: list[Step], preview: str, guarded: bool, discarded: object = None, why_lost: str = ""
+    ) -> None:
         """Returns if the change may go ahead.
 
         An approval holds only while the files that would go stay as they are. `discarded` stands for their contents,
-        where the caller knows more than their sizes and times.
+        where the caller knows more than their sizes and times. `why_lost` says why they will not be kept, if so.
         """
         if discarded is None:
             replaced = (step.before for step in steps if step.before and step.before.kind == "file")
@@ -160,9 +162,10 @@ class Changer:
                 self.path_rules.check(path, write=True, folder=True)
             guarded = guarded or self.path_rules.asks_to_write(path)
         limit = self.history.max_change_bytes
-        if self.history.bytes_to_copy(steps) > limit:
-            reason = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
-            require_approval(reason, preview, "a file change that can't be undone")
+        if not why_lost and self.history.bytes_to_copy(steps) > limit:
+            why_lost = f"It replaces or deletes more than {size_text(limit)}, which is too large to keep for undo"
+        if why_lost:
+            require_approval(why_lost, preview, "a file change that can't be undone")
         elif guarded:
             reason = "It changes a file that the owner's other tools run by themselves"
             require_approval(reason, preview, "a change to a file that tools run")

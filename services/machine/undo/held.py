@@ -10,7 +10,7 @@ import sqlite3
 import stat
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -171,11 +171,16 @@ class HeldFiles:
             write_chunks(self.content(state), folder, name, state)
         os.utime(folder.at(name), ns=(found.st_mtime_ns, found.st_mtime_ns), dir_fd=folder.fd)
 
-    def need(self, names: Iterable[str]) -> None:
-        """Says that a change could not be undone without these."""
-        if rows := [(name, time.time()) for name in names]:
-            self._db.executemany("REPLACE INTO held VALUES (?, ?)", rows)
+    def need(self, names: Collection[str], promised: bool) -> None:
+        """Says that a change could not be undone without these. On a low disk only a promised undo gets its grace."""
+        if names:
+            needed = time.time() - (0 if promised or not self.is_disk_low() else GRACE_SEC)
+            self._db.executemany("REPLACE INTO held VALUES (?, ?)", [(name, needed) for name in names])
             self._sweep_at = 0
+
+    def is_disk_low(self) -> bool:
+        disk = shutil.disk_usage(os.path.dirname(self._folder))
+        return disk.free < min(LOW_DISK_BYTES, disk.total // 16)
 
     def set_live(self, names: Collection[str]) -> None:
         """Says which ones the checkpoints have. Those share their blocks with a file in a root, and cost nothing."""
@@ -192,8 +197,7 @@ class HeldFiles:
         if time.monotonic() < self._sweep_at or not os.path.isdir(self._folder):
             return
         self._sweep_at = time.monotonic() + SWEEP_SEC
-        disk = shutil.disk_usage(self._folder)
-        is_low = disk.free < min(LOW_DISK_BYTES, disk.total // 16)
+        is_low = self.is_disk_low()
         times = dict.fromkeys(os.listdir(self._folder), 0.0) | dict(self._db.execute("SELECT * FROM held"))
         for name, needed in sorted(times.items(), key=lambda each: -each[1]):
             # On a full disk no checkpoint can be saved, so it may still name a file that was deleted to make room.
@@ -202,7 +206,7 @@ class HeldFiles:
             cost = self._cost(name)
             if self._live is None and not (needed or cost):  # The checkpoints are not yet read, and may have it.
                 continue
-            in_grace = needed > time.time() - GRACE_SEC and not is_low
+            in_grace = needed > time.time() - GRACE_SEC
             if needed < oldest or name.startswith(_GONE) or (cost > max(room, 0) and not in_grace):
                 self._remove(name)
             elif cost <= room:

@@ -44,13 +44,16 @@ def delete(changer: Changer, typed: str, recursive: bool) -> Changed:
     listed = "\n".join(f"delete {path_rules.show(path)}" for path, _ in first)
     if contents.entries >= MAX_LISTED:
         listed += f"\n… and {contents.entries + 1 - MAX_LISTED} more"
-    if place := _place_in_store(changer, real, contents):
+    # To keep it would free no room, which is what such a deletion is for.
+    frees_room = state.size + contents.size > history.max_bytes and history.store.held.is_disk_low()
+    if place := "" if frees_room else _place_in_store(changer, real, contents):
         steps, copied = [Step.move(real, place)], []
     else:
         steps, copied = [], [Step.at(path, each, None) for path, each in walk_states(real, state)][::-1]
     asks = contents.guarded or asks_first(path_rules, typed, real)
-    changer.ask("delete", copied, listed, asks, discarded=[contents.size] if place else None)
-    steps += history.save(copied)
+    why_lost = "The disk is nearly full, so what it deletes is not kept for undo" if frees_room else ""
+    changer.ask("delete", copied, listed, asks, [contents.size] if place else None, why_lost)
+    steps += copied if frees_room else history.save(copied)
     changer.perform(f"delete_file {path_rules.show(real)}", steps)
     inside = f" and the {contents.entries} entries in it" if contents.entries else ""
     return changer.reply(f"Deleted {path_rules.show(real)}{inside}.", real, listed[: editing.MAX_DIFF], steps)

@@ -146,8 +146,9 @@ class Store:
 
     def add(self, change: Change, steps: list[Step]) -> int:
         now = time.time()
-        self.held.need(step.before.held for step in steps if step.before and step.before.held)
-        self.held.need(self.held.name_of(step.path) for step in steps if step.raw_source and self._is_held(step))
+        names = [step.before.held for step in steps if step.before and step.before.held]
+        names += [self.held.name_of(step.path) for step in steps if step.raw_source and self._is_held(step)]
+        self.held.need(names, promised=change.key != OUTSIDE)
         row = (*msgspec.structs.astuple(change)[:7], change.began or now, now, len(steps), False)
         query = "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         return self._db.execute(query, (*row, msgspec.msgpack.encode(steps))).lastrowid or 0
