@@ -1,16 +1,20 @@
 """Busy files, a full store and a full disk cost neither a last copy nor the owner's work."""
 
+import itertools
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
+from contextlib import closing, contextmanager
 
 import pytest
 
 from services.lib.config.home import home_dir
 from services.machine.fs.states import CHUNK
 from services.machine.undo import held, moves, store
-from services.machine.undo.checkpoints import tracker
+from services.machine.undo.checkpoints import copies, tracker
 from tests.support.system import eventually
 
 LARGE = 1_500_000  # This is more than a store of 1 MiB.
@@ -115,3 +119,110 @@ async def test_the_last_command_can_be_undone_though_it_overfills_the_store(proj
     before = project.snapshot()
     said = await project.undo(await project.command(rewrite))
     assert project.snapshot() == before, said
+
+
+@pytest.fixture
+def low_disk(project, monkeypatch):
+    usage = shutil.disk_usage(project.root)._replace(total=1 << 40, free=500 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    monkeypatch.setattr(held, "SWEEP_SEC", 0)
+
+
+@pytest.mark.parametrize("how", ["command", "overwrite"])
+async def test_a_large_file_stays_undoable_on_a_low_disk(project, low_disk, how):
+    await project.start(undo_max_mb=1)
+    file = project.put("huge.bin", data := os.urandom(LARGE))
+    if how == "command":
+        await project.command(file.unlink)
+    else:
+        assert "Undo id" in await project.ok("write_file", path="huge.bin", content="small")
+    said = await project.undo()
+    assert file.exists() and file.read_bytes() == data, said
+
+
+@pytest.mark.parametrize("path", ["data", "data/huge.bin"])
+async def test_a_large_deletion_on_a_low_disk_asks_and_then_frees_its_room(project, low_disk, monkeypatch, path):
+    monkeypatch.setattr(moves, "MAX_COPIED", 0)
+    await project.start(undo_max_mb=1)
+    file = project.put("data/huge.bin", os.urandom(LARGE))
+    asked = await project("delete_file", path=path, recursive=True)
+    assert asked.outcome == "asks" and file.exists()
+    assert "Undo id" not in await project.approve(asked)
+    assert not file.exists() and not list(home_dir().glob(f"{held.FOLDER}/*"))
+
+
+WRITER = """
+import sqlite3, sys, time
+db = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=30)
+db.executescript('''
+    PRAGMA synchronous = OFF; PRAGMA cache_size = 5; CREATE TABLE rows (n, data);
+    WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c WHERE i < 2000)
+    INSERT INTO rows SELECT 0, randomblob(3000) FROM c;
+''')
+if sys.argv[2] == "open":
+    db.executescript("BEGIN; UPDATE rows SET n = 1")
+print(flush=True)
+while sys.argv[2] == "busy":
+    db.execute("UPDATE rows SET n = n + 1 WHERE rowid % 50 = 0")
+    time.sleep(0.002)
+sys.stdin.read()
+"""
+
+
+@contextmanager
+def database_writer(path, how):
+    path.parent.mkdir(exist_ok=True)
+    command = [sys.executable, "-c", WRITER, path, how]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        try:
+            writer.stdout.readline()
+            yield writer
+        finally:
+            writer.kill()
+
+
+def versions_in(path):
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        return db.execute("SELECT count(DISTINCT n) FROM rows WHERE rowid % 50 = 0").fetchone()[0]
+
+
+async def test_a_database_that_commits_without_pause_comes_back_whole(project, monkeypatch):
+    monkeypatch.setattr(copies, "LOCK_WAIT_SEC", 30)
+    path = project.root / "data/app.db"
+    with database_writer(path, "busy") as writer:
+        call = await project.command(lambda: [writer.kill(), writer.wait(), shutil.rmtree(path.parent)])
+    said = await project.undo(call)
+    assert path.exists() and versions_in(path) == 1, said
+
+
+async def test_a_database_is_not_kept_in_a_transaction_but_is_with_the_journal_of_a_crash(project, monkeypatch):
+    monkeypatch.setattr(copies, "LOCK_WAIT_SEC", 0)
+    path = project.root / "data/app.db"
+    with database_writer(path, "open"):
+        half_done = path.read_bytes()
+        call = await project.command(path.unlink)
+        assert "was not kept" in await project.undo(call) and not path.exists()
+        path.write_bytes(half_done)
+    await project.undo(await project.command(lambda: shutil.rmtree(path.parent)))
+    assert versions_in(path) == 1
+
+
+@pytest.mark.parametrize("grows", [False, True])
+async def test_a_file_that_changes_during_its_copy_comes_back_only_in_one_version(project, monkeypatch, grows):
+    file = project.put("state.bin", bytes(2 * CHUNK))
+    put_chunk, versions = store.Store.put_chunk, itertools.count(1)
+
+    def write_meanwhile(self, chunk):
+        with file.open("ab" if grows else "r+b") as program:
+            program.write(b"row" if grows else bytes([next(versions)]) * 2 * CHUNK)
+        return put_chunk(self, chunk)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store.Store, "put_chunk", write_meanwhile)
+        call = await project.command(lambda: [patch.undo(), file.write_text("wiped")])
+    said = await project.undo(call)
+    if grows:
+        assert file.read_bytes().replace(b"row", b"") == bytes(2 * CHUNK)
+    else:
+        assert "was not kept" in said and file.read_text() == "wiped"

@@ -12,7 +12,8 @@ from services.machine.fs.ignores import git_folder
 from services.machine.fs.inodes import identity_of
 from services.machine.fs.inotify import SAVED, Inotify, sees_all_changes
 from services.machine.fs.paths import split
-from services.machine.fs.states import CHUNK, State, Step, is_same, state_of, with_content
+from services.machine.fs.states import CHUNK, State, Step, is_same, state_of
+from services.machine.undo.checkpoints.copies import COARSEST_CLOCK_NS, whole_copy
 from services.machine.undo.checkpoints.renames import steps_between
 from services.machine.undo.checkpoints.room import SHARES, Room, may_link, prefers_link
 from services.machine.undo.checkpoints.scope import MARKERS, Rank, Scope
@@ -22,7 +23,6 @@ from services.machine.undo.store import CheckpointEntry
 
 SAVED_AT_ONCE = 2000
 STALE_SEC = 0.2
-COARSEST_CLOCK_NS = 2_000_000_000
 
 
 def stamp_of(found: os.stat_result) -> int:
@@ -72,7 +72,8 @@ class Tree:
 
     def is_current(self) -> bool:
         """Says whether `scan` and `save` have nothing to do, if that is known without touching the disk."""
-        return bool(self._watcher and self._walked and not (self._unsaved or self._was or self._watcher.pending()))
+        has_work = self._unsaved or self._unread or self._was
+        return bool(self._watcher and self._walked and not (has_work or self._watcher.pending()))
 
     def may_have_changed(self, seconds_since_scan: float) -> bool:
         return self._watcher.pending() if self._watcher else seconds_since_scan > STALE_SEC
@@ -134,14 +135,21 @@ class Tree:
             self._unread.update(path for path, entry in self.uncopied.items() if self.room.fits(entry))
         # A file in a folder that was renamed has the stamp that it had, and need not be read again.
         known = {was.stamp: was.state for was in self._was.values() if was and was.stamp and was.state.chunks}
+        busy = set()
         for path, entry in sorted(self._entries(self._unread), key=lambda each: (each[1].state.size, each[0])):
             self._yield_to_small()
             try:
                 state = known.get(entry.stamp) or self._keep(path, entry)
             except OSError:  # If it was removed or replaced meanwhile, the next scan says so.
                 continue
-            self._set(path, CheckpointEntry(state, entry.stamp, entry.identity, entry.rank), is_read=True)
-        self._unread.clear()
+            if not state:
+                busy.add(path)
+                state = replace(entry.state, held="")
+            stamp = entry.stamp if state.size == entry.state.size else 0
+            self._set(path, CheckpointEntry(state, stamp, entry.identity, entry.rank), is_read=True)
+            if path in busy:  # Even if it is deleted as it is now, it must not be rescued as whole.
+                self.uncopied.pop(path, None)
+        self._unread = busy
         for rank in filter(self.room.is_overfull, SHARES):
             self._make_room(rank)
         self._free = self._room_left()
@@ -154,14 +162,15 @@ class Tree:
         self._was.clear()
         return steps
 
-    def _keep(self, path: str, entry: CheckpointEntry) -> State:
+    def _keep(self, path: str, entry: CheckpointEntry) -> State | None:
+        """Returns None if the file changed too fast to be copied."""
         state = replace(entry.state, held="") if entry.state.held else entry.state
         fits = self.room.fits(entry)
         if prefers_link(path, entry) or (not fits and may_link(path, entry)):
             state = self._store.held.hold(path, state)
         if state.held or not fits:
             return state
-        return with_content(path, state, self._store.put_chunk, _start_of_log(path, self._was.get(path), entry))
+        return whole_copy(path, state, self._store.put_chunk, _start_of_log(path, self._was.get(path), entry))
 
     def _room_left(self) -> dict[int, int]:
         return {rank: self.room.limit(rank) - self.room.copied[rank] for rank in SHARES}
