@@ -10,9 +10,9 @@ import pytest
 
 from bus_schema.base import AGENT_GRANTS, OWNER, Caller
 from services.machine.fs import ignores
-from services.machine.fs.states import with_content
 from services.machine.undo import history
 from services.machine.undo.checkpoints import tree
+from services.machine.undo.checkpoints.copies import whole_copy
 
 
 @pytest.fixture(autouse=True, params=["notified", "walked"])
@@ -158,9 +158,9 @@ async def test_a_write_overtakes_the_first_checkpoint_and_is_not_attributed_to_t
     def slowly(*args):
         copying.append(args)
         may_go_on.acquire()
-        return with_content(*args)
+        return whole_copy(*args)
 
-    monkeypatch.setattr(tree, "with_content", slowly)
+    monkeypatch.setattr(tree, "whole_copy", slowly)
     command = asyncio.create_task(project.command(files[2].unlink))
     while not copying:
         await asyncio.sleep(0.001)
