@@ -56,6 +56,8 @@ class History:
         self._yield_at = 0.0
         self._yielding = False
         self.busy = self.performed = 0
+        self._in_background = 0  # Nobody waits for this many of the `busy` tasks.
+        self.pause_until = 0.0  # While there are no others, those rest until this monotonic time.
         # This says whether changes on the disk are being attributed to a command.
         self.is_watched: Callable[[], bool] = lambda: False
         # While they are, this is called before and after a tool's change, so that the two are told apart.
@@ -92,6 +94,13 @@ class History:
         finally:
             self.busy -= 1
 
+    async def run_in_background(self, work: Callable[[], None]) -> None:
+        self._in_background += 1
+        try:
+            await self.run(work)
+        finally:
+            self._in_background -= 1
+
     async def change[T](self, call: Call, work: Callable[[], T], target: Callable[[], str] | None = None) -> T:
         """Runs a tool's work. If the call is stopped too late to prevent it, the result still says what was done."""
         results: list[T] = []
@@ -116,6 +125,8 @@ class History:
 
     def yield_to_small(self) -> None:
         """Lets small tasks run. Long work calls it often, wherever what it has stored so far may be committed."""
+        while self.pause_until and self.busy == self._in_background and time.monotonic() < self.pause_until:
+            time.sleep(0.005)
         if not self._small or self._yielding or time.monotonic() < self._yield_at or self.is_watched():
             return
         self.store.commit()

@@ -8,12 +8,14 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from bus_schema.calls import ToolCall
 from services.lib.config.home import home_dir
 from services.machine.fs.states import CHUNK
-from services.machine.undo import held, moves, store
+from services.machine.undo import held, history, moves, store
 from services.machine.undo.checkpoints import copies, tracker
 from tests.support.system import eventually
 
@@ -226,3 +228,17 @@ async def test_a_file_that_changes_during_its_copy_comes_back_only_in_one_versio
         assert file.read_bytes().replace(b"row", b"") == bytes(2 * CHUNK)
     else:
         assert "was not kept" in said and file.read_text() == "wiped"
+
+
+async def test_measuring_rests_for_a_reading_command_until_somebody_waits_for_it(project, monkeypatch):
+    monkeypatch.setattr(tracker, "PAUSE_SEC", 3600)
+    project.put("main.py", "mine")
+    machine, rests = project.machine, []
+    clock = SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=lambda sec: rests.append(time.sleep(sec)))
+    monkeypatch.setattr(history, "time", clock)
+    call = project.new_call(ToolCall("local_shell", {"command": "ls"}))
+    async with machine.checkpoints.around(call, machine.path_rules(call.caller), only_reads=True):
+        measuring = machine.tasks.spawn(machine.checkpoints.follow_settings())
+        await eventually(lambda: rests)
+        assert not measuring.done()
+        await project.ok("write_file", path="other.py", content="new")

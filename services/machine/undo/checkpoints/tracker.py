@@ -29,6 +29,8 @@ from services.machine.undo.store import OUTSIDE, Change, Store
 log = logging.getLogger(__name__)
 
 TIDY_SEC = 60
+PAUSE_SEC = 5
+"""The measuring of the roots rests this long for a command that only reads, whose sandbox must scan the root too."""
 
 
 class Checkpoints:
@@ -89,9 +91,12 @@ class Checkpoints:
                 self._begin(run)
             elif self._is_saved or not only_reads:
                 await self._catch_up(run)
+            else:
+                self._history.pause_until = time.monotonic() + PAUSE_SEC
             yield run
         finally:
             run.ended = time.time()
+            self._history.pause_until = 0
             if not self._is_saved:  # It only read, and did not wait for the first copy. The next command will need it.
                 self._wanted.set()
             if self._is_current():
@@ -118,7 +123,7 @@ class Checkpoints:
                 self._history.store.held.set_live(())
             self._history.trim()
 
-        await self._history.run(measure)
+        await self._history.run_in_background(measure)
         self._warn()
 
     async def keep_tidy(self) -> None:
