@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from services.machine.fs.paths import real_path
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 
 MAX_RULES_BYTES = 1 << 20
 MAX_INDEX_BYTES = 128 << 20
@@ -26,7 +26,7 @@ type Rules = tuple[_Layer, ...]  # The innermost file comes first.
 
 
 def _read(path: str, limit: int) -> bytes:
-    with suppress(OSError), open(open_exactly(path), "rb") as file:
+    with suppress(OSError), open_reader(path) as file:
         found = os.fstat(file.fileno())
         if stat.S_ISREG(found.st_mode) and found.st_size <= limit:
             return file.read(found.st_size)

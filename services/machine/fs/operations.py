@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from services.machine.fs.platforms import Folder, set_attributes, set_owner_and_mode
-from services.machine.fs.states import IMMUTABLE, State, Step, Tail
+from services.machine.fs.states import IMMUTABLE, FileStep, State, Tail
 
 type Writer = Callable[[Folder, str, State], None]
 """Makes a new file of this name and state in this folder."""
@@ -41,7 +41,7 @@ def set_metadata(descriptor: int, state: State) -> None:
     set_owner_and_mode(descriptor, state.mode, state.owner)
 
 
-def apply(step: Step, write: Writer | Update) -> None:
+def apply(step: FileStep, write: Writer | Update) -> None:
     """A step between a folder and anything else needs the old entry removed first.
 
     It fails rather than replace or remove a file that was saved after the step was planned.

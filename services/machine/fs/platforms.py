@@ -4,7 +4,7 @@ import errno
 import os
 import sys
 from contextlib import suppress
-from typing import Self
+from typing import BinaryIO, Self
 
 if sys.platform == "win32":
     _EXACTLY = os.O_BINARY
@@ -63,6 +63,11 @@ def _confirmed(descriptor: int, real: str) -> int:
 def open_exactly(real: str) -> int:
     """Opens for reading the file at this real path, never one that a link swapped in leads to. It never waits."""
     return _confirmed(os.open(real, os.O_RDONLY | _EXACTLY), real)
+
+
+def open_reader(real: str, buffering: int = -1) -> BinaryIO:
+    """Given a folder's descriptor, `open` raises and leaves it open. One from its `opener` it closes."""
+    return open(real, "rb", buffering, opener=lambda path, flags: open_exactly(path))
 
 
 class Folder:

@@ -44,7 +44,7 @@ class Tail(msgspec.Struct, frozen=True, array_like=True, gc=False):
     cut: bool = False
 
 
-class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class FileStep(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """None means that nothing is there. A rename from `source` to `path` has no states, nor has a `tail`."""
 
     raw_path: bytes  # bytes, since a name need not be Unicode
@@ -54,11 +54,11 @@ class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
     tail: Tail | None = None
 
     @classmethod
-    def at(cls, path: str, before: State | None, after: State | None) -> Step:
+    def at(cls, path: str, before: State | None, after: State | None) -> FileStep:
         return cls(os.fsencode(path), before, after)
 
     @classmethod
-    def move(cls, source: str, path: str) -> Step:
+    def move(cls, source: str, path: str) -> FileStep:
         return cls(os.fsencode(path), raw_source=os.fsencode(source))
 
     @property
@@ -70,7 +70,7 @@ class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return os.fsdecode(self.raw_source)
 
 
-def paths_of(steps: list[Step]) -> set[str]:
+def paths_of(steps: list[FileStep]) -> set[str]:
     return {os.fsdecode(raw) for step in steps for raw in (step.raw_path, step.raw_source) if raw}
 
 
@@ -162,12 +162,12 @@ def walk_states(path: str, state: State) -> Iterator[tuple[str, State]]:
             waiting += [(child, state_of(child, found)) for child, found in inside if found]
 
 
-def missing_folders(path: str, planned: Container[str] = ()) -> list[Step]:
+def missing_folders(path: str, planned: Container[str] = ()) -> list[FileStep]:
     """Returns the steps that make the folders above a path."""
     steps = []
     parent = os.path.dirname(path)
     while parent not in planned and not os.path.lexists(parent) and parent != os.path.dirname(parent):
-        steps.append(Step.at(parent, None, State("folder", 0o777 & ~UMASK)))
+        steps.append(FileStep.at(parent, None, State("folder", 0o777 & ~UMASK)))
         parent = os.path.dirname(parent)
     return steps[::-1]
 

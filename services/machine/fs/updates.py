@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from services.machine.fs.operations import Update, temporary_name, write_chunks
-from services.machine.fs.platforms import Folder, open_exactly
+from services.machine.fs.platforms import Folder, open_reader
 from services.machine.fs.states import State
 
 type Stamp = tuple[int, int, int]
@@ -114,7 +114,7 @@ class Replacement(Update):
 
     def _problem(self, folder: Folder, name: str, sees_writers: bool) -> Outdated | None:
         path = os.path.join(folder.path, name)
-        with suppress(OSError), open(open_exactly(path), "rb") as file:
+        with suppress(OSError), open_reader(path) as file:
             # A writer that is gone by this question has left its bytes for the next ones.
             if sees_writers and has_writers(file.fileno()):
                 return Outdated(path)
@@ -125,7 +125,7 @@ class Replacement(Update):
 
 def _may_be_open(folder: Folder, name: str) -> bool:
     try:
-        with open(open_exactly(os.path.join(folder.path, name)), "rb") as file:
+        with open_reader(os.path.join(folder.path, name)) as file:
             return has_writers(file.fileno())
     except OSError:
         return True

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from services.machine.fs.inotify import sees_all_changes
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 from services.machine.fs.updates import has_writers
 
 
@@ -24,7 +24,7 @@ def programs_writing(paths: Collection[str]) -> dict[str, str]:
 
 def _has_writer(path: str) -> bool | None:
     """This takes microseconds, where a look at all processes takes many milliseconds. None means that it can't tell."""
-    with suppress(OSError), open(open_exactly(path), "rb", buffering=0) as file:
+    with suppress(OSError), open_reader(path, buffering=0) as file:
         if sys.platform == "linux" and os.fstat(file.fileno()).st_uid == os.geteuid():
             return has_writers(file.fileno())
     return None

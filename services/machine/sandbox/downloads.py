@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from services.machine.fs.platforms import Folder, open_exactly
+from services.machine.fs.platforms import Folder, open_reader
 from services.machine.sandbox.environment import go_settings
 
 type Download = tuple[Literal["go", "crate", "crate-index", "pnpm-check"], str]
@@ -98,7 +98,7 @@ def _copy_if_newer(source: Path, cache: Path, name: Path) -> None:
 def read_untrusted(path: str) -> str:
     """Returns "" for a link, a pipe or anything else that is no plain file."""
     try:
-        with open(open_exactly(path), "rb") as file:
+        with open_reader(path) as file:
             regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
             data = file.read(MAX_FILE_BYTES) if regular else b""
     except OSError:

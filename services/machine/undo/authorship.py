@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from services.machine.fs.loss import Loss
 from services.machine.fs.paths import ancestors, is_within
-from services.machine.fs.states import State, Step, chunk_name, is_same, state_at, with_content
+from services.machine.fs.states import FileStep, State, chunk_name, is_same, state_at, with_content
 from services.machine.undo.store import Store
 
 MAX_CHANGES = 5000
@@ -82,7 +82,7 @@ def _edits_of(store: Store, key: str, paths: set[str]) -> defaultdict[str, list[
     return edits
 
 
-def _steps(store: Store, key: str) -> Iterator[tuple[Step, Author]]:
+def _steps(store: Store, key: str) -> Iterator[tuple[FileStep, Author]]:
     for _, of_call in groupby(islice(store.changes(), MAX_CHANGES), lambda change: change.call):
         changes = [(change, store.steps(change)) for change in of_call]
         replaced = [step for _, steps in changes for step in steps if step.before]

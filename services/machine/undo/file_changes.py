@@ -19,7 +19,7 @@ from services.machine.fs.operations import Update, Writer
 from services.machine.fs.path_rules import IS_SECRET, PathRules
 from services.machine.fs.paths import is_within
 from services.machine.fs.reading import MAX_WHOLE, read_whole
-from services.machine.fs.states import State, Step, Tail, chunks_of, missing_folders, state_at
+from services.machine.fs.states import FileStep, State, Tail, chunks_of, missing_folders, state_at
 from services.machine.fs.text import CONTINUING, SNIFF_BYTES, Encoding, has_invalid_bytes, require_text, text_of
 from services.machine.fs.updates import Addition, Outdated, Replacement, Stamp, stamp_of
 from services.machine.fs.view import View
@@ -40,7 +40,7 @@ type How = Literal["overwrite", "append", "edit"]
 type Texts = tuple[str, str]  # These are the texts before and after a change.
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     typed: str
     real: str
     before: State | None  # None means that no file is there yet.
@@ -107,7 +107,7 @@ class Changer:
         message = f"Edited {self.path_rules.show(target.real)}: {count} {'place' if count == 1 else 'places'}."
         return self._put("edit", target, old, encoding.encode(text), (was, text), message)
 
-    def _require_seen(self, target: Target, now: bytes | None) -> None:
+    def _require_seen(self, target: Destination, now: bytes | None) -> None:
         """Refuses once to overwrite a file that has changed since this key read or wrote it."""
         key, real = self.call.caller.key, target.real
         if not self.last_read.is_outdated(key, real, target.stamp, now):
@@ -121,13 +121,13 @@ class Changer:
         changes = editing.diff(was, text, self.path_rules.show(real))
         raise Failed(f"{refusal} Work this change into yours, or repeat the call to overwrite it:\n{changes}")
 
-    def target(self, typed: str) -> Target:
+    def target(self, typed: str) -> Destination:
         real = locate(self.path_rules, typed, write=True)
         if typed.endswith(("/", os.sep)):
             raise Invalid(f"{typed} names a folder. Name a file in it; missing folders are made.")
         if not state_at(real):
             self.path_rules.check(real, write=True, shown=typed)
-            return Target(typed, real, None)
+            return Destination(typed, real, None)
         found = os.lstat(real)
         require_file(found.st_mode, typed)
         if self.path_rules.mask_at(real, found=found):
@@ -136,10 +136,16 @@ class Changer:
         if not os.access(real, os.W_OK):
             raise Refused(f"{typed} is read-only (mode {before.mode:04o}). {_CHANGE_MODE}")
         ours = self.history.store.held.links_to(found) if found.st_nlink > 1 else 0
-        return Target(typed, real, before, stamp_of(found), found.st_nlink - 1 - ours)
+        return Destination(typed, real, before, stamp_of(found), found.st_nlink - 1 - ours)
 
     def ask(
-        self, action: str, steps: list[Step], preview: str, guarded: bool, discarded: object = None, why_lost: str = ""
+        self,
+        action: str,
+        steps: list[FileStep],
+        preview: str,
+        guarded: bool,
+        discarded: object = None,
+        why_lost: str = "",
     ) -> None:
         """Returns if the change may go ahead.
 
@@ -172,7 +178,9 @@ class Changer:
         elif self.call.asks_for(action):
             require_approval(f"The owner approves every {action}", preview, action)
 
-    def perform(self, title: str, steps: list[Step], write: Writer | Update | None = None, reverts: str = "") -> None:
+    def perform(
+        self, title: str, steps: list[FileStep], write: Writer | Update | None = None, reverts: str = ""
+    ) -> None:
         if self.call.stop_reason:  # To prepare a large change takes long.
             raise Failed(f"Stopped before anything changed: {self.call.stop_reason}.")
         self.history.perform(replace(change_by(self.call, title), reverts=reverts), steps, self.path_rules, write)
@@ -183,14 +191,16 @@ class Changer:
         if not isinstance(write, Update):  # The key knows that it moved, deleted or put back these files.
             self.last_read.forget(self.call.caller.key, states.paths_of(steps))
 
-    def reply(self, message: str, real: str, diff: str, steps: list[Step]) -> Changed:
+    def reply(self, message: str, real: str, diff: str, steps: list[FileStep]) -> Changed:
         if self.is_scratch(states.paths_of(steps)):
             return Changed(message, self.path_rules.show(real), diff, undoable=False)
         whole = all(step.before.is_restorable for step in steps if step.before)
         message += f" Undo id: {self.call.id}" if whole else " Not all of it could be kept for undo."
         return Changed(message, self.path_rules.show(real), diff, whole)
 
-    def _put(self, how: How, target: Target, old: bytes | None, data: bytes, texts: Texts, message: str) -> Changed:
+    def _put(
+        self, how: How, target: Destination, old: bytes | None, data: bytes, texts: Texts, message: str
+    ) -> Changed:
         typed, real, before, stamp, other_links = target
         key, shown = self.call.caller.key, self.path_rules.show(real)
         if data == old and self.path_rules.may_read:
@@ -206,9 +216,9 @@ class Changer:
         # An edit or an append keeps what the preview leaves out, so a save there needs no new approval.
         discarded = (stamp if old is None else _version(old)) if how == "overwrite" else ()
         guarded = asks_first(self.path_rules, typed, real)
-        self.ask("write", [*folders, Step.at(real, before, after)], preview, guarded, discarded)
+        self.ask("write", [*folders, FileStep.at(real, before, after)], preview, guarded, discarded)
         after = replace(after, chunks=chunks_of(data, self.history.store.put_chunk))
-        steps = self.history.save([*folders, Step.at(real, before, after)])
+        steps = self.history.save([*folders, FileStep.at(real, before, after)])
         knows_all = how == "overwrite" or not (before and self.last_read.is_outdated(key, real, stamp, old))
         self.path_rules.secrets.note_written(real, data)
         self.perform(f"{'edit_file' if how == 'edit' else 'write_file'} {shown}", steps, update)
@@ -217,11 +227,11 @@ class Changer:
         message += _new_owner(real, before) + _links_left_behind(other_links)
         return self.reply(message, real, self._diff_for_audit(real, preview), steps)
 
-    def _append_to_large(self, target: Target, tail: Tail, content: str) -> Changed:
+    def _append_to_large(self, target: Destination, tail: Tail, content: str) -> Changed:
         typed, real, _, stamp, _ = target
         assert stamp
         key, shown = self.call.caller.key, self.path_rules.show(real)
-        steps = [Step(os.fsencode(real), tail=tail)]
+        steps = [FileStep(os.fsencode(real), tail=tail)]
         preview = editing.diff("", content, f"{shown} (at its end)", MAX_PREVIEW)
         self.ask("write", steps, preview, asks_first(self.path_rules, typed, real))
         self.perform(f"write_file {shown}", steps, Addition(tail.data, stamp))
@@ -279,14 +289,14 @@ def _why_outdated(error: Outdated) -> str:
     )
 
 
-def _read(target: Target) -> bytes:
+def _read(target: Destination) -> bytes:
     with open_file(target.real, target.typed) as file:
         if target.stamp and os.fstat(file.fileno()).st_ino != target.stamp[0]:  # What lies there now may be a secret.
             raise Failed(f"{target.typed} was replaced.") from Outdated()
         return read_whole(file, target.typed)
 
 
-def _tail_for(target: Target, content: str) -> Tail:
+def _tail_for(target: Destination, content: str) -> Tail:
     """Reads only the file's start and end, for its encoding and its line ends."""
     typed = target.typed
     with open_file(target.real, typed) as file:

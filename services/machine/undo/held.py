@@ -21,7 +21,7 @@ from services.machine.fs.ignores import is_git_object
 from services.machine.fs.inodes import reflink
 from services.machine.fs.operations import set_metadata, write_chunks
 from services.machine.fs.paths import is_within
-from services.machine.fs.platforms import Folder, attributes_of, open_exactly
+from services.machine.fs.platforms import Folder, attributes_of, open_reader
 from services.machine.fs.states import CHUNK, IMMUTABLE, State, state_at
 
 FOLDER = "undo-files"
@@ -67,7 +67,7 @@ class HeldFiles:
 
     def hold(self, path: str, state: State) -> State:
         """Returns the state with `held` set, or as it was if the disk can't do that."""
-        with suppress(OSError), open(open_exactly(path), "rb") as file:
+        with suppress(OSError), open_reader(path) as file:
             found = os.fstat(file.fileno())
             if stat.S_ISREG(found.st_mode):
                 os.makedirs(self._folder, 0o700, exist_ok=True)
@@ -149,7 +149,7 @@ class HeldFiles:
         return replace(state, size=found.size, modified=found.modified) if found and found.size else None
 
     def content(self, state: State) -> Iterator[bytes]:
-        with open(open_exactly(self.path(state.held)), "rb") as file:
+        with open_reader(self.path(state.held)) as file:
             yield from iter(partial(file.read, CHUNK), b"")
 
     def restore(self, folder: Folder, name: str, state: State) -> None:
@@ -158,12 +158,12 @@ class HeldFiles:
         found = os.lstat(path)
         with suppress(OSError):
             if state.held.startswith(_LINK) and found.st_nlink == 1:
-                with open(open_exactly(path), "rb") as file:
+                with open_reader(path) as file:
                     set_metadata(file.fileno(), state)
                 os.link(path, folder.at(name), dst_dir_fd=folder.fd)
                 return
         try:
-            with open(open_exactly(path), "rb") as file, open(folder.open_to_write(name, os.O_CREAT), "wb") as copy:
+            with open_reader(path) as file, open(folder.open_to_write(name, os.O_CREAT), "wb") as copy:
                 reflink(file.fileno(), copy.fileno())
                 set_metadata(copy.fileno(), state)
         except OSError:

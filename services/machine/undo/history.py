@@ -25,7 +25,7 @@ from services.machine.fs.operations import Update, Writer, apply, write_chunks
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import is_among
 from services.machine.fs.platforms import Folder
-from services.machine.fs.states import State, Step, paths_of, with_content
+from services.machine.fs.states import FileStep, State, paths_of, with_content
 from services.machine.undo.store import Change, Store
 
 log = logging.getLogger(__name__)
@@ -176,11 +176,11 @@ class History:
         except sqlite3.OperationalError as error:
             log.warning("The undo store could not be trimmed: %s", error)
 
-    def bytes_to_copy(self, steps: list[Step]) -> int:
+    def bytes_to_copy(self, steps: list[FileStep]) -> int:
         """Returns how much of `max_change_bytes` it takes to keep what the steps replace."""
         return sum(step.before.size for step in self._hold_large(steps) if step.before and not step.before.held)
 
-    def _hold_large(self, steps: list[Step]) -> list[Step]:
+    def _hold_large(self, steps: list[FileStep]) -> list[FileStep]:
         """Keeps by a link each file that is large, or that there is no room to copy."""
         room = self.max_change_bytes
         held = []
@@ -194,7 +194,7 @@ class History:
             held.append(step)
         return held
 
-    def save(self, steps: list[Step], pass_unreadable: bool = False) -> list[Step]:
+    def save(self, steps: list[FileStep], pass_unreadable: bool = False) -> list[FileStep]:
         """Returns the same steps, with what they replace in the store, as far as there is room for one change."""
         room = self.max_change_bytes
         steps = self._hold_large(steps)
@@ -213,7 +213,7 @@ class History:
         return saved
 
     def perform(
-        self, change: Change, steps: list[Step], path_rules: PathRules, write: Writer | Update | None = None
+        self, change: Change, steps: list[FileStep], path_rules: PathRules, write: Writer | Update | None = None
     ) -> None:
         """New files come from the store, unless `write` makes them."""
         store = self.store

@@ -13,7 +13,7 @@ from services.machine.fs.errors import size_text
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import ancestors, is_within, real_path
 from services.machine.fs.platforms import Folder
-from services.machine.fs.states import State, Step, missing_folders, state_at, walk_states
+from services.machine.fs.states import FileStep, State, missing_folders, state_at, walk_states
 from services.machine.undo.checkpoints.scope import REBUILT
 from services.machine.undo.file_changes import MAX_ENTRIES, Changer
 
@@ -47,9 +47,9 @@ def delete(changer: Changer, typed: str, recursive: bool) -> Changed:
     # To keep it would free no room, which is what such a deletion is for.
     frees_room = state.size + contents.size > history.max_bytes and history.store.held.is_disk_low()
     if place := "" if frees_room else _place_in_store(changer, real, contents):
-        steps, copied = [Step.move(real, place)], []
+        steps, copied = [FileStep.move(real, place)], []
     else:
-        steps, copied = [], [Step.at(path, each, None) for path, each in walk_states(real, state)][::-1]
+        steps, copied = [], [FileStep.at(path, each, None) for path, each in walk_states(real, state)][::-1]
     asks = contents.guarded or asks_first(path_rules, typed, real)
     why_lost = "The disk is nearly full, so what it deletes is not kept for undo" if frees_room else ""
     changer.ask("delete", copied, listed, asks, [contents.size] if place else None, why_lost)
@@ -98,7 +98,7 @@ def move(changer: Changer, src: str, typed: str, overwrite: bool) -> Changed:
     changer.history.reserve([real])
     contents = check_tree(changer.path_rules, source, [source, real], changer.history.yield_to_small)
     asks = contents.guarded or asks_first(changer.path_rules, typed, real)
-    steps = missing_folders(real) + ([Step.at(real, there, None)] if there else [])
+    steps = missing_folders(real) + ([FileStep.at(real, there, None)] if there else [])
     shown = f"{changer.path_rules.show(source)} to {changer.path_rules.show(real)}"
     changer.ask("delete" if there and changer.call.asks_for("delete") else "write", steps, f"move {shown}", asks)
     steps = changer.history.save(steps)
@@ -107,15 +107,15 @@ def move(changer: Changer, src: str, typed: str, overwrite: bool) -> Changed:
     return changer.reply(f"Moved {shown}.", real, f"move {shown}", steps)
 
 
-def _move_steps(changer: Changer, source: str, real: str, top: State) -> list[Step]:
+def _move_steps(changer: Changer, source: str, real: str, top: State) -> list[FileStep]:
     """Between disks the files go through the undo store. The key's own /tmp counts as one, since nothing keeps it."""
     if _is_one_disk(source, real) and changer.is_scratch([source]) == changer.is_scratch([real]):
-        return [Step.move(source, real)]
-    leaving = changer.history.save([Step.at(path, state, None) for path, state in walk_states(source, top)])
+        return [FileStep.move(source, real)]
+    leaving = changer.history.save([FileStep.at(path, state, None) for path, state in walk_states(source, top)])
     if not all(step.before and step.before.is_restorable for step in leaving):
         limit = size_text(changer.history.max_change_bytes)
         raise Invalid(f"Only plain files of up to {limit} in all are moved between disks. Use a command.")
-    return [Step.at(real + step.path[len(source) :], None, step.before) for step in leaving] + leaving[::-1]
+    return [FileStep.at(real + step.path[len(source) :], None, step.before) for step in leaving] + leaving[::-1]
 
 
 def _locate_source(changer: Changer, typed: str) -> tuple[str, State]:

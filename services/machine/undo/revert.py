@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bus_schema.files import PreviewUndo, Undo, Undone, UndoSelected
 from services.lib.runtime.text import one_line
 from services.lib.tools import Failed, NotFound
-from services.machine.fs.states import Step, is_same, state_at
+from services.machine.fs.states import FileStep, is_same, state_at
 from services.machine.undo.file_changes import Changer
 from services.machine.undo.reversal import report
 from services.machine.undo.reversal.git_formats import locate
@@ -26,7 +26,7 @@ def undo(changer: Changer, request: Undo) -> Undone:
     if not isinstance(request, UndoSelected):
         request = UndoSelected(**msgspec.structs.asdict(request))
     reversal, passed = _reversal_for(changer, request)
-    steps: list[Step] = []
+    steps: list[FileStep] = []
     if not (obstacles := reversal.obstacles()):
         steps = _with_contents(changer, reversal.steps)
         obstacles = _unsaved(reversal, steps)
@@ -67,7 +67,7 @@ def _finished(reversal: Reversal) -> list[str]:
     return [call for call in done if call not in reversal.partly]
 
 
-def _ask(reversal: Reversal, steps: list[Step]) -> None:
+def _ask(reversal: Reversal, steps: list[FileStep]) -> None:
     changer, title = reversal.changer, reversal.title
     if reversal.doubtful:
         reason = "It discards what was saved while a command ran, which may include the owner's own edits"
@@ -81,7 +81,7 @@ def _ask(reversal: Reversal, steps: list[Step]) -> None:
     changer.ask("delete" if deletes else "write", steps, preview, guarded)
 
 
-def _unsaved(reversal: Reversal, saved: list[Step]) -> list[Failed]:
+def _unsaved(reversal: Reversal, saved: list[FileStep]) -> list[Failed]:
     """Says what the steps would replace without the store having it. Not even force removes a last copy."""
     lost, changed = [], []
     for step, (planned, origin) in zip(saved, reversal.steps, strict=True):
@@ -97,14 +97,16 @@ def _unsaved(reversal: Reversal, saved: list[Step]) -> list[Failed]:
     return [Failed(f"{cause} Move that away first, or leave it as it is with `--keep PATH`.")] if lost else []
 
 
-def _with_contents(changer: Changer, planned: list[tuple[Step, str]]) -> list[Step]:
+def _with_contents(changer: Changer, planned: list[tuple[FileStep, str]]) -> list[FileStep]:
     """A file is read where it lies now, which is not its step's path if a move comes first."""
-    present = [Step.at(origin, step.before, step.after) if origin and step.before else step for step, origin in planned]
+    present = [
+        FileStep.at(origin, step.before, step.after) if origin and step.before else step for step, origin in planned
+    ]
     saved = changer.history.save(present, pass_unreadable=True)
     return [replace(step, before=each.before) for (step, _), each in zip(planned, saved, strict=True)]
 
 
-def _changes_only_mode(step: Step) -> bool:
+def _changes_only_mode(step: FileStep) -> bool:
     """A file whose mode was taken away can't be read, but its size and time show that it holds the same."""
     before, after = step.before, step.after
     return bool(
@@ -112,7 +114,7 @@ def _changes_only_mode(step: Step) -> bool:
     )
 
 
-def _perform(reversal: Reversal, steps: list[Step]) -> None:
+def _perform(reversal: Reversal, steps: list[FileStep]) -> None:
     changer = reversal.changer
     for step in steps:
         if os.path.basename(step.path) == ".gitignore":  # What git ignores decides what is a secret.

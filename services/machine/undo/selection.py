@@ -9,7 +9,7 @@ from services.lib.runtime.text import one_line
 from services.lib.tools import Failed, Invalid, NotFound
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_among, is_within
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 from services.machine.undo.store import Change, Store
 
 MAX_LISTED = 10_000
@@ -79,20 +79,20 @@ class PathChoice:
                 raise Invalid(f"There is no {shown} to keep, so nothing was undone. Name it from the first root.")
         return cls(keep, only)
 
-    def select(self, steps: list[Step]) -> list[Step]:
+    def select(self, steps: list[FileStep]) -> list[FileStep]:
         """The steps of newer changes must have been passed before. Each list is oldest first."""
         if not (self.keep or self.only):
             return steps
         chosen = [self._of_move(step) if step.source else self._of_entry(step) for step in reversed(steps)]
         return [*each for each in reversed(chosen)]
 
-    def _of_entry(self, step: Step) -> list[Step]:
+    def _of_entry(self, step: FileStep) -> list[FileStep]:
         is_folder = all(state.kind == "folder" for state in (step.before, step.after) if state) and not step.tail
         holds_chosen = is_folder and any(is_within(path, step.path) for path in self.only if not step.after)
         is_chosen = not self.only or is_among(step.path, self.only) or holds_chosen
         return [step] if is_chosen and not is_among(step.path, self.keep) else []
 
-    def _of_move(self, step: Step) -> list[Step]:
+    def _of_move(self, step: FileStep) -> list[FileStep]:
         source, path = step.source, step.path
         if is_among(path, self.keep):
             self.keep.add(source)
@@ -104,4 +104,4 @@ class PathChoice:
             ends = {each[len(top) :] for each in self.only for top in (source, path) if is_within(each, top)}
         if self.only:
             self.only |= {top + end for top in (source, path) for end in ends}
-        return [Step.move(source + end, path + end) for end in sorted(ends)]
+        return [FileStep.move(source + end, path + end) for end in sorted(ends)]

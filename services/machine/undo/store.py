@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from services.lib.tools import Failed
-from services.machine.fs.states import CHUNK, State, Step, chunk_name, state_at, walk_states
+from services.machine.fs.states import CHUNK, FileStep, State, chunk_name, state_at, walk_states
 from services.machine.undo.held import HeldFiles
 
 VERSION = 2
@@ -24,7 +24,7 @@ CHUNK_OVERHEAD = 100
 CACHE_BYTES = 16 << 20
 SPARE_BYTES = 128 << 20
 """This much is left free for the rest of the home: the journal, and on the bridge Redis and the audit files."""
-_STEPS = msgspec.msgpack.Decoder(list[Step])
+_STEPS = msgspec.msgpack.Decoder(list[FileStep])
 _COLUMNS = "call, key, label, title, reverts, overlaps, unsure, began, time, paths, undone, seq"
 
 
@@ -144,7 +144,7 @@ class Store:
                 raise Failed("The undo store's copy of a file is damaged. Restore that file from git or a backup.")
             yield row[0]
 
-    def add(self, change: Change, steps: list[Step]) -> int:
+    def add(self, change: Change, steps: list[FileStep]) -> int:
         now = time.time()
         names = [step.before.held for step in steps if step.before and step.before.held]
         names += [self.held.name_of(step.path) for step in steps if step.raw_source and self._is_held(step)]
@@ -162,21 +162,21 @@ class Store:
         query = f"SELECT {_COLUMNS} FROM changes WHERE :key IN ('', key) AND time >= :since {of_call} ORDER BY seq DESC"
         return (Change(*row) for row in self._db.execute(query, {"call": call, "key": key, "since": since or 0}))
 
-    def steps(self, change: Change) -> list[Step]:
+    def steps(self, change: Change) -> list[FileStep]:
         data = self._db.execute("SELECT steps FROM changes WHERE seq = ?", (change.seq,)).fetchone()[0]
         return _STEPS.decode(data)
 
-    def _is_held(self, step: Step) -> bool:
+    def _is_held(self, step: FileStep) -> bool:
         return self.held.contains(step.path)
 
-    def expand(self, steps: list[Step]) -> list[Step]:
+    def expand(self, steps: list[FileStep]) -> list[FileStep]:
         """Spells out each move of a folder into the store, or out of it, as the deletion or making of its entries."""
         expanded = []
         for step in steps:
             if step.raw_source and self._is_held(step):
-                expanded += [Step.at(path, state, None) for path, state in self._tree(step.path, step.source)][::-1]
+                expanded += [FileStep.at(path, state, None) for path, state in self._tree(step.path, step.source)][::-1]
             elif step.raw_source and self.held.contains(step.source):
-                expanded += [Step.at(path, None, state) for path, state in self._tree(step.source, step.path)]
+                expanded += [FileStep.at(path, None, state) for path, state in self._tree(step.source, step.path)]
             else:
                 expanded.append(step)
         return expanded

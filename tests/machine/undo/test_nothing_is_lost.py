@@ -9,6 +9,7 @@ import tempfile
 from itertools import batched
 from pathlib import Path
 
+import psutil
 import pytest
 
 from services.machine.undo import file_changes, moves
@@ -17,7 +18,7 @@ from tests.support.undo_sequences import APPENDED_WHOLE_BYTES, Sequence, make_te
 
 COUNT, _, FIRST = os.environ.get("UNDO_SEQUENCES", "48").partition("@")
 SEEDS = range(int(FIRST or 0), int(FIRST or 0) + int(COUNT))
-ONCE_FAILED = (162, 3235, 3758, 5003, 6627, 8236, 8838)
+ONCE_FAILED = (162, 2519, 3235, 3758, 5003, 6627, 8236, 8838)
 BATCH = 100
 """A batch is one test, so that several processes can share a long run."""
 
@@ -34,6 +35,7 @@ async def test_any_sequence_loses_nothing_and_can_be_undone(base, monkeypatch, s
     monkeypatch.setattr(file_changes, "MAX_APPENDED_WHOLE", APPENDED_WHOLE_BYTES)
     make_template(base / "template")
     starting_refs = refs(base / "template")
+    descriptors = psutil.Process().num_fds()
     for seed in seeds:
         (own := base / "own").mkdir()
         monkeypatch.setenv("HAWSER_HOME", str(own / "hawser"))
@@ -49,3 +51,4 @@ async def test_any_sequence_loses_nothing_and_can_be_undone(base, monkeypatch, s
         finally:
             await project.stop()
         shutil.rmtree(own)
+    assert psutil.Process().num_fds() < descriptors + len(seeds), "Descriptors leak."

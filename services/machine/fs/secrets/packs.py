@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 
 MAX_PACK_BYTES = 1 << 30
 BLOCK = 1 << 20
@@ -23,7 +23,7 @@ def find_in_packs(folder: str, blobs: Collection[str]) -> Iterator[tuple[str, st
         names = [name for name in os.listdir(folder) if name.endswith(".pack")] if blobs else []
     for name in names:
         path = os.path.join(folder, name)
-        with suppress(OSError, struct.error), open(open_exactly(path.removesuffix("pack") + "idx"), "rb") as file:
+        with suppress(OSError, struct.error), open_reader(path.removesuffix("pack") + "idx") as file:
             size = os.lstat(path).st_size
             index = file.read(MAX_PACK_BYTES) if size <= MAX_PACK_BYTES else b""
             yield from ((name, blob, span) for blob in blobs if (span := _span(index or b"", blob, size)))

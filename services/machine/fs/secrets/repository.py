@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 
 from services.machine.fs.ignores import git_folder
 from services.machine.fs.paths import ancestors, is_within, real_path
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 
 GIT_SEC = 20
 MAX_STASH_COMMIT_BYTES = 2000
@@ -147,7 +147,7 @@ def _stash_commits(objects: str) -> Iterator[str]:
 
 
 def _head_of(path: str) -> bytes:
-    with suppress(OSError), open(open_exactly(path), "rb", buffering=0) as file:
+    with suppress(OSError), open_reader(path, buffering=0) as file:
         return file.read(4096) or b""
     return b""
 

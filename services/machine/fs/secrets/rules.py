@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from services.machine.fs import ignores
 from services.machine.fs.guarded import fold
 from services.machine.fs.paths import ancestors, is_within, split
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 from services.machine.fs.secrets import names
 from services.machine.fs.secrets.ledger import Ledger
 from services.machine.fs.secrets.packs import Span, find_in_packs
@@ -261,7 +261,7 @@ def _masked_git_config(data: bytes | None) -> Mask | None:
 
 def _read(path: str, found: os.stat_result) -> bytes | None:
     """Returns None if it is too large, can't be read, or is another file by now."""
-    with suppress(OSError), open(open_exactly(path), "rb") as file:
+    with suppress(OSError), open_reader(path) as file:
         if found.st_size <= MAX_SECRET_BYTES and os.path.samestat(os.fstat(file.fileno()), found):
             return file.read(MAX_SECRET_BYTES + 1)
     return None

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from services.lib.config.home import write_private
 from services.machine.fs.path_rules import PathRules
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 from services.machine.fs.secrets.names import NOT_SENSITIVE, SENSITIVE_FILES
 from services.machine.sandbox.environment import search_path
 from services.machine.sandbox.git.program import MAX_CONFIG_BYTES, Git, Setting, config_text, is_true
@@ -59,7 +59,7 @@ def stamp(path: str | Path) -> Stamp:
 
 def read_small(real: str | Path) -> bytes:
     """A command may have put a link or a pipe there."""
-    with open(open_exactly(str(real)), "rb") as file:
+    with open_reader(str(real)) as file:
         return file.read(MAX_CONFIG_BYTES) or b""
 
 

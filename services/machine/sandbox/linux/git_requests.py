@@ -22,7 +22,7 @@ assert sys.platform == "linux"
 
 from services.machine.fs import guarded
 from services.machine.fs.paths import ancestors, is_within
-from services.machine.fs.platforms import Folder, open_exactly
+from services.machine.fs.platforms import Folder, open_exactly, open_reader
 from services.machine.sandbox.inside.gate import GO_ON, ForGit
 from services.machine.sandbox.layout import Layout
 from services.machine.sandbox.linux.git_support import SandboxGit
@@ -152,7 +152,7 @@ def committed_files(folder: str, git: SandboxGit) -> list[GitRequest]:
     found = []
     with suppress(OSError):
         for path in _files(folder):
-            with suppress(OSError), open(open_exactly(path), "rb") as file:
+            with suppress(OSError), open_reader(path) as file:
                 status = os.fstat(file.fileno())
                 content = file.read(MAX_GUARDED_BYTES + 1) if stat.S_ISREG(status.st_mode) else None
                 if content is not None and git.is_committed(path, content, status.st_mode):

@@ -10,7 +10,7 @@ from contextlib import suppress
 assert sys.platform == "linux"
 
 from services.machine.fs.inotify import CLOSED_AFTER_READING, Inotify
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 from services.machine.fs.secrets.packs import copy_without
 from services.machine.fs.secrets.rules import MAX_SECRET_BYTES
 from services.machine.sandbox.git.settings import MASKED_FILTER, GivenSettings
@@ -132,7 +132,7 @@ class MaskedCopies:
         made_from = path.with_suffix(".source")  # The key's other sandbox may be reading the copy.
         version = repr((os.path.basename(real), masked.mask.blanked))
         if not made_from.exists() or made_from.read_text() != version:
-            with open(path, "wb") as copy, suppress(OSError), open(open_exactly(real), "rb") as pack:
+            with open(path, "wb") as copy, suppress(OSError), open_reader(real) as pack:
                 if os.path.samestat(os.fstat(pack.fileno()), masked.stat):
                     copy_without(pack, copy, masked.mask.blanked)
                     made_from.write_text(version)

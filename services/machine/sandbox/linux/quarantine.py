@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from services.machine.fs.git_config import as_dot_git
 from services.machine.fs.guarded import fold
-from services.machine.fs.platforms import Folder, open_exactly
+from services.machine.fs.platforms import Folder, open_reader
 from services.machine.sandbox.git.program import Git, config_text
 from services.machine.sandbox.git.rules import is_plain, is_preference
 
@@ -59,7 +59,7 @@ def is_copy(path: str, original: str) -> bool:
             plain = stat.S_ISREG(ours.st_mode) and stat.S_ISREG(theirs.st_mode) and ours.st_size < MAX_BYTES
             if not plain or ours.st_nlink > 1 or ours.st_mode & ~theirs.st_mode & stat.S_IXUSR:
                 return False
-            with open(open_exactly(path + below), "rb") as copy, open(open_exactly(original + below), "rb") as file:
+            with open_reader(path + below) as copy, open_reader(original + below) as file:
                 if copy.read(MAX_BYTES) not in (b"", file.read(MAX_BYTES)):
                     return False
     return False
@@ -70,7 +70,7 @@ def _keep_plain_settings(folder: Folder, quarantined: str, git: Git) -> None:
     with suppress(OSError):
         if not stat.S_ISREG(os.lstat(quarantined).st_mode):
             return
-        with open(open_exactly(quarantined), "rb") as file:
+        with open_reader(quarantined) as file:
             settings = git.parse(file.read(MAX_BYTES)) or ()
         text = config_text(filter(is_plain, settings))
         with open(os.open("config", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder.fd), "wb") as plain:
@@ -91,7 +91,7 @@ def _unsafe(path: str, git: Git, git_dirs: tuple[str, ...]) -> list[str]:
 
 
 def _is_lfs_hook(path: str) -> bool:
-    with suppress(OSError), open(open_exactly(path), "rb") as file:
+    with suppress(OSError), open_reader(path) as file:
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
             return bool(LFS_HOOK.fullmatch(file.read(MAX_BYTES)))
@@ -100,7 +100,7 @@ def _is_lfs_hook(path: str) -> bool:
 
 def _is_plain(path: str, parts: list[str], git: Git, git_dirs: tuple[str, ...]) -> bool:
     try:
-        with open(open_exactly(path), "rb") as file:
+        with open_reader(path) as file:
             if os.fstat(file.fileno()).st_nlink > 1:  # Its other name would get no mount.
                 return False
             content = file.read(MAX_BYTES)

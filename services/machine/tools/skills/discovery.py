@@ -15,7 +15,7 @@ from services.lib.runtime.text import one_line
 from services.lib.tools import Failed, Invalid, NotFound, Refused
 from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, is_within, real_path
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 from services.machine.fs.text import Encoding, is_binary, readable
 
 MAX_DEPTH = 6
@@ -99,7 +99,7 @@ def read_text(skill: Skill, file: str, path_rules: PathRules, head: int = 0) -> 
     try:
         if not stat.S_ISREG(os.stat(real).st_mode):
             raise Invalid(f"{shown} is not a file. {describe_files(skill, path_rules)}")
-        with open(open_exactly(real), "rb") as opened:
+        with open_reader(real) as opened:
             data = opened.read(head or MAX_FILE_BYTES + 1) or b""
     except OSError as error:
         others = describe_files(skill, path_rules)

@@ -13,7 +13,7 @@ from services.machine.fs.access import asks_first
 from services.machine.fs.errors import explained
 from services.machine.fs.operations import set_metadata, write_chunks
 from services.machine.fs.platforms import Folder
-from services.machine.fs.states import CHUNK, State, Step, chunk_name, missing_folders, replacing, with_content
+from services.machine.fs.states import CHUNK, FileStep, State, chunk_name, missing_folders, replacing, with_content
 from services.machine.tools.context import Machine
 from services.machine.undo.file_changes import Changer
 
@@ -39,7 +39,7 @@ async def place_file(machine: Machine, call: Call, source: Path, typed: str, not
         after = replace(replacing(real, before, found.st_size, NEW_MODE), modified=found.st_mtime_ns)
         if after.size <= MAX_HASHED:
             after = replace(after, chunks=with_content(os.path.realpath(source), after, chunk_name).chunks)
-        steps = changer.history.save([*missing_folders(real), Step.at(real, before, after)])
+        steps = changer.history.save([*missing_folders(real), FileStep.at(real, before, after)])
         changer.perform(f"receive {shown}", steps, partial(_move_in, source))
         return changer.reply(f"Wrote {shown} on {machine.name} {note}.", real, "", steps)
 
@@ -51,7 +51,7 @@ def _approved_target(changer: Changer, typed: str, note: str, overwrite: bool) -
     _, real, before, *_ = changer.target(typed)
     if before and not overwrite:
         raise Invalid(f"The destination {typed} exists. Name another.")
-    steps = [*missing_folders(real), Step.at(real, before, None)]
+    steps = [*missing_folders(real), FileStep.at(real, before, None)]
     preview = f"write {changer.path_rules.show(real)} {note}"
     changer.ask("write", steps, preview, asks_first(changer.path_rules, typed, real))
     return real, before

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from services.machine.fs.path_rules import PathRules
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 from services.machine.fs.write_log import WriteLog
 from services.machine.undo.store import Change
 
@@ -20,7 +20,7 @@ class Run:
     path_rules: PathRules
     text: str
     ended: float = 0  # This is the time at which it ended, if it has.
-    steps: list[Step] = field(default_factory=list)  # These were recorded as its changes.
+    steps: list[FileStep] = field(default_factory=list)  # These were recorded as its changes.
     writes: WriteLog = field(default_factory=WriteLog)  # Only the Linux sandbox fills it.
     saves: Counter[str] = field(default_factory=Counter)  # how often anybody saved each file that it wrote
 
@@ -44,7 +44,7 @@ def outputs_of(line: str) -> set[str]:
     return {os.path.basename(path) for path in re.findall(r""">\|?\s*["']?([\w./@+-]+)""", line)}
 
 
-def author_of(step: Step, path: str, runs: list[Run], saves: int) -> Author:
+def author_of(step: FileStep, path: str, runs: list[Run], saves: int) -> Author:
     """`path` is the name that was written to, and `saves` how often the system saw that since the last look."""
     if writers := [run for run in runs if run.writes.names(path)]:
         for run in writers:
@@ -61,7 +61,7 @@ def author_of(step: Step, path: str, runs: list[Run], saves: int) -> Author:
     return Author(None)
 
 
-def _is_saved_after(step: Step, run: Run) -> bool:
+def _is_saved_after(step: FileStep, run: Run) -> bool:
     """On a full disk a command's changes are recorded late, and saves are not counted meanwhile."""
     return bool(run.ended and step.after and run.ended < step.after.modified / 1e9 <= time.time())
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from services.machine.fs.platforms import attributes_of, open_exactly
+from services.machine.fs.platforms import attributes_of, open_reader
 from services.machine.fs.states import CHUNK, PutChunk, State, chunk_name, chunks_of, state_of, with_content
 
 COARSEST_CLOCK_NS = 2_000_000_000
@@ -55,7 +55,7 @@ def _is_database(path: str, state: State) -> bool:
 
 
 def _start_of(path: str) -> bytes:
-    with suppress(OSError), open(open_exactly(path), "rb", buffering=0) as file:
+    with suppress(OSError), open_reader(path, buffering=0) as file:
         return file.read(len(_HEADER))
     return b""
 
@@ -67,7 +67,7 @@ def _is_idle(database: str) -> bool:
 
 
 def _copy_database(path: str, put_chunk: PutChunk) -> State | None:
-    with open(open_exactly(path), "rb") as file:
+    with open_reader(path) as file:
         if not _wait_for_shared_lock(file.fileno()):
             return None
         state = replace(state_of(path, os.fstat(file.fileno())), attributes=attributes_of(file.fileno()))
@@ -89,7 +89,7 @@ def _is_in_transaction(journal: str, copy: State) -> bool:
     database = journal.removesuffix(_JOURNAL)
     if _start_of(database) != _HEADER:
         return False
-    with open(open_exactly(database), "rb") as file:
+    with open_reader(database) as file:
         if not _lock(file.fileno(), _RESERVED_BYTE, 1):
             return True
     try:

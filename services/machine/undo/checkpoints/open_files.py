@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from services.machine.fs.platforms import open_exactly
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 from services.machine.undo.held import HeldFiles
 
 MAX_OPEN = 0 if sys.platform == "win32" else 100
@@ -32,7 +32,7 @@ class OpenFiles:
     def close(self) -> None:
         self.open([])
 
-    def rescue(self, step: Step, held: HeldFiles) -> Step:
+    def rescue(self, step: FileStep, held: HeldFiles) -> FileStep:
         """Copies into the store a file that the step deleted or replaced. Only then are its bytes paid for."""
         before = step.before
         if before and not before.is_restorable and (descriptor := self._descriptors.get(step.path)) is not None:

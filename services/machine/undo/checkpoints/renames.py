@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 from services.machine.fs.ignores import is_in_git
 from services.machine.fs.paths import ancestors, is_among
-from services.machine.fs.states import State, Step, is_same
+from services.machine.fs.states import FileStep, State, is_same
 from services.machine.undo.checkpoints.scope import Rank
 from services.machine.undo.store import CheckpointEntry
 
 type Entries = Mapping[str, CheckpointEntry | None]
 
 
-def steps_between(before: Entries, after: Entries) -> list[Step]:
+def steps_between(before: Entries, after: Entries) -> list[FileStep]:
     """Both have the same paths. The steps make room for the renames, then do those, and then do the rest."""
     plan = _Plan(before, after)
     for source, path in _renames(before, after):
@@ -44,8 +44,8 @@ class _Plan:
     """A rename that depends on another is passed over. Its ends become plain steps, which give the same result."""
 
     def __init__(self, before: Entries, after: Entries) -> None:
-        self.preparations: list[Step] = []
-        self.moves: list[Step] = []
+        self.preparations: list[FileStep] = []
+        self.moves: list[FileStep] = []
         self._now = dict(before)
         self._after = after
         self._paths = sorted(before)
@@ -64,14 +64,14 @@ class _Plan:
             if not self._now[folder]:
                 self._prepare(folder, self._after[folder])
         self._prepare(path, None)
-        self.moves.append(Step.move(source, path))
+        self.moves.append(FileStep.move(source, path))
         for each in (source, *self._below(source)):
             self._now[path + each[len(source) :]] = self._now[each]
             self._now[each] = None
         self._ends |= {source, path}
         self._above_ends.update(ancestors(source), ancestors(path))
 
-    def rest(self) -> list[Step]:
+    def rest(self) -> list[FileStep]:
         """What was left out is not known well enough to be put back, and nobody made what has come into view in it."""
         unknown = {path for path, was in self._now.items() if was and was.rank == Rank.LEFT_OUT}
         steps = []
@@ -85,13 +85,13 @@ class _Plan:
             if not was and now and (now.rank == Rank.LEFT_OUT or is_among(path, unknown)):
                 continue
             if not is_same(_state(was), _state(now)):
-                steps.append(Step.at(path, _state(was), _state(now)))
+                steps.append(FileStep.at(path, _state(was), _state(now)))
         return [step for step in reversed(steps) if not step.after] + [step for step in steps if step.after]
 
     def _prepare(self, path: str, wanted: CheckpointEntry | None) -> None:
         was = self._now[path]
         if wanted or (was and was.rank != Rank.LEFT_OUT):
-            self.preparations.append(Step.at(path, _state(was), _state(wanted)))
+            self.preparations.append(FileStep.at(path, _state(was), _state(wanted)))
         self._now[path] = wanted
 
     def _kind(self, path: str) -> str:

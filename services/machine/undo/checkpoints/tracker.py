@@ -18,7 +18,7 @@ from services.lib.tools import Call, Failed, Part, Toolbox
 from services.machine.fs.ignores import is_in_git, stages_the_same
 from services.machine.fs.path_rules import PathRules, PathRulesCache
 from services.machine.fs.paths import is_among, overlap
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 from services.machine.undo.checkpoints import gaps
 from services.machine.undo.checkpoints.attribution import Run, author_of, outputs_of
 from services.machine.undo.checkpoints.open_files import MAX_OPEN, OpenFiles
@@ -215,7 +215,7 @@ class Checkpoints:
         self._follow_runs()
         self._history.trim()
 
-    def _record(self, tree: Tree, steps: list[Step]) -> None:
+    def _record(self, tree: Tree, steps: list[FileStep]) -> None:
         store = self._history.store
         if self._interrupted and steps:
             title = f"{_title(self._interrupted)} (and all else until Hawser started again)"
@@ -226,7 +226,7 @@ class Checkpoints:
         outside = Change(secrets.token_hex(6), OUTSIDE, OUTSIDE, "saved by somebody else while a command ran")
         # What comes before a rename and what comes after it are stored apart, so that their order holds.
         for _, stage in groupby(steps, lambda step: bool(step.raw_source)):
-            by_author: dict[tuple[Run | None, bool], list[Step]] = {}
+            by_author: dict[tuple[Run | None, bool], list[FileStep]] = {}
             shared = False
             for step in stage:
                 path = tree.written_as.get(step.path, step.path)
@@ -278,7 +278,7 @@ class Checkpoints:
             self._toolbox.put("checkpoints", Part(warnings=warnings))
 
 
-def _only_refreshes_index(step: Step, store: Store) -> bool:
+def _only_refreshes_index(step: FileStep, store: Store) -> bool:
     """Even `git status` writes the index again."""
     if not (os.path.basename(step.raw_path) == b"index" and is_in_git(step.path)):
         return False

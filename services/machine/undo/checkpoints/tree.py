@@ -12,7 +12,7 @@ from services.machine.fs.ignores import git_folder
 from services.machine.fs.inodes import identity_of
 from services.machine.fs.inotify import SAVED, Inotify, sees_all_changes
 from services.machine.fs.paths import split
-from services.machine.fs.states import CHUNK, State, Step, is_same, state_of
+from services.machine.fs.states import CHUNK, FileStep, State, is_same, state_of
 from services.machine.undo.checkpoints.copies import COARSEST_CLOCK_NS, whole_copy
 from services.machine.undo.checkpoints.renames import steps_between
 from services.machine.undo.checkpoints.room import SHARES, Room, may_link, prefers_link
@@ -129,7 +129,7 @@ class Tree:
                     self.written_as[path] = names[entries[name].identity]
                     self._visit(folder, name, True)
 
-    def save(self) -> list[Step]:
+    def save(self) -> list[FileStep]:
         """Stores what `scan` found, the smallest files first, and returns the differences."""
         if self.uncopied and any(free > self._free.get(rank, 0) for rank, free in self._room_left().items()):
             self._unread.update(path for path, entry in self.uncopied.items() if self.room.fits(entry))

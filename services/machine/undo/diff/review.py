@@ -20,7 +20,7 @@ from services.machine.fs.path_rules import PathRules
 from services.machine.fs.paths import absolute, entry_path, is_among
 from services.machine.fs.secrets.redacting import has_credentials
 from services.machine.fs.secrets.rules import MAX_CHECKED_BYTES
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 from services.machine.fs.text import CONTINUING, text_of
 from services.machine.undo.diff.contents import NotKept, StoreReader, Version
 from services.machine.undo.diff.net_change import is_same, net_change
@@ -93,10 +93,10 @@ class Review:
                     tracer.step_back(step, change if is_chosen else None)
         return [history for history in tracer.histories() if not any(map(is_in_git, _ends(history)))]
 
-    def _steps(self, change: Change) -> list[Step]:
+    def _steps(self, change: Change) -> list[FileStep]:
         return self._reader.ask(lambda store: store.steps(change))
 
-    def _expanded(self, change: Change, is_chosen: bool) -> list[Step]:
+    def _expanded(self, change: Change, is_chosen: bool) -> list[FileStep]:
         """A large folder that was deleted is one step, and only the store's copy of it names its files."""
         steps = self._steps(change)
         ends = (end for step in steps if step.source for end in (step.source, step.path))

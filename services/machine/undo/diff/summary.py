@@ -7,14 +7,14 @@ from bus_schema.shell import ChangedFiles
 from services.lib.runtime.text import visible
 from services.machine.fs.ignores import is_in_git
 from services.machine.fs.path_rules import PathRules
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 
 MAX_IN_NOTE = 5
 MAX_IN_RECORD = 100
 MAX_NAME = 100
 
 
-def changed_files(steps: list[Step], path_rules: PathRules) -> tuple[ChangedFiles | None, str]:
+def changed_files(steps: list[FileStep], path_rules: PathRules) -> tuple[ChangedFiles | None, str]:
     """Returns what the record lists and what the result says. Neither has any content."""
     remarks = _net_changes(steps, path_rules)
     if not remarks:
@@ -23,7 +23,7 @@ def changed_files(steps: list[Step], path_rules: PathRules) -> tuple[ChangedFile
     return ChangedFiles(listed, len(remarks)), _note(remarks, path_rules) if path_rules.may_read else ""
 
 
-def _net_changes(steps: list[Step], path_rules: PathRules) -> dict[str, str]:
+def _net_changes(steps: list[FileStep], path_rules: PathRules) -> dict[str, str]:
     """Says of each path whether it is new, deleted or moved. One that came and went is left out."""
     existed: dict[str, bool] = {}
     remarks: dict[str, str | None] = {}

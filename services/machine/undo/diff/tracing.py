@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from services.machine.fs.states import State, Step, Tail, state_at, walk_states
+from services.machine.fs.states import FileStep, State, Tail, state_at, walk_states
 from services.machine.undo.diff.contents import Blob, NotKept, StoreReader, Version
 from services.machine.undo.store import Change
 
@@ -44,7 +44,7 @@ class Tracer:
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._histories: list[FileHistory] = []
 
-    def step_back(self, step: Step, chosen: Change | None) -> None:
+    def step_back(self, step: FileStep, chosen: Change | None) -> None:
         """`chosen` is the step's change, unless that is not among those to show."""
         path = step.path
         if step.raw_source:

@@ -12,7 +12,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from services.machine.fs.states import UMASK, State, Step
+from services.machine.fs.states import UMASK, FileStep, State
 from services.machine.undo.reversal import git_formats as formats
 from services.machine.undo.reversal.git_formats import Index, LogLine, branch_of, is_id, role_of, worktree_of
 from services.machine.undo.reversal.git_objects import is_ancestor, missing_objects
@@ -33,14 +33,14 @@ class GitUndo:
     store: Store
     roots: Collection[str]
     commits: bool  # Commits are taken back too.
-    later_steps: Callable[[], Iterable[Step]]
+    later_steps: Callable[[], Iterable[FileStep]]
     staying: list[str] = field(default_factory=list)  # Each names commits that stay.
     restored: list[str] = field(default_factory=list)  # These branches and tags come back.
 
-    def adapt(self, steps: list[Step]) -> list[Step]:
+    def adapt(self, steps: list[FileStep]) -> list[FileStep]:
         """Returns the steps whose plain reversal does what is right for each repository."""
         adapted = []
-        repositories: dict[str, dict[str, Step]] = {}
+        repositories: dict[str, dict[str, FileStep]] = {}
         for step in steps:
             if not (step.source or step.tail) and (place := formats.locate(step.path)):
                 by_name = repositories.setdefault(place[0], {})
@@ -53,19 +53,19 @@ class GitUndo:
 
 
 class _Repository:
-    def __init__(self, undo: GitUndo, folder: str, steps: dict[str, Step]) -> None:
+    def __init__(self, undo: GitUndo, folder: str, steps: dict[str, FileStep]) -> None:
         self._undo = undo
         self._disk = undo.plan.disk
         self._folder = folder
         self._steps = steps
         self._wanted: dict[str, State | None] = {}
         self._planned: dict[str, bytes | None] = {}
-        self._plain: list[Step] = []
+        self._plain: list[FileStep] = []
         self._needs: dict[str, list[bytes]] = {}  # Each file that is to be written names these objects.
         self._packed = {when: formats.packed_refs(self._read("packed-refs", when)) for when in ("before", "after")}
         self._refs: dict[str, tuple[bytes | None, bytes | None]] = {}  # These are its values before and after.
 
-    def adapted(self) -> list[Step]:
+    def adapted(self) -> list[FileStep]:
         if self._is_made_or_removed(""):
             return self._whole()
         if self._steps.keys() <= {""}:  # A worktree's `.git` is a plain file.
@@ -91,10 +91,10 @@ class _Repository:
         self._put_back_logs()
         self._put_back_reftable()
         self._require_objects()
-        changes = [Step.at(self._path(name), state, self._present(name)) for name, state in self._wanted.items()]
+        changes = [FileStep.at(self._path(name), state, self._present(name)) for name, state in self._wanted.items()]
         return self._plain + changes
 
-    def _whole(self) -> list[Step]:
+    def _whole(self) -> list[FileStep]:
         """A repository that the command made goes with it, unless it holds a commit or somebody has used it since."""
         steps = [self._as_is(name) for name in self._steps]
         if self._steps["HEAD"].after and not self._undo.commits:
@@ -110,7 +110,7 @@ class _Repository:
         head = self._steps.get(f"{worktree}HEAD")
         return bool(head and not (head.before and head.after))
 
-    def _as_is(self, name: str) -> Step:
+    def _as_is(self, name: str) -> FileStep:
         """An index that was only refreshed since has not changed."""
         step = self._steps[name]
         if role_of(name) == "index" and self._index(name, "now").staged == self._index(name, "after").staged:
@@ -277,7 +277,7 @@ class _Repository:
         elif steps:
             self._undo.staying.append("the reftable")
 
-    def _put_back_objects(self, steps: Iterable[Step]) -> None:
+    def _put_back_objects(self, steps: Iterable[FileStep]) -> None:
         for step in steps:
             is_damaged = step.after and step.after.kind == "file" and not step.path.endswith("shallow")
             if step.before and (

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from services.lib.tools import Failed
 from services.machine.fs.guarded import fold
 from services.machine.fs.paths import ancestors, overlap
-from services.machine.fs.states import UMASK, State, Step, Tail, is_same
+from services.machine.fs.states import UMASK, FileStep, State, Tail, is_same
 from services.machine.undo.reversal.merging import MAX_MERGED_BYTES, without_change
 from services.machine.undo.reversal.planned_disk import PlannedDisk
 from services.machine.undo.store import Store
@@ -37,7 +37,7 @@ class Plan:
         self._store = store
         self._yield_to_small = yield_to_small
 
-    def take_back(self, steps: list[Step], adapt: Callable[[list[Step]], list[Step]]) -> None:
+    def take_back(self, steps: list[FileStep], adapt: Callable[[list[FileStep]], list[FileStep]]) -> None:
         """`steps` are oldest first. `adapt` may replace some of them just before their turn."""
         for has_states, run in groupby(reversed(steps), lambda step: not (step.source or step.tail)):
             if has_states:
@@ -96,7 +96,10 @@ class Plan:
                 self.leave(*((NOT_KEPT, source) if self._store.held.contains(path) else (GONE, path)))
             return
         if there and self._store.held.contains(path):  # The deleted folder is put back into the one that is there now.
-            self._put_back(self._store.expand([Step.move(source, path)]))
+            self._put_back(self._store.expand([FileStep.move(source, path)]))
+            return
+        if there and self._store.held.contains(source):  # It is back in the store, and `path` is something else.
+            self.already.append(path)
             return
         if there:
             self.conflicts.append(source)
@@ -130,8 +133,8 @@ class Plan:
             return
         self.touched.append(path)
 
-    def _put_back(self, steps: list[Step]) -> None:
-        history: dict[str, list[Step]] = {}
+    def _put_back(self, steps: list[FileStep]) -> None:
+        history: dict[str, list[FileStep]] = {}
         for step in steps:
             history.setdefault(step.path, []).append(step)
         differences = dict(found for path in sorted(history) if (found := self._difference(path, history[path])))
@@ -160,7 +163,7 @@ class Plan:
         for path, wanted in reversed(read_only):
             self._put(path, wanted)
 
-    def _difference(self, path: str, steps: list[Step]) -> tuple[str, State | None] | None:
+    def _difference(self, path: str, steps: list[FileStep]) -> tuple[str, State | None] | None:
         """Returns the path with the state that it is to have, unless it stays as it is."""
         self._yield_to_small()
         now, wanted = self.disk.state(path), steps[0].before
@@ -189,7 +192,7 @@ class Plan:
             self.discarded.append(path)
         return path, wanted
 
-    def _merge(self, path: str, steps: list[Step]) -> State | None:
+    def _merge(self, path: str, steps: list[FileStep]) -> State | None:
         """Returns the file without these steps and with all later work, or None if the two can't be told apart."""
         now = self.disk.state(path)
         pairs = [(step.before, step.after) for step in reversed(steps)]
@@ -215,7 +218,7 @@ class Plan:
         return None
 
 
-def _made_folder(steps: list[Step]) -> bool:
+def _made_folder(steps: list[FileStep]) -> bool:
     return bool(steps[-1].after and steps[-1].after.kind == "folder")
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from services.machine.fs.paths import is_within, split
-from services.machine.fs.platforms import open_exactly
+from services.machine.fs.platforms import open_reader
 from services.machine.fs.states import (
+    FileStep,
     PutChunk,
     State,
-    Step,
     Tail,
     chunk_name,
     chunks_of,
@@ -38,12 +38,12 @@ class PlannedDisk:
         self._store = store
         self._folders: dict[str, Entry] = {}
         self._tops: dict[str, Entry] = {}
-        self._steps: dict[int, Step] = {}
+        self._steps: dict[int, FileStep] = {}
         self._origins: dict[int, str] = {}
         self._count = 0
 
     @property
-    def steps(self) -> list[tuple[Step, str]]:
+    def steps(self) -> list[tuple[FileStep, str]]:
         """Each comes with the present path of what it moves, or of the file that it replaces, removes or cuts."""
         return [(step, self._origins.get(number, "")) for number, step in self._steps.items()]
 
@@ -108,7 +108,7 @@ class PlannedDisk:
         parent, name = split(path)
         entry = self.entry(path)
         if entry and wanted and entry.state.kind == "folder":
-            self._add(Step.at(path, entry.state, wanted))
+            self._add(FileStep.at(path, entry.state, wanted))
             entry.state = wanted
             return
         if entry and wanted and entry.written_by is not None:  # Only its last version is written.
@@ -120,13 +120,13 @@ class PlannedDisk:
         before = (entry.uncut or entry.state) if entry else None
         if entry and before and not entry.origin and not before.held:  # It gets its time only when it is written.
             before = replace(before, modified=0)
-        number = self._add(Step.at(path, before, wanted), entry)
+        number = self._add(FileStep.at(path, before, wanted), entry)
         self._folders[parent].children[name] = Entry(wanted, written_by=number) if wanted else None
         self._folders.pop(path, None)
 
     def move(self, source: str, path: str) -> None:
         entry = self.entry(source)
-        self._origins[self._add(Step.move(source, path))] = entry.origin if entry else ""
+        self._origins[self._add(FileStep.move(source, path))] = entry.origin if entry else ""
         for each, moved in ((source, None), (path, entry)):
             parent, name = split(each)
             if folder := self.folder(parent):
@@ -141,13 +141,13 @@ class PlannedDisk:
         if not entry.origin or (tail.cut and entry.added):
             self.put(path, self.file_like(entry.state, self._read(entry)[: tail.start] + tail.data * (not tail.cut)))
             return
-        entry.ends += (self._add(Step(os.fsencode(path), tail=tail), entry),)
+        entry.ends += (self._add(FileStep(os.fsencode(path), tail=tail), entry),)
         entry.uncut = entry.uncut or entry.state
         entry.added += b"" if tail.cut else tail.data
         entry.state = replace(entry.state, size=tail.start + (0 if tail.cut else len(tail.data)))
         entry.names = None
 
-    def _add(self, step: Step, replaced: Entry | None = None) -> int:
+    def _add(self, step: FileStep, replaced: Entry | None = None) -> int:
         self._count += 1
         self._steps[self._count] = step
         if replaced and replaced.state.kind == "file":
@@ -158,7 +158,7 @@ class PlannedDisk:
         if not entry.origin:
             return b"".join(self._store.content(entry.state))[start:]
         staying = entry.state.size - len(entry.added)
-        with open(open_exactly(entry.origin), "rb") as file:
+        with open_reader(entry.origin) as file:
             file.seek(start)
             return file.read(max(staying - start, 0)) + entry.added[max(start - staying, 0) :]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from services.machine.fs.paths import is_within
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 
 
 class Rename(NamedTuple):
@@ -25,6 +25,6 @@ def follow(path: str, renames: Iterable[Rename]) -> tuple[str, bool]:
     return path, by_force
 
 
-def is_edit(step: Step) -> bool:
+def is_edit(step: FileStep) -> bool:
     """Only an edit can go back under a later rename and leave that rename as it is."""
     return bool(step.tail or (step.before and step.after and step.before.kind == step.after.kind))

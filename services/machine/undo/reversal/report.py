@@ -4,7 +4,7 @@ from itertools import islice
 
 from bus_schema.files import Undone
 from services.lib.tools import Failed
-from services.machine.fs.states import Step
+from services.machine.fs.states import FileStep
 from services.machine.undo.reversal.git_formats import locate
 from services.machine.undo.reversal.plan import HOLDS_OTHERS
 from services.machine.undo.reversal.request import Reversal
@@ -102,7 +102,7 @@ def _left(reversal: Reversal) -> list[str]:
     return [f"Left as it is, since it {why}: {reversal.named(paths)}." for why, paths in left.items() if paths]
 
 
-def _action(reversal: Reversal, step: Step) -> str:
+def _action(reversal: Reversal, step: FileStep) -> str:
     show, is_held = reversal.changer.path_rules.show, reversal.store.held.contains
     if step.source:
         if is_held(step.source) or is_held(step.path):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from bus_schema.files import UndoSelected
 from services.lib.tools import Failed, NotFound, Refused
 from services.machine.fs.paths import ancestors
-from services.machine.fs.states import Step, paths_of
+from services.machine.fs.states import FileStep, paths_of
 from services.machine.undo.file_changes import Changer
 from services.machine.undo.moves import check_tree
 from services.machine.undo.reversal import obstacles
@@ -87,7 +87,7 @@ class Reversal:
         self.staying[call] += git.staying
         self.restored[call] += git.restored
 
-    def _where_now(self, step: Step, seq: int) -> Step:
+    def _where_now(self, step: FileStep, seq: int) -> FileStep:
         """Returns the step as it applies to a file that has been renamed since, or whose folder has."""
         if not self._later_renames:
             return step
@@ -105,7 +105,7 @@ class Reversal:
         return moved if (past_any or not by_force) and is_found(moved) else path
 
     @cached_property
-    def _later(self) -> list[tuple[Change, list[Step]]]:
+    def _later(self) -> list[tuple[Change, list[FileStep]]]:
         """Returns the changes since the oldest of these that are not among them, oldest first."""
         later = (change for change in self.store.changes(since=self._oldest.time) if change.seq > self._oldest.seq)
         return [(change, self.store.steps(change)) for change in later if change.call not in self.changes][::-1]
@@ -115,7 +115,7 @@ class Reversal:
         moves = ((change, step) for change, steps in self._later for step in steps if step.raw_source)
         return [(change.seq, Rename(step.source, step.path, _is_in_force(change))) for change, step in moves]
 
-    def _later_steps(self) -> Iterator[Step]:
+    def _later_steps(self) -> Iterator[FileStep]:
         return (*steps for _, steps in self._later)
 
     def _later_calls_on(self, paths: Collection[str]) -> dict[str, Change]:
