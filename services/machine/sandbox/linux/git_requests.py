@@ -22,7 +22,7 @@ assert sys.platform == "linux"
 
 from services.machine.fs import guarded
 from services.machine.fs.paths import ancestors, is_within
-from services.machine.fs.platforms import Folder, open_exactly, open_reader
+from services.machine.fs.platforms import Folder, open_reader
 from services.machine.sandbox.inside.gate import GO_ON, ForGit
 from services.machine.sandbox.layout import Layout
 from services.machine.sandbox.linux.git_support import SandboxGit
@@ -188,14 +188,14 @@ def _files(path: str) -> Iterator[str]:
 
 def _is_committed_file(path: str, git: SandboxGit, finished: bool) -> bool:
     try:
-        descriptor = open_exactly(path)
+        file = open_reader(path)
     except FileNotFoundError:
         return not finished
-    with open(descriptor, "rb") as file:
-        status = os.fstat(descriptor)
+    with file:
+        status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 or status.st_size > MAX_GUARDED_BYTES:
             return False
-        if finished and _is_being_written(descriptor):
+        if finished and _is_being_written(file.fileno()):
             return False
         content = file.read(MAX_GUARDED_BYTES + 1)
     return (not content and not finished) or git.is_committed(path, content, status.st_mode)
