@@ -5,6 +5,7 @@ It is made in the year 2100, so that nothing in it has expired when a test opens
 """
 
 import json
+import os
 import shutil
 import tarfile
 import time
@@ -26,6 +27,8 @@ HOMES = Path(__file__).with_name("homes")
 BASE = Path("/tmp/hawser-stored-home")
 """The undo store names files by their whole path, so a stored home has one place."""
 MADE = datetime(2100, 1, 1, 12, tzinfo=UTC)
+FILE_TIMES = (1_700_000_000, 1_700_000_000)
+"""An approval to delete a file holds only while that file keeps its size and time."""
 SETTINGS = {"approvals": {"ask_for": ["delete"]}, "shell": {"mode": "blocklist"}, "skills": {"enabled": False}}
 
 
@@ -59,6 +62,7 @@ def fill(bridge):
     job = job_in(bridge.call("local_shell", writer["key"], command="sleep 8; echo result-$((6 * 7))"))
     wait_until(lambda: "result-42" in bridge.call("get_job", writer["key"], id=job), 90, lambda: bridge.records()[-3:])
     (write,) = bridge.records(kind="result", tool="write_file")
+    os.utime(bridge.root / "doomed.txt", FILE_TIMES)
     assert "approval" in bridge.call("delete_file", writer["key"], path="doomed.txt")
     files = {path.name: path.read_text() for path in bridge.root.iterdir()}
     return {

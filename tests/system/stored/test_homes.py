@@ -1,6 +1,7 @@
 """Homes that earlier versions stored. One that no longer opens needs a migration, not a new fixture."""
 
 import json
+import os
 import re
 import shutil
 import sqlite3
@@ -22,7 +23,7 @@ from tests.support.bridge import Bridge
 from tests.support.commands import approved
 from tests.support.machines import JoinedMachine
 from tests.support.system import wait_until
-from tests.system.stored.make_home import BASE, HOMES, base_folder
+from tests.system.stored.make_home import BASE, FILE_TIMES, HOMES, base_folder
 
 STORED = sorted(HOMES.iterdir())
 
@@ -50,6 +51,7 @@ def stored(request):
             tar.extractall(base, filter="data")
         for name, text in facts["files"].items():
             (bridge.root / name).write_text(text)
+        os.utime(bridge.root / "doomed.txt", FILE_TIMES)
         try:
             yield bridge, facts, request.param / "backup.tar.gz"
         finally:
